@@ -1,0 +1,37 @@
+//! The `countersign.v1` gRPC API, and the file that tells a client how to reach it.
+
+mod access;
+
+pub use access::{Access, AccessError, Connection};
+
+#[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("countersign.v1");
+}
+
+/// For gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The largest message that either side takes.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+impl v1::Outcome {
+    /// The word used in annotations, metrics and JSON.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Warn => "warn",
+            Self::Deny => "deny",
+            Self::Unspecified => "unknown",
+        }
+    }
+}
+
+/// Protobuf's timestamp as jiff's. None if it is out of range.
+pub fn from_timestamp(time: prost_types::Timestamp) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::new(time.seconds, time.nanos).ok()
+}
+
+pub fn to_timestamp(time: jiff::Timestamp) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}

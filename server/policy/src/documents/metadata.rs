@@ -1,0 +1,96 @@
+//! `metadata`, and Kubernetes' rules for names and labels.
+
+use countersign_workload::Labels;
+use serde::Serialize;
+
+use crate::read::Cursor;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The four that people write, then those that `kubectl get` adds.
+const FIELDS: [&str; 15] = [
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "generateName",
+    "selfLink",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "finalizers",
+    "ownerReferences",
+    "managedFields",
+];
+
+#[derive(Serialize)]
+pub(super) struct Metadata {
+    pub name: String,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    labels: Labels,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    annotations: Labels,
+}
+
+pub(super) fn read(at: &Cursor<'_>) -> Option<Metadata> {
+    let fields = at.fields(&FIELDS)?;
+    let labels = fields.get("labels").and_then(|at| read_labels(&at)).unwrap_or_default();
+    let mut annotations = fields.get("annotations").and_then(|at| read_texts(&at)).unwrap_or_default();
+    annotations.remove(LAST_APPLIED);
+    let name = fields.require("name")?.checked(check_name)?.to_owned();
+    Some(Metadata { name, labels, annotations })
+}
+
+pub(super) fn read_texts(at: &Cursor<'_>) -> Option<Labels> {
+    Some(
+        at.mapping()?
+            .iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value.text()?.to_owned())))
+            .collect(),
+    )
+}
+
+pub(super) fn read_labels(at: &Cursor<'_>) -> Option<Labels> {
+    let labels = read_texts(at)?;
+    for (key, value) in &labels {
+        if let Err(rule) = check_label(key, value) {
+            at.error(format!("the label {key:?} is not valid: {rule}"));
+        }
+    }
+    Some(labels)
+}
+
+/// Checks the name of a document or a cluster.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-')
+    };
+    if name.len() <= 253 && name.split('.').all(is_part) {
+        return Ok(());
+    }
+    Err("a name is up to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end")
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), &'static str> {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let is_word = |word: &str| {
+        word.len() <= 63
+            && word.starts_with(plain)
+            && word.ends_with(plain)
+            && word.chars().all(|c| plain(c) || "-_.".contains(c))
+    };
+    let key_is_valid = match key.split_once('/') {
+        Some((prefix, word)) => check_name(prefix).is_ok() && is_word(word),
+        None => is_word(key),
+    };
+    if key_is_valid && (value.is_empty() || is_word(value)) {
+        return Ok(());
+    }
+    Err(
+        "a label's key and value are up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end",
+    )
+}

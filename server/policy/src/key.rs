@@ -1,0 +1,78 @@
+//! Public keys, as policies give them.
+
+use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum KeyType {
+    P256,
+    P384,
+    P521,
+    Rsa,
+    Ed25519,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum HashAlgorithm {
+    Sha256,
+    Sha384,
+    Sha512,
+}
+
+impl HashAlgorithm {
+    pub(crate) const NAMES: [(&'static str, Self); 3] =
+        [("sha256", Self::Sha256), ("sha384", Self::Sha384), ("sha512", Self::Sha512)];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PublicKey {
+    key_type: KeyType,
+    spki: Vec<u8>,
+}
+
+impl PublicKey {
+    pub fn key_type(&self) -> KeyType {
+        self.key_type
+    }
+
+    /// The key as a DER `SubjectPublicKeyInfo`.
+    pub fn spki(&self) -> &[u8] {
+        &self.spki
+    }
+
+    /// Reads one or more PEM public keys. The error never quotes the text, which may be a secret.
+    pub fn from_pem(text: &str) -> Result<Vec<Self>, &'static str> {
+        let blocks = pem::parse_many(text).map_err(|_| "the PEM text is damaged; paste the key again")?;
+        if blocks.is_empty() {
+            return Err(
+                "no PEM public key here; paste the content of cosign.pub, with its BEGIN and END lines",
+            );
+        }
+        if blocks.len() != text.matches("-----BEGIN").count() {
+            return Err("a PEM block has no END line; paste the key again");
+        }
+        let read = |block: pem::Pem| match block.tag() {
+            "PUBLIC KEY" => Self::from_spki(block.contents()),
+            tag if tag.contains("PRIVATE") => {
+                Err("this is a private key; give the public one, such as cosign.pub")
+            }
+            _ => Err("the PEM block is not a PUBLIC KEY; paste the content of cosign.pub"),
+        };
+        blocks.into_iter().map(read).collect()
+    }
+
+    pub fn from_spki(spki: &[u8]) -> Result<Self, &'static str> {
+        let candidates: [(KeyType, &'static dyn VerificationAlgorithm); 5] = [
+            (KeyType::P256, &signature::ECDSA_P256_SHA256_ASN1),
+            (KeyType::P384, &signature::ECDSA_P384_SHA384_ASN1),
+            (KeyType::P521, &signature::ECDSA_P521_SHA512_ASN1),
+            (KeyType::Rsa, &signature::RSA_PKCS1_2048_8192_SHA256),
+            (KeyType::Ed25519, &signature::ED25519),
+        ];
+        let (key_type, _) = candidates
+            .into_iter()
+            .find(|(_, algorithm)| ParsedPublicKey::new(*algorithm, spki).is_ok())
+            .ok_or("the key is damaged, or is not ECDSA P-256, P-384 or P-521, RSA or Ed25519")?;
+        Ok(Self { key_type, spki: spki.to_vec() })
+    }
+}

@@ -1,0 +1,94 @@
+//! Decodes a file and splits it into documents.
+
+use countersign_workload::text::shorten;
+use serde_json::Value;
+
+use super::node::{Node, Shape};
+use super::problem::{Problem, Report, Severity};
+
+const MAX_DOCUMENTS: usize = 20_000;
+const MAX_NODES: usize = 2_000_000;
+
+/// The Kubernetes objects in a file, whatever their kinds.
+pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Value>, Vec<Problem>> {
+    let report = Report::new(file);
+    let nodes = parse(content, &report);
+    if report.error_count() > 0 {
+        return Err(report.into_problems());
+    }
+    Ok(nodes.iter().map(Node::to_json).collect())
+}
+
+/// The documents in a file, with lists opened and empty documents left out.
+pub(crate) fn parse(content: &[u8], report: &Report) -> Vec<Node> {
+    let text = match decode(content) {
+        Ok(text) => text,
+        Err(line) => {
+            let message = "the file is neither UTF-8 nor UTF-16 text; save it as UTF-8".to_owned();
+            report.add(Severity::Error, line, "", message);
+            return Vec::new();
+        }
+    };
+    let options = serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    match serde_saphyr::from_multiple_with_options::<Node>(&text, options) {
+        Ok(nodes) => nodes.into_iter().filter(|node| !node.is_null()).flat_map(open_list).collect(),
+        Err(error) => {
+            let line = error.location().map_or(0, |location| location.line());
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            report.add(
+                Severity::Error,
+                line,
+                "",
+                format!("not valid YAML or JSON: {}", shorten(&cause, 300)),
+            );
+            Vec::new()
+        }
+    }
+}
+
+/// On failure, gives the line of the first bad byte, or 0.
+fn decode(content: &[u8]) -> Result<String, u64> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| -> Result<String, u64> {
+        let (pairs, []) = bytes.as_chunks() else { return Err(0) };
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 0)
+    };
+    let text = match content {
+        [0xFF, 0xFE, ..] | [_, 0, ..] => utf16(content, u16::from_le_bytes)?,
+        [0xFE, 0xFF, ..] | [0, _, ..] => utf16(content, u16::from_be_bytes)?,
+        _ => String::from_utf8(content.to_vec()).map_err(|error| {
+            let valid = content.iter().take(error.utf8_error().valid_up_to());
+            valid.filter(|&&byte| byte == b'\n').count() as u64 + 1
+        })?,
+    };
+    // Files joined with `cat` have a byte order mark at the start of later lines too.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+}
+
+/// Opens `kind: List`, typed lists such as `ClusterImagePolicyList`, and JSON arrays.
+fn open_list(node: Node) -> Vec<Node> {
+    let items = match &node.shape {
+        Shape::List(items) => items,
+        Shape::Map(entries) => {
+            let field = |name: &str| entries.iter().find(|(key, _)| key == name).map(|(_, node)| &node.shape);
+            match (field("kind"), field("items")) {
+                (Some(Shape::Scalar(Value::String(kind))), Some(Shape::List(items)))
+                    if kind.ends_with("List") =>
+                {
+                    items
+                }
+                _ => return vec![node],
+            }
+        }
+        Shape::Scalar(_) => return vec![node],
+    };
+    items.iter().cloned().flat_map(open_list).collect()
+}

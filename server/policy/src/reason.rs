@@ -1,0 +1,94 @@
+//! Why an image did not pass.
+
+use serde::{Deserialize, Serialize};
+
+/// Where several reasons hold, the greatest is reported. So a fault outranks "unsigned".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    NoMatchingPolicy,
+    StaticFail,
+    NoSignature,
+    AttestationOnly,
+    MalformedSignature,
+    WrongKey,
+    WrongDigest,
+    InvalidReference,
+    NotPinned,
+    ImageNotFound,
+    RegistryDenied,
+    RegistryError,
+    RegistryUnreachable,
+    Timeout,
+}
+
+struct Words {
+    code: &'static str,
+    cause: &'static str,
+    fix: &'static str,
+}
+
+impl Reason {
+    /// The stable name used in events and JSON output.
+    pub fn code(self) -> &'static str {
+        self.words().code
+    }
+
+    pub(crate) fn cause(self) -> &'static str {
+        self.words().cause
+    }
+
+    /// What to do about it. `IMAGE` stands for the image.
+    pub(crate) fn fix(self) -> &'static str {
+        self.words().fix
+    }
+
+    /// Whether the image could not be checked, as opposed to checked and found wanting.
+    pub fn is_fault(self) -> bool {
+        self >= Self::ImageNotFound
+    }
+
+    fn words(self) -> Words {
+        const SIGN: &str = "Sign it with a key that the policy trusts: cosign sign --key KEY IMAGE";
+        let (code, cause, fix) = match self {
+            Self::NoMatchingPolicy => (
+                "no-matching-policy",
+                "no policy covers this image",
+                "Use an image that a policy covers, or ask your platform team to add one.",
+            ),
+            Self::StaticFail => ("static-fail", "not allowed", "Use another image."),
+            Self::NoSignature => ("no-signature", "no signature", SIGN),
+            Self::AttestationOnly => ("attestation-only", "attested but not signed", SIGN),
+            Self::MalformedSignature => ("malformed-signature", "malformed signature", SIGN),
+            Self::WrongKey => ("wrong-key", "wrong key", SIGN),
+            Self::WrongDigest => ("wrong-digest", "signature of another image", SIGN),
+            Self::InvalidReference => {
+                ("invalid-reference", "invalid image reference", "Write it as registry/repository:tag.")
+            }
+            Self::NotPinned => {
+                ("not-pinned", "not pinned to a digest", "Try again, or name the image as name:tag@digest.")
+            }
+            Self::ImageNotFound => {
+                ("image-not-found", "image not found", "Check the name and tag, or push it.")
+            }
+            Self::RegistryDenied => (
+                "registry-denied",
+                "registry refused access",
+                "Check the name, or ask your platform team to give Countersign a credential for it.",
+            ),
+            Self::RegistryError => (
+                "registry-error",
+                "bad reply from registry",
+                "Try again, and tell your platform team if it goes on.",
+            ),
+            Self::RegistryUnreachable => {
+                ("registry-unreachable", "registry unreachable", "Try again when the registry is back.")
+            }
+            Self::Timeout => {
+                ("timeout", "verification timed out", "It goes on in the background; try again.")
+            }
+        };
+        Words { code, cause, fix }
+    }
+}

@@ -1,0 +1,192 @@
+//! Planning and deciding, with the facts supplied by hand.
+#![cfg(test)]
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use countersign_policy::*;
+use countersign_workload::Digest;
+use serde_json::{Value, json};
+
+const KEYS: [&str; 2] = [
+    "MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEvsCogZHyvCGQHV2GUJi/64o+6MFTvRRmejr1WS/+4KDkCgJ6Q8Z9M9UuVgi88MHFy6LJOw5X+re/FXGOJzYnzg==",
+    "MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEDjV2XJBwcSv3FUMF1sY5uEw+XweowCmqK5ZK4SrITFmYfTckL7JuRyo4YQI58+f/KsJkV3ufqiYJCuzv9d35zw==",
+];
+const TAGGED: &str = "r.io/app:v1";
+
+fn key(index: usize) -> Value {
+    json!({"key": {"data": format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", KEYS[index])}})
+}
+
+fn fixed(action: &str) -> Value {
+    json!({"static": {"action": action}})
+}
+
+fn policy(name: &str, mode: &str, glob: &str, authorities: &[Value]) -> Document {
+    Document::from_body(&json!({
+        "apiVersion": "policy.sigstore.dev/v1beta1", "kind": "ClusterImagePolicy", "metadata": {"name": name},
+        "spec": {"mode": mode, "images": [{"glob": glob}], "authorities": authorities},
+    }))
+    .unwrap()
+}
+
+fn signed() -> Result<Arc<Evidence>, Fault> {
+    Ok(Arc::new(Evidence { signatures: vec![Signature { id: "1".into() }], ..Evidence::default() }))
+}
+
+fn unsigned() -> Result<Arc<Evidence>, Fault> {
+    Ok(Arc::default())
+}
+
+fn down() -> Result<Arc<Evidence>, Fault> {
+    Err(Fault::new(Reason::RegistryUnreachable, "r.io answered 503"))
+}
+
+struct Run {
+    verdict: Verdict,
+    asked: Vec<Fingerprint>,
+}
+
+/// Resolves any tag, and answers the needs for evidence with `answers`, in order.
+fn run(documents: &[Document], image: &str, answers: &[Result<Arc<Evidence>, Fault>]) -> Run {
+    let (policies, settings) = (PolicySet::new(documents), ClusterSettings::default());
+    let question = Question { policies: &policies, settings: &settings, image, may_resolve_tag: true };
+    let (mut facts, mut asked) = (Facts::default(), Vec::new());
+    while let Some(need) = plan(&question, &facts).into_iter().next() {
+        match need {
+            Need::Digest(_) => facts.digest = Some(Ok(Digest::sha256(b""))),
+            Need::Evidence { check, .. } => {
+                facts.evidence.insert(check.fingerprint(), answers[asked.len()].clone());
+                asked.push(check.fingerprint());
+            }
+        }
+    }
+    Run { verdict: decide(&question, &facts), asked }
+}
+
+fn summary(verdict: &Verdict) -> (Outcome, Vec<Reason>) {
+    (verdict.outcome(), verdict.findings.iter().map(|finding| finding.reason).collect())
+}
+
+#[test]
+fn any_authority_will_do_and_a_fault_is_never_reported_as_unsigned() {
+    let documents = [policy("p", "enforce", "r.io/**", &[key(0), key(1)])];
+    for (answers, expected) in [
+        ([unsigned(), signed()], (Outcome::Allow, vec![])),
+        ([down(), signed()], (Outcome::Allow, vec![])),
+        ([unsigned(), unsigned()], (Outcome::Deny, vec![Reason::NoSignature])),
+        ([down(), unsigned()], (Outcome::Deny, vec![Reason::RegistryUnreachable])),
+    ] {
+        assert_eq!(summary(&run(&documents, TAGGED, &answers).verdict), expected);
+    }
+}
+
+#[test]
+fn every_matching_policy_must_pass() {
+    let documents = [policy("a", "enforce", "r.io/**", &[key(0)]), policy("b", "warn", "**", &[key(1)])];
+    assert_eq!(run(&documents, TAGGED, &[signed(), down()]).verdict.outcome(), Outcome::Warn);
+    assert_eq!(run(&documents, TAGGED, &[unsigned(), signed()]).verdict.outcome(), Outcome::Deny);
+}
+
+#[test]
+fn a_finding_gives_cause_image_policy_and_fix() {
+    let verdict = run(&[policy("signed", "warn", "**", &[key(0)])], TAGGED, &[unsigned()]).verdict;
+    let expected = format!(
+        "no signature: r.io/app:v1 (policy signed). The registry has none for this digest. \
+         Sign it with a key that the policy trusts: cosign sign --key KEY r.io/app:v1@{}",
+        Digest::sha256(b"")
+    );
+    assert_eq!(verdict.findings[0].message, expected);
+}
+
+#[test]
+fn static_authorities_and_unmatched_images_need_nothing() {
+    for (document, outcome) in [
+        (policy("p", "enforce", "**", &[key(0), fixed("pass")]), Outcome::Allow),
+        (policy("p", "enforce", "**", &[fixed("fail")]), Outcome::Deny),
+        (policy("p", "enforce", "other.io/**", &[key(0)]), Outcome::Allow),
+    ] {
+        let verdict = run(&[document], TAGGED, &[]).verdict;
+        assert_eq!((verdict.outcome(), verdict.pinned), (outcome, None));
+    }
+}
+
+#[test]
+fn a_policy_on_a_digest_applies_once_the_tag_is_pinned() {
+    let blocked = format!("**@{}", Digest::sha256(b""));
+    let documents =
+        [policy("a", "warn", "**", &[key(0)]), policy("b", "enforce", &blocked, &[fixed("fail")])];
+    assert_eq!(
+        summary(&run(&documents, TAGGED, &[signed()]).verdict),
+        (Outcome::Deny, vec![Reason::StaticFail])
+    );
+}
+
+#[test]
+fn missing_facts_are_never_a_pass() {
+    let (policies, settings) =
+        (PolicySet::new(&[policy("p", "enforce", "**", &[key(0)])]), ClusterSettings::default());
+    let pinned = format!("{TAGGED}@{}", Digest::sha256(b""));
+    for (image, may_resolve_tag, reason) in [
+        (TAGGED, true, Reason::Timeout),
+        (TAGGED, false, Reason::NotPinned),
+        (&pinned, false, Reason::Timeout),
+        ("r.io/App", true, Reason::InvalidReference),
+    ] {
+        let question = Question { policies: &policies, settings: &settings, image, may_resolve_tag };
+        assert_eq!(summary(&decide(&question, &Facts::default())), (Outcome::Deny, vec![reason]));
+    }
+}
+
+#[test]
+fn an_unreadable_reference_only_warns_where_nothing_enforces() {
+    let verdict = run(&[policy("p", "warn", "**", &[fixed("pass")])], "not an image", &[]).verdict;
+    assert_eq!(summary(&verdict), (Outcome::Warn, vec![Reason::InvalidReference]));
+}
+
+#[test]
+fn a_warn_policy_counts_as_a_match() {
+    let policies = PolicySet::new(&[policy("p", "warn", "r.io/**", &[fixed("fail")])]);
+    let settings = ClusterSettings { no_match: NoMatch::Deny, ..ClusterSettings::default() };
+    let outcome = |image| {
+        summary(&decide(
+            &Question { policies: &policies, settings: &settings, image, may_resolve_tag: true },
+            &Facts::default(),
+        ))
+    };
+    assert_eq!(outcome(TAGGED), (Outcome::Warn, vec![Reason::StaticFail]));
+    assert_eq!(outcome("nginx"), (Outcome::Deny, vec![Reason::NoMatchingPolicy]));
+}
+
+#[test]
+fn a_fingerprint_follows_the_trust_material_and_nothing_else() {
+    let fingerprint =
+        |name, mode, authority| run(&[policy(name, mode, "**", &[authority])], TAGGED, &[signed()]).asked[0];
+    let with = |field: &str, value: &str| {
+        let mut authority = key(0);
+        match field {
+            "hashAlgorithm" => authority["key"][field] = value.into(),
+            _ => authority[field] = value.into(),
+        }
+        authority
+    };
+    assert_eq!(fingerprint("a", "warn", key(0)), fingerprint("b", "enforce", with("name", "release")));
+
+    let different = [
+        key(0),
+        key(1),
+        with("hashAlgorithm", "sha512"),
+        with("signatureFormat", "legacy"),
+        with("signatureFormat", "bundle"),
+    ];
+    let fingerprints: HashSet<_> =
+        different.iter().map(|authority| fingerprint("a", "warn", authority.clone())).collect();
+    assert_eq!(fingerprints.len(), different.len());
+}
+
+#[test]
+fn policies_that_share_an_authority_ask_once() {
+    let documents = [policy("a", "enforce", "**", &[key(0)]), policy("b", "warn", "**", &[key(0)])];
+    let run = run(&documents, TAGGED, &[signed()]);
+    assert_eq!((run.asked.len(), run.verdict.passed.len()), (1, 2));
+}

@@ -1,0 +1,133 @@
+//! `countersign apply`, `get` and `delete`.
+
+use std::path::PathBuf;
+
+use countersign_policy::{Kind, Problem};
+use countersign_proto::Connection;
+use countersign_proto::v1::change::Action;
+use countersign_proto::v1::document_service_client::DocumentServiceClient;
+use countersign_proto::v1::{self, ApplyRequest, DeleteRequest, EditResponse, ListDocumentsRequest};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::output::{self, Format, OutputArgs, Tabular};
+use super::{Answer, Refusal, Remote, files};
+use crate::grpc::wire;
+
+#[derive(clap::Args)]
+pub(super) struct ApplyArgs {
+    /// Files or folders, or - for standard input
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE|DIR")]
+    files: Vec<PathBuf>,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct GetArgs {
+    /// Such as ClusterImagePolicy (cip, policies) or ClusterSettings (settings) [default: all kinds]
+    kind: Option<Kind>,
+    name: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct DeleteArgs {
+    /// Such as ClusterImagePolicy (cip, policy) or ClusterSettings (settings)
+    kind: Kind,
+    name: String,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Listed {
+    body: Value,
+    #[serde(skip)]
+    id: v1::DocumentId,
+    #[serde(skip)]
+    revision: i64,
+}
+
+pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<Answer> {
+    let files =
+        files::read(&args.files)?.into_iter().map(|file| v1::File { name: file.name, content: file.content });
+    let request = ApplyRequest { files: files.collect(), dry_run: args.dry_run };
+    show_edit(remote.call(client(remote).apply(request)).await?, args.dry_run)
+}
+
+pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<Answer> {
+    let id = v1::DocumentId { kind: args.kind.to_string(), namespace: String::new(), name: args.name };
+    show_edit(remote.call(client(remote).delete(DeleteRequest { id: Some(id) })).await?, false)
+}
+
+pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer> {
+    let request = ListDocumentsRequest {
+        kind: args.kind.map(|kind| kind.to_string()).unwrap_or_default(),
+        name: args.name.clone().unwrap_or_default(),
+    };
+    let read = |document: v1::Document| {
+        let body = serde_json::from_str(&document.json)?;
+        Ok(Listed { body, id: document.id.unwrap_or_default(), revision: document.revision })
+    };
+    let documents = remote.call(client(remote).list_documents(request)).await?.documents;
+    let documents = documents.into_iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
+    match documents.as_slice() {
+        [named] if args.name.is_some() && args.output.format != Format::Table => args.output.data(named)?,
+        all => args.output.list(all)?,
+    }
+    Ok(Answer::Yes)
+}
+
+fn client(remote: &Remote) -> DocumentServiceClient<Connection> {
+    DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
+}
+
+fn show_edit(edit: EditResponse, dry_run: bool) -> anyhow::Result<Answer> {
+    let problems: Vec<Problem> = edit.problems.into_iter().map(wire::read_problem).collect();
+    files::show(&problems);
+    if problems.iter().any(Problem::is_error) {
+        return Err(Refusal("nothing was changed".to_owned()).into());
+    }
+    for change in &edit.changes {
+        let verb = match change.action() {
+            Action::Created => "created",
+            Action::Configured | Action::Unspecified => "configured",
+            Action::Unchanged => "unchanged",
+            Action::Deleted => "deleted",
+        };
+        let id = change.id.clone().unwrap_or_default();
+        output::print(format!(
+            "{}/{} {verb}{}",
+            id.kind,
+            full_name(&id),
+            if dry_run { " (dry run)" } else { "" }
+        ))?;
+    }
+    output::print(format!("The fleet is at revision {}.", edit.revision))?;
+    Ok(Answer::Yes)
+}
+
+fn full_name(id: &v1::DocumentId) -> String {
+    if id.namespace.is_empty() { id.name.clone() } else { format!("{}/{}", id.namespace, id.name) }
+}
+
+impl Tabular for Listed {
+    const HEADER: &[&str] = &["KIND", "NAME", "MODE", "IMAGES", "REVISION"];
+    const NONE: &str = "No documents. Add some with `countersign apply -f FILE`.";
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let images = self.body.pointer("/spec/images").and_then(Value::as_array).into_iter().flatten();
+        let globs: Vec<&str> = images.filter_map(|image| image.get("glob")?.as_str()).collect();
+        let default_mode = if globs.is_empty() { "" } else { "enforce" };
+        let mode = self.body.pointer("/spec/mode").and_then(Value::as_str).unwrap_or(default_mode);
+        vec![vec![
+            self.id.kind.clone(),
+            full_name(&self.id),
+            mode.to_owned(),
+            globs.join(","),
+            self.revision.to_string(),
+        ]]
+    }
+}

@@ -1,0 +1,37 @@
+//! `countersign lint`.
+
+use std::path::PathBuf;
+
+use countersign_policy::{Batch, Problem};
+use serde_json::json;
+
+use super::output::{self, Format, OutputArgs, count};
+use super::{Answer, files};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Files or folders, or - for standard input
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE|DIR")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
+    let batch = Batch::lint(&files::read(&args.files)?);
+    if args.output.format == Format::Table {
+        files::show(&batch.problems);
+        let errors = batch.problems.iter().filter(|problem| problem.is_error()).count();
+        let (valid, warnings) =
+            (count(batch.documents.len(), "valid document"), batch.problems.len() - errors);
+        output::print(format!("{valid}, {}, {}", count(errors, "error"), count(warnings, "warning")))?;
+    } else {
+        let item = |problem: &Problem| {
+            let Problem { file, line, field, message, .. } = problem;
+            let severity = if problem.is_error() { "error" } else { "warning" };
+            json!({"severity": severity, "file": file, "line": line, "field": field, "message": message})
+        };
+        args.output.data(&batch.problems.iter().map(item).collect::<Vec<_>>())?;
+    }
+    Ok(if batch.is_valid() { Answer::Yes } else { Answer::No })
+}

@@ -1,0 +1,93 @@
+//! The command line.
+
+mod check;
+mod cluster;
+mod documents;
+mod events;
+mod files;
+mod lint;
+mod output;
+mod registries;
+mod remote;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub use registries::RegistryArgs;
+use remote::Remote;
+
+use crate::serve::{self, ServeArgs};
+
+/// Get every container image in a fleet of Kubernetes clusters signed, without breaking a deploy
+#[derive(clap::Parser)]
+#[command(name = "countersign", version)]
+#[command(
+    after_help = "Exit codes: 0 fine, 1 the answer is no (denied, invalid, refused), 2 could not do the job."
+)]
+pub struct Cli {
+    /// How to reach the service [default: admin.yaml in the default data folder]
+    #[arg(long, global = true, env = "COUNTERSIGN_CONFIG", value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the central service
+    Serve(ServeArgs),
+    /// Apply policies and settings to the fleet, all of them or none
+    Apply(documents::ApplyArgs),
+    /// Show the fleet's policies and settings
+    Get(documents::GetArgs),
+    /// Delete a policy or settings
+    Delete(documents::DeleteArgs),
+    /// Add and list clusters
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// List warnings and denials, newest first
+    Events(events::Args),
+    /// Check policy files for mistakes (needs no service)
+    Lint(lint::Args),
+    /// Judge images by policy files (needs no service)
+    Check(check::Args),
+}
+
+/// How a command ended, if it could do its job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answer {
+    Yes,
+    No,
+}
+
+/// An error that is an answer: the job was done, and the request is refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(String);
+
+impl Cli {
+    pub async fn run(self) -> ExitCode {
+        match self.dispatch().await {
+            Ok(Answer::Yes) => ExitCode::SUCCESS,
+            Ok(Answer::No) => ExitCode::from(1),
+            Err(error) => {
+                output::note(format!("error: {}", output::causes(error.as_ref())));
+                ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
+            }
+        }
+    }
+
+    async fn dispatch(self) -> anyhow::Result<Answer> {
+        let remote = || Remote::open(self.config.as_deref());
+        match self.command {
+            Command::Serve(args) => serve::run(args).await.map(|()| Answer::Yes),
+            Command::Apply(args) => documents::apply(&remote()?, args).await,
+            Command::Get(args) => documents::get(&remote()?, args).await,
+            Command::Delete(args) => documents::delete(&remote()?, args).await,
+            Command::Cluster(command) => cluster::run(&remote()?, command).await,
+            Command::Events(args) => events::run(&remote()?, args).await,
+            Command::Lint(args) => lint::run(&args),
+            Command::Check(args) => check::run(args).await,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The command line's connection to the service.
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use countersign_proto::{Access, Connection};
+use tonic::{Code, Response, Status};
+
+use super::Refusal;
+use crate::serve::{ADMIN_FILE, default_data_dir};
+
+/// A little over the longest that the service works on a call.
+const CALL_TIME: Duration = Duration::from_secs(65);
+
+pub(super) struct Remote {
+    config: PathBuf,
+    address: String,
+    connection: Connection,
+}
+
+impl Remote {
+    pub fn open(config: Option<&Path>) -> anyhow::Result<Self> {
+        let config = match config {
+            Some(config) => config.to_owned(),
+            None => {
+                let config = default_data_dir()?.join(ADMIN_FILE);
+                if !config.exists() {
+                    bail!("{} does not exist; run `countersign serve`, or give --config", config.display());
+                }
+                config
+            }
+        };
+        let access = Access::read(&config)?;
+        Ok(Self { config, connection: access.connect()?, address: access.address })
+    }
+
+    pub fn connection(&self) -> Connection {
+        self.connection.clone()
+    }
+
+    pub async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> anyhow::Result<T> {
+        match tokio::time::timeout(CALL_TIME, call).await {
+            Ok(result) => result.map(Response::into_inner).map_err(|status| self.explain(&status)),
+            Err(_) => bail!("the service at {} did not answer", self.address),
+        }
+    }
+
+    pub fn explain(&self, status: &Status) -> anyhow::Error {
+        let (message, config) = (status.message(), self.config.display());
+        // Only a status that was made on this side has a source.
+        if let Some(cause) = std::iter::successors(status.source(), |&cause| cause.source()).last() {
+            return anyhow!("cannot reach the service at {} (from {config}): {cause}", self.address);
+        }
+        match status.code() {
+            Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition => {
+                Refusal(message.to_owned()).into()
+            }
+            Code::Unauthenticated | Code::PermissionDenied => anyhow!("{config}: {message}"),
+            _ => anyhow!("{message}"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Lets one replica verify while the others wait for its result. Postgres only saves work here:
+//! if it is slow or away, each replica verifies for itself.
+
+use std::time::Duration;
+
+use countersign_policy::{Evidence, Fault};
+use countersign_store::{Claim, EvidenceKey, Freshness, Store, StoredEvidence};
+use tokio::time::{Instant, sleep, timeout};
+
+/// Short, and renewed by its holder, so that a replica that dies delays the others little.
+const LEASE_TIME: Duration = Duration::from_secs(4);
+const RENEW_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const QUERY_TIME: Duration = Duration::from_secs(2);
+
+pub(super) enum Turn<'a> {
+    Stored(StoredEvidence),
+    Ours(Lease<'a>),
+    Alone,
+}
+
+pub(super) struct Lease<'a> {
+    store: &'a Store,
+    key: &'a EvidenceKey,
+}
+
+pub(super) async fn take_turn<'a>(
+    store: &'a Store,
+    key: &'a EvidenceKey,
+    fresh: Freshness,
+    will_do: impl Fn(&StoredEvidence) -> bool,
+) -> Turn<'a> {
+    let give_up = Instant::now() + LONGEST_WAIT;
+    while Instant::now() < give_up {
+        let Some(stored) = attempt(store.evidence(key)).await else { break };
+        if let Some(stored) = stored.filter(&will_do) {
+            return Turn::Stored(stored);
+        }
+        match attempt(store.claim(key, LEASE_TIME, fresh)).await {
+            Some(Claim::Granted) => return Turn::Ours(Lease { store, key }),
+            Some(Claim::Taken) => sleep(POLL_INTERVAL).await,
+            None => break,
+        }
+    }
+    Turn::Alone
+}
+
+impl Lease<'_> {
+    /// Keeps the lease while `verify` runs, then stores what it found.
+    pub async fn hold(
+        self,
+        verify: impl Future<Output = Result<Evidence, Fault>>,
+    ) -> Result<Evidence, Fault> {
+        let renew = async {
+            loop {
+                sleep(RENEW_INTERVAL).await;
+                attempt(self.store.extend_lease(self.key, LEASE_TIME)).await;
+            }
+        };
+        let result = tokio::select! {
+            result = verify => result,
+            never = renew => never,
+        };
+        match &result {
+            Ok(evidence) => attempt(self.store.save_evidence(self.key, evidence)).await,
+            Err(_) => attempt(self.store.release(self.key)).await,
+        };
+        result
+    }
+}
+
+async fn attempt<T>(query: impl Future<Output = countersign_store::Result<T>>) -> Option<T> {
+    match timeout(QUERY_TIME, query).await {
+        Ok(Ok(value)) => return Some(value),
+        Ok(Err(error)) => tracing::warn!("verifying without the database: {error}"),
+        Err(_) => tracing::warn!("verifying without the database: it did not answer"),
+    }
+    None
+}

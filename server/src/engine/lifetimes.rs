@@ -1,0 +1,52 @@
+//! How long the cache trusts what it holds.
+
+use std::time::Duration;
+
+use countersign_policy::Evidence;
+use countersign_store::Freshness;
+use jiff::SignedDuration;
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Cache")]
+pub struct Lifetimes {
+    /// Verify a pass again, in the background, once it is this old
+    #[arg(long = "refresh-pass-after", env = "COUNTERSIGN_REFRESH_PASS_AFTER", default_value = "1h")]
+    #[arg(value_name = "TIME", value_parser = parse)]
+    pub refresh: Duration,
+    /// Serve a pass for this long while it cannot be verified again
+    #[arg(long = "keep-pass-for", env = "COUNTERSIGN_KEEP_PASS_FOR", default_value = "24h")]
+    #[arg(value_name = "TIME", value_parser = parse)]
+    pub pass: Duration,
+    /// Look again for an image with no valid signature after this long
+    #[arg(long = "keep-failure-for", env = "COUNTERSIGN_KEEP_FAILURE_FOR", default_value = "10s")]
+    #[arg(value_name = "TIME", value_parser = parse)]
+    pub failure: Duration,
+    /// Ask again what a tag points to after this long
+    #[arg(long = "keep-tag-for", env = "COUNTERSIGN_KEEP_TAG_FOR", default_value = "5s")]
+    #[arg(value_name = "TIME", value_parser = parse)]
+    pub tag: Duration,
+}
+
+impl Lifetimes {
+    /// For a command that runs once and should see each image one way throughout.
+    pub const ONE_RUN: Self = {
+        let hour = Duration::from_secs(3600);
+        Self { refresh: hour, pass: hour, failure: hour, tag: hour }
+    };
+
+    /// How old this evidence may be and still be served.
+    pub(super) fn of(&self, evidence: &Evidence) -> Duration {
+        if evidence.passes() { self.pass } else { self.failure }
+    }
+
+    pub(super) fn freshness(&self) -> Freshness {
+        Freshness { pass: self.refresh.min(self.pass), failure: self.failure }
+    }
+}
+
+fn parse(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<SignedDuration>().ok().filter(|duration| duration.as_hours() <= 24 * 365);
+    duration
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or("write a time of up to a year, such as 30s, 5m or 24h")
+}

@@ -1,0 +1,136 @@
+//! This replica's copy of the fleet's documents, clusters and tokens. Requests read only the copy.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use countersign_policy::{Document, PolicySet};
+use countersign_store::{Cluster, ClusterId, FleetRows, Holder, Stamp, Store, StoredDocument, TokenHash};
+use tokio::sync::{Mutex, Notify, watch};
+
+use crate::metrics::Metrics;
+
+/// Changes arrive by notification; polling covers those that are lost, as behind PgBouncer.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A connection that has gone silent must not hold up every later refresh.
+const REFRESH_TIME: Duration = Duration::from_secs(10);
+
+pub struct Fleet {
+    store: Store,
+    metrics: Metrics,
+    current: watch::Sender<Arc<Snapshot>>,
+    /// Held while refreshing, so that an older snapshot cannot overtake a newer one.
+    refreshing: Mutex<()>,
+}
+
+pub struct Snapshot {
+    stamp: Stamp,
+    pub revision: i64,
+    /// Each with the revision that last changed it.
+    pub documents: Vec<(Document, i64)>,
+    pub policies: PolicySet,
+    pub clusters: HashMap<ClusterId, Cluster>,
+    pub tokens: HashMap<TokenHash, Holder>,
+}
+
+impl Fleet {
+    pub async fn load(store: Store, metrics: Metrics) -> anyhow::Result<Self> {
+        let snapshot = Snapshot::load(&store).await?;
+        metrics.revision(snapshot.revision);
+        Ok(Self {
+            store,
+            metrics,
+            current: watch::Sender::new(Arc::new(snapshot)),
+            refreshing: Mutex::default(),
+        })
+    }
+
+    pub fn now(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.current.borrow())
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.current.subscribe()
+    }
+
+    /// Call after a change, so that it holds on this replica by the time the caller hears of it.
+    pub async fn catch_up(&self) {
+        if let Err(error) = self.refresh().await {
+            tracing::warn!("a change is stored but not loaded yet: {error:#}");
+        }
+    }
+
+    /// Keeps the copy current. While Postgres is away the last one stays in use.
+    pub async fn follow(&self) {
+        let changed = Notify::new();
+        let poll = async {
+            let mut healthy = true;
+            loop {
+                let result = self.refresh().await;
+                match &result {
+                    Err(error) if healthy => {
+                        tracing::warn!("deciding from revision {}: {error:#}", self.now().revision)
+                    }
+                    Ok(()) if !healthy => tracing::info!("following the database again"),
+                    _ => {}
+                }
+                healthy = result.is_ok();
+                tokio::time::timeout(POLL_INTERVAL, changed.notified()).await.ok();
+            }
+        };
+        let listen = async {
+            loop {
+                if let Ok(mut changes) = self.store.changes().await {
+                    while changes.next().await.is_ok() {
+                        changed.notify_one();
+                    }
+                }
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        tokio::join!(poll, listen);
+    }
+
+    async fn refresh(&self) -> anyhow::Result<()> {
+        let _only_one = self.refreshing.lock().await;
+        let refresh = async {
+            if self.store.stamp().await? != self.now().stamp {
+                let snapshot = Snapshot::load(&self.store).await?;
+                self.metrics.revision(snapshot.revision);
+                self.current.send_replace(Arc::new(snapshot));
+            }
+            Ok(())
+        };
+        tokio::time::timeout(REFRESH_TIME, refresh).await.context("the database did not answer")?
+    }
+}
+
+impl Snapshot {
+    async fn load(store: &Store) -> anyhow::Result<Self> {
+        let FleetRows { stamp, revision, documents: stored, clusters, tokens } = store.fleet().await?;
+        tokio::task::spawn_blocking(move || {
+            let documents = read_stored(&stored)?;
+            Ok(Self {
+                stamp,
+                revision,
+                policies: PolicySet::new(&documents),
+                documents: documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(),
+                clusters: clusters.into_iter().map(|cluster| (cluster.id, cluster)).collect(),
+                tokens: tokens.into_iter().collect(),
+            })
+        })
+        .await?
+    }
+}
+
+/// All or nothing: leaving out a policy that cannot be read would admit what it denies.
+pub fn read_stored(stored: &[StoredDocument]) -> anyhow::Result<Vec<Document>> {
+    let read = |row: &StoredDocument| {
+        Document::from_body(&row.body).map_err(|problems| {
+            let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
+            anyhow!("a newer version stored a document; upgrade this replica: {}", problems.join("; "))
+        })
+    };
+    stored.iter().map(read).collect()
+}

@@ -1,0 +1,135 @@
+//! Stores and counts the events that shims report, and lists them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use countersign_proto::v1::event_service_server::EventService;
+use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
+use countersign_proto::{from_timestamp, to_timestamp};
+use countersign_store::{ClusterId, Event, EventFilter, EventFinding, ListedEvent};
+use countersign_workload::text::{one_line, shorten};
+use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
+use jiff::Timestamp;
+use tonic::{Request, Response, Status};
+
+use super::{Api, errors};
+
+const PAGE_SIZE: u32 = 500;
+const MAX_NAME_LENGTH: usize = 512;
+const MAX_MESSAGE_LENGTH: usize = 4096;
+/// Counts for a policy that no longer exists, so that a shim cannot invent label values.
+const DELETED_POLICY: &str = "(deleted)";
+
+pub(super) async fn record(api: &Api, cluster: ClusterId, report: &ReportRequest) -> Result<(), Status> {
+    let rows: Vec<Event> = report.events.iter().map(to_row).collect();
+    let mut new = HashSet::new();
+    if !rows.is_empty() {
+        new.extend(api.store.add_events(cluster, &rows).await.map_err(errors::database)?);
+    }
+    let snapshot = api.fleet.now();
+    let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
+    let count = |policy: &str, outcome, times| {
+        let exists = policy.is_empty() || snapshot.policies.policies().any(|known| known.name == policy);
+        api.metrics.admissions(&cluster.name, if exists { policy } else { DELETED_POLICY }, outcome, times);
+    };
+    for (event, _) in report.events.iter().zip(&rows).filter(|(_, row)| new.remove(&row.uid)) {
+        for (policy, outcome) in outcome_by_policy(event) {
+            count(policy, outcome, 1);
+        }
+    }
+    for tally in &report.tallies {
+        count(&tally.policy, Outcome::Allow, tally.admitted);
+    }
+    Ok(())
+}
+
+fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
+    let mut outcomes: BTreeMap<_, _> =
+        event.passed_policies.iter().map(|name| (name.as_str(), Outcome::Allow)).collect();
+    for finding in &event.findings {
+        let worst = outcomes.entry(&finding.policy).or_insert(Outcome::Allow);
+        *worst = finding.outcome().max(*worst);
+    }
+    outcomes
+}
+
+/// Makes any event storable, since one that Postgres refused would block a shim's spool for good.
+fn to_row(event: &v1::Event) -> Event {
+    let name = |text: &str| one_line(&shorten(text, MAX_NAME_LENGTH));
+    let result = |outcome: Outcome| outcome.max(Outcome::Allow).word().to_owned();
+    let finding = |finding: &v1::Finding| EventFinding {
+        policy: name(&finding.policy),
+        image: name(&finding.image),
+        reason: name(&finding.reason),
+        message: one_line(&shorten(&finding.message, MAX_MESSAGE_LENGTH)),
+        result: result(finding.outcome()),
+    };
+    let now = Timestamp::now();
+    Event {
+        uid: name(&event.id),
+        time: event.time.and_then(from_timestamp).map_or(now, |time| time.clamp(Timestamp::UNIX_EPOCH, now)),
+        namespace: name(&event.namespace),
+        kind: name(&event.kind),
+        name: name(&event.name),
+        username: name(&event.user),
+        result: result(event.outcome()),
+        revision: event.revision,
+        degraded: event.degraded,
+        findings: event.findings.iter().map(finding).collect(),
+    }
+}
+
+fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
+    let outcome = |word: &str| {
+        let mut outcomes = [Outcome::Allow, Outcome::Warn, Outcome::Deny].into_iter();
+        outcomes.find(|outcome| outcome.word() == word).unwrap_or_default().into()
+    };
+    let finding = |EventFinding { policy, image, reason, message, result }| v1::Finding {
+        policy,
+        image,
+        reason,
+        message,
+        outcome: outcome(&result),
+    };
+    v1::Event {
+        id: event.uid,
+        time: Some(to_timestamp(event.time)),
+        cluster,
+        namespace: event.namespace,
+        kind: event.kind,
+        name: event.name,
+        user: event.username,
+        outcome: outcome(&event.result),
+        findings: event.findings.into_iter().map(finding).collect(),
+        passed_policies: Vec::new(),
+        revision: event.revision,
+        degraded: event.degraded,
+    }
+}
+
+#[tonic::async_trait]
+impl EventService for Api {
+    type ListEventsStream = BoxStream<'static, Result<v1::Event, Status>>;
+
+    async fn list_events(
+        &self,
+        request: Request<ListEventsRequest>,
+    ) -> Result<Response<Self::ListEventsStream>, Status> {
+        let ListEventsRequest { cluster, namespace, policy, limit } = request.into_inner();
+        if !cluster.is_empty() && !self.fleet.now().clusters.values().any(|known| known.name == cluster) {
+            return Err(Status::not_found(format!(
+                "no cluster is named {cluster:?}; see `countersign cluster list`"
+            )));
+        }
+        let given = |text: String| Some(one_line(&text)).filter(|text| !text.is_empty());
+        let filter =
+            EventFilter { cluster: given(cluster), namespace: given(namespace), policy: given(policy) };
+        let start = (self.store.clone(), filter, None, if limit == 0 { u32::MAX } else { limit });
+        let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
+            let page = store.events(&filter, after, left.min(PAGE_SIZE)).await.map_err(errors::database)?;
+            let Some(last) = page.last().map(ListedEvent::cursor) else { return Ok::<_, Status>(None) };
+            let next = (store, filter, Some(last), left.saturating_sub(PAGE_SIZE));
+            Ok(Some((stream::iter(page).map(from_row).map(Ok), next)))
+        });
+        Ok(Response::new(pages.try_flatten().boxed()))
+    }
+}

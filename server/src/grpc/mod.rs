@@ -1,0 +1,86 @@
+//! The gRPC services, and the layers around them.
+
+mod admission;
+mod auth;
+mod clusters;
+mod deadline;
+mod documents;
+mod errors;
+mod events;
+mod state;
+pub mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_proto::MAX_MESSAGE_BYTES;
+use countersign_proto::v1::admission_service_server::AdmissionServiceServer;
+use countersign_proto::v1::cluster_service_server::ClusterServiceServer;
+use countersign_proto::v1::document_service_server::DocumentServiceServer;
+use countersign_proto::v1::event_service_server::EventServiceServer;
+use countersign_store::Store;
+use countersign_support::pki::Identity;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{self, Server, ServerTlsConfig};
+use tower::util::MapRequestLayer;
+use tower_http::trace::{DefaultOnFailure, TraceLayer};
+use tower_http::validate_request::ValidateRequestHeaderLayer;
+
+use crate::engine::Engine;
+use crate::fleet::Fleet;
+use crate::metrics::Metrics;
+
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// Implements all four services.
+pub struct Api {
+    pub store: Store,
+    pub fleet: Arc<Fleet>,
+    pub engine: Engine,
+    pub metrics: Metrics,
+    /// For join files: where shims find the service, and the CA that they trust there.
+    pub address: String,
+    pub ca: String,
+    pub shutdown: CancellationToken,
+}
+
+/// Serves until shutdown, then finishes the calls in progress.
+pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyhow::Result<()> {
+    let api = Arc::new(api);
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_serving::<AdmissionServiceServer<Api>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(countersign_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let identity = transport::Identity::from_pem(&identity.certificate, &identity.key);
+    Server::builder()
+        .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIME))?
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .timeout(deadline::LONGEST)
+        // `errors` logs the failures that are ours; the rest are answers.
+        .layer(TraceLayer::new_for_grpc().on_failure(DefaultOnFailure::new().level(tracing::Level::DEBUG)))
+        .layer(MapRequestLayer::new(deadline::stamp))
+        .layer(ValidateRequestHeaderLayer::custom(auth::Gate(Arc::clone(&api.fleet))))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(
+            AdmissionServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            DocumentServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
+        .serve_with_incoming_shutdown(
+            TcpIncoming::from(listener).with_nodelay(Some(true)),
+            api.shutdown.cancelled(),
+        )
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Converts between the policy crate's types and protobuf's.
+
+use countersign_policy::{DocumentId, Finding, Mode, Outcome, PolicyResult, Problem, Severity, Verdict};
+use countersign_proto::v1;
+
+pub fn outcome(outcome: Outcome) -> v1::Outcome {
+    match outcome {
+        Outcome::Allow => v1::Outcome::Allow,
+        Outcome::Warn => v1::Outcome::Warn,
+        Outcome::Deny => v1::Outcome::Deny,
+    }
+}
+
+pub fn verdict(written: &str, verdict: Verdict) -> v1::ImageVerdict {
+    let image = verdict.pinned.as_ref().map_or_else(|| written.to_owned(), ToString::to_string);
+    let finding = |finding: Finding| v1::Finding {
+        policy: finding.policy.unwrap_or_default(),
+        image: image.clone(),
+        reason: finding.reason.code().to_owned(),
+        message: finding.message,
+        outcome: outcome(finding.mode.into()).into(),
+    };
+    let pass = |result: PolicyResult| v1::PolicyPass {
+        result_json: serde_json::json!(result).to_string(),
+        enforced: result.mode == Mode::Enforce,
+        policy: result.policy,
+    };
+    v1::ImageVerdict {
+        digest: verdict
+            .pinned
+            .as_ref()
+            .and_then(|image| image.digest())
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+        outcome: outcome(verdict.outcome()).into(),
+        findings: verdict.findings.into_iter().map(finding).collect(),
+        passes: verdict.passed.into_iter().map(pass).collect(),
+    }
+}
+
+pub fn document_id(id: &DocumentId) -> v1::DocumentId {
+    v1::DocumentId { kind: id.kind.to_string(), namespace: id.namespace.clone(), name: id.name.clone() }
+}
+
+pub fn problem(problem: Problem) -> v1::Problem {
+    let is_error = problem.is_error();
+    let Problem { file, line, field, message, .. } = problem;
+    v1::Problem { is_error, file, line, field, message }
+}
+
+pub fn read_problem(problem: v1::Problem) -> Problem {
+    let v1::Problem { is_error, file, line, field, message } = problem;
+    Problem {
+        severity: if is_error { Severity::Error } else { Severity::Warning },
+        file,
+        line,
+        field,
+        message,
+    }
+}

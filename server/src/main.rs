@@ -1,0 +1,19 @@
+//! `countersign`: the central service and its command line.
+
+mod cli;
+mod engine;
+mod fleet;
+mod grpc;
+mod metrics;
+mod serve;
+mod token;
+
+use std::process::ExitCode;
+
+use clap::Parser as _;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    countersign_support::process::init_tls();
+    cli::Cli::parse().run().await
+}

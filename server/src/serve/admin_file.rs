@@ -1,0 +1,51 @@
+//! `admin.yaml`, which the command line reads to reach the service.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use countersign_proto::Access;
+use countersign_store::Store;
+use countersign_support::files::write_private;
+
+use crate::fleet::Fleet;
+use crate::token;
+
+pub const NAME: &str = "admin.yaml";
+
+/// Keeps the file's token if this database knows it, and makes a new one if not.
+pub(super) async fn ensure(
+    data_dir: &Path,
+    store: &Store,
+    fleet: &Fleet,
+    address: &str,
+    ca: &str,
+) -> anyhow::Result<PathBuf> {
+    let path = data_dir.join(NAME);
+    let existing = Access::read(&path).ok();
+    let known =
+        existing.as_ref().filter(|access| fleet.now().tokens.contains_key(&token::hash(&access.token)));
+    let token = match known {
+        Some(access) => access.token.clone(),
+        None => {
+            // It may be the only copy of another fleet's token.
+            if path.exists() {
+                let kept = data_dir.join(format!("{NAME}.{}", jiff::Timestamp::now().as_second()));
+                std::fs::rename(&path, &kept)?;
+                tracing::warn!(
+                    "this database does not know the token in {NAME}; it is kept as {}",
+                    kept.display()
+                );
+            }
+            let token = token::generate();
+            store.add_admin_token("admin", token::hash(&token)).await?;
+            fleet.catch_up().await;
+            token
+        }
+    };
+    let access = Access { cluster: None, address: address.to_owned(), token, ca: ca.to_owned() };
+    if existing.as_ref() != Some(&access) {
+        write_private(&path, access.to_yaml().as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(path)
+}

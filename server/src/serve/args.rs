@@ -1,0 +1,67 @@
+//! The flags of `countersign serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail};
+use countersign_store::PgConnectOptions;
+use url::Url;
+
+use crate::cli::RegistryArgs;
+use crate::engine::Lifetimes;
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// Where admin.yaml and the private Postgres live [default: ~/.local/share/countersign]
+    #[arg(long, env = "COUNTERSIGN_DATA_DIR", value_name = "DIR")]
+    pub(super) data_dir: Option<PathBuf>,
+    /// A Postgres 15 or later; also read from DATABASE_URL [default: run a private one]
+    #[arg(long, env = "COUNTERSIGN_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// Where to serve gRPC over TLS
+    #[arg(long, env = "COUNTERSIGN_LISTEN", default_value = "127.0.0.1:7443", value_name = "ADDR")]
+    pub(super) listen: SocketAddr,
+    /// The https:// URL at which shims and the command line reach the service [default: from --listen]
+    #[arg(long, env = "COUNTERSIGN_ADVERTISE_URL", value_name = "URL")]
+    advertise_url: Option<Url>,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
+    pub(super) http_listen: SocketAddr,
+    #[command(flatten)]
+    pub(super) registries: RegistryArgs,
+    #[command(flatten)]
+    pub(super) lifetimes: Lifetimes,
+}
+
+impl ServeArgs {
+    pub(super) fn database(&self) -> anyhow::Result<Option<PgConnectOptions>> {
+        let url = self.database_url.clone().or_else(|| std::env::var("DATABASE_URL").ok());
+        let Some(url) = url.filter(|url| !url.is_empty()) else { return Ok(None) };
+        // The URL holds a password, so the error does not repeat it.
+        let options = url.starts_with("postgres").then(|| url.parse().ok()).flatten();
+        options
+            .map(Some)
+            .context("the database URL is not valid; write postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+    }
+
+    pub(super) fn advertised(&self, bound: SocketAddr) -> anyhow::Result<Url> {
+        match &self.advertise_url {
+            Some(url) if url.scheme() == "https" && url.path() == "/" => Ok(url.clone()),
+            Some(url) => bail!("--advertise-url {url} is not valid; write https://HOST:PORT"),
+            None if bound.ip().is_unspecified() => {
+                tracing::warn!(
+                    "join files will name localhost; set --advertise-url to where shims reach the service"
+                );
+                Ok(format!("https://localhost:{}", bound.port()).parse()?)
+            }
+            None => Ok(format!("https://{bound}").parse()?),
+        }
+    }
+}
+
+pub fn default_data_dir() -> anyhow::Result<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let shared = || set("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    let folder = set("COUNTERSIGN_DATA_DIR").or_else(|| Some(shared()?.join("countersign")));
+    folder.context("there is no home folder; set COUNTERSIGN_DATA_DIR")
+}

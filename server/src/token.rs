@@ -1,0 +1,14 @@
+//! Bearer tokens. Only their hashes are stored.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use countersign_store::TokenHash;
+use sha2::{Digest as _, Sha256};
+
+/// The prefix lets secret scanners recognise a leaked token.
+pub fn generate() -> String {
+    format!("countersign_{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()))
+}
+
+pub fn hash(token: &str) -> TokenHash {
+    TokenHash(Sha256::digest(token).into())
+}

@@ -1,0 +1,112 @@
+//! Stored verification results, and the leases that keep two replicas from making the same one.
+
+use std::time::Duration;
+
+use countersign_policy::{Evidence, Fingerprint};
+use countersign_workload::{Digest, Repository};
+use sqlx::Postgres;
+use sqlx::Row as _;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+use sqlx::types::Json;
+
+use crate::{Result, Store};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct EvidenceKey {
+    pub repository: Repository,
+    pub digest: Digest,
+    pub fingerprint: Fingerprint,
+}
+
+/// Ages are measured by the database's clock, so replicas need not agree on the time.
+pub struct StoredEvidence {
+    pub evidence: Evidence,
+    pub age: Duration,
+}
+
+/// How old evidence may be before it is made again.
+#[derive(Clone, Copy)]
+pub struct Freshness {
+    pub pass: Duration,
+    pub failure: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// The caller verifies, then calls [`Store::save_evidence`] or [`Store::release`].
+    Granted,
+    /// Another replica is verifying, or has just finished.
+    Taken,
+}
+
+impl Store {
+    /// Evidence that this version cannot read counts as absent.
+    pub async fn evidence(&self, key: &EvidenceKey) -> Result<Option<StoredEvidence>> {
+        let sql = "SELECT evidence, extract(epoch FROM now() - verified_at)::float8 AS age FROM evidence
+                   WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL";
+        let Some(row) = key.query(sql).fetch_optional(&self.pool).await? else { return Ok(None) };
+        let age = Duration::try_from_secs_f64(row.try_get("age")?).unwrap_or_default();
+        Ok(row.try_get("evidence").ok().map(|Json(evidence)| StoredEvidence { evidence, age }))
+    }
+
+    /// Takes the lease, unless it is held or the evidence is fresh.
+    pub async fn claim(&self, key: &EvidenceKey, lease: Duration, fresh: Freshness) -> Result<Claim> {
+        let sql = "INSERT INTO evidence AS e (repository, digest, fingerprint, leased_until)
+                   VALUES ($1, $2, $3, now() + make_interval(secs => $4))
+                   ON CONFLICT (repository, digest, fingerprint) DO UPDATE SET leased_until = excluded.leased_until
+                   WHERE (e.leased_until IS NULL OR e.leased_until < now())
+                     AND (e.verified_at IS NULL
+                          OR e.verified_at <= now() - make_interval(secs => CASE WHEN e.passes THEN $5 ELSE $6 END))";
+        let query = key
+            .query(sql)
+            .bind(lease.as_secs_f64())
+            .bind(fresh.pass.as_secs_f64())
+            .bind(fresh.failure.as_secs_f64());
+        Ok(if query.execute(&self.pool).await?.rows_affected() == 1 { Claim::Granted } else { Claim::Taken })
+    }
+
+    pub async fn extend_lease(&self, key: &EvidenceKey, lease: Duration) -> Result<()> {
+        let sql = "UPDATE evidence SET leased_until = now() + make_interval(secs => $4)
+                   WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND leased_until IS NOT NULL";
+        key.query(sql).bind(lease.as_secs_f64()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
+        let sql = "INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
+                   VALUES ($1, $2, $3, $4, $5, now())
+                   ON CONFLICT (repository, digest, fingerprint) DO UPDATE
+                   SET evidence = $4, passes = $5, verified_at = now(), leased_until = NULL";
+        key.query(sql).bind(Json(evidence)).bind(evidence.passes()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Gives the lease back and leaves the evidence as it was.
+    pub async fn release(&self, key: &EvidenceKey) -> Result<()> {
+        let sql =
+            "UPDATE evidence SET leased_until = NULL WHERE (repository, digest, fingerprint) = ($1, $2, $3)";
+        key.query(sql).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Deletes evidence that is too old to be served.
+    pub async fn prune_evidence(&self, older_than: Duration) -> Result<()> {
+        let query = sqlx::query(
+            "DELETE FROM evidence WHERE (leased_until IS NULL OR leased_until < now())
+             AND (verified_at IS NULL OR verified_at < now() - make_interval(secs => $1))",
+        );
+        query.bind(older_than.as_secs_f64()).execute(&self.pool).await?;
+        Ok(())
+    }
+}
+
+impl EvidenceKey {
+    /// Binds the key as `$1`, `$2` and `$3`.
+    fn query(&self, sql: &'static str) -> Query<'_, Postgres, PgArguments> {
+        sqlx::query(sql)
+            .bind(self.repository.to_string())
+            .bind(self.digest.to_string())
+            .bind(self.fingerprint.as_bytes())
+    }
+}

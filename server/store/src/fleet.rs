@@ -1,0 +1,80 @@
+//! What every replica keeps a copy of, and how it learns that the copy is out of date.
+
+use sqlx::PgConnection;
+use sqlx::postgres::PgListener;
+
+use crate::clusters::{self, Cluster, Holder, TokenHash};
+use crate::documents::{self, StoredDocument};
+use crate::{Result, Store};
+
+const CHANNEL: &str = "countersign_fleet";
+
+/// Differs after any change to documents, clusters or tokens.
+#[derive(Clone, Debug, PartialEq, Eq, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct Stamp(String);
+
+/// The fleet at one instant.
+pub struct FleetRows {
+    pub stamp: Stamp,
+    pub revision: i64,
+    pub documents: Vec<StoredDocument>,
+    pub clusters: Vec<Cluster>,
+    pub tokens: Vec<(TokenHash, Holder)>,
+}
+
+/// The fleet's certificate authority, in PEM.
+#[derive(sqlx::FromRow)]
+pub struct CaFiles {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// Notifications of changes. Some may be lost, so poll [`Store::stamp`] too.
+pub struct Changes(PgListener);
+
+impl Changes {
+    pub async fn next(&mut self) -> Result<()> {
+        self.0.recv().await?;
+        Ok(())
+    }
+}
+
+impl Store {
+    pub async fn stamp(&self) -> Result<Stamp> {
+        Ok(sqlx::query_scalar("SELECT stamp::text FROM fleet").fetch_one(&self.pool).await?)
+    }
+
+    pub async fn fleet(&self) -> Result<FleetRows> {
+        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let (stamp, revision) =
+            sqlx::query_as("SELECT stamp::text, revision FROM fleet").fetch_one(&mut *snapshot).await?;
+        let documents = documents::current(&mut snapshot).await?;
+        let clusters = clusters::all(&mut snapshot).await?;
+        let tokens = clusters::tokens(&mut snapshot).await?;
+        snapshot.commit().await?;
+        Ok(FleetRows { stamp, revision, documents, clusters, tokens })
+    }
+
+    pub async fn changes(&self) -> Result<Changes> {
+        let mut listener = PgListener::connect_with(&self.pool).await?;
+        listener.listen(CHANNEL).await?;
+        Ok(Changes(listener))
+    }
+
+    /// Stores `candidate` unless the fleet has a CA, and returns the one that it has now.
+    pub async fn adopt_ca(&self, candidate: &CaFiles) -> Result<CaFiles> {
+        let query = sqlx::query_as(
+            "UPDATE fleet SET ca_certificate = coalesce(ca_certificate, $1), ca_key = coalesce(ca_key, $2)
+             RETURNING ca_certificate AS certificate, ca_key AS key",
+        );
+        Ok(query.bind(&candidate.certificate).bind(&candidate.key).fetch_one(&self.pool).await?)
+    }
+}
+
+/// Tells every replica, once the transaction commits.
+pub(crate) async fn announce(transaction: &mut PgConnection) -> Result<()> {
+    sqlx::query("UPDATE fleet SET stamp = gen_random_uuid()").execute(&mut *transaction).await?;
+    sqlx::query("SELECT pg_notify($1, '')").bind(CHANNEL).execute(transaction).await?;
+    Ok(())
+}

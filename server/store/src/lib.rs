@@ -1,0 +1,49 @@
+//! All of Countersign's SQL.
+
+mod clusters;
+mod documents;
+mod events;
+mod evidence;
+mod fleet;
+mod time;
+
+use std::time::Duration;
+
+pub use clusters::{Cluster, ClusterId, Contact, Holder, TokenHash};
+pub use documents::{DocumentEdit, StoredDocument};
+pub use events::{Event, EventCursor, EventFilter, EventFinding, ListedEvent};
+pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
+pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
+pub use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection as _, PgConnection, PgPool};
+
+const MAX_CONNECTIONS: u32 = 16;
+const ACQUIRE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error(transparent)]
+    Migration(#[from] sqlx::migrate::MigrateError),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+}
+
+impl Store {
+    /// Connects and brings the schema up to date. Replicas that start together take turns.
+    pub async fn open(options: PgConnectOptions) -> Result<Self> {
+        // A pool would retry until its timeout, and hide why it could not connect.
+        let mut connection = PgConnection::connect_with(&options).await?;
+        sqlx::migrate!("../../migrations").run(&mut connection).await?;
+        connection.close().await?;
+        let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(ACQUIRE_TIME);
+        Ok(Self { pool: pool.connect_lazy_with(options) })
+    }
+}

@@ -1,0 +1,23 @@
+//! Bounds on what a registry can make us read or wait for.
+
+use std::time::Duration;
+
+pub const MANIFEST_BYTES: usize = 4 << 20;
+pub const TOKEN_BYTES: usize = 1 << 20;
+/// One signature payload, attestation or bundle.
+pub const BLOB_BYTES: usize = 32 << 20;
+/// All of them together, for one image in one format.
+pub const TOTAL_BLOB_BYTES: usize = 128 << 20;
+/// For one image in one format. The newest are read.
+pub const SIGNATURES: usize = 100;
+pub const REFERRER_PAGES: usize = 10;
+pub const REDIRECTS: usize = 5;
+pub const ATTEMPTS: u32 = 3;
+pub const PARALLEL_REQUESTS: usize = 8;
+
+pub const CONNECT_TIME: Duration = Duration::from_secs(5);
+pub const REQUEST_TIME: Duration = Duration::from_secs(30);
+pub const CREDENTIAL_HELPER_TIME: Duration = Duration::from_secs(10);
+/// A longer `Retry-After` is not waited for: requests fail at once until it has passed.
+pub const RETRY_WAIT: Duration = Duration::from_secs(3);
+pub const BACK_OFF: Duration = Duration::from_secs(300);

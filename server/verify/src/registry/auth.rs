@@ -1,0 +1,138 @@
+//! Answers a registry's Basic or Bearer challenge, and remembers the answer until it expires.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use countersign_policy::{Fault, Reason};
+use countersign_workload::Repository;
+use http_auth::ChallengeRef;
+use moka::future::Cache;
+use reqwest::header::HeaderValue;
+use serde::Deserialize;
+use url::Url;
+
+use super::credentials::{Credential, DockerConfig};
+use super::transport::Reply;
+use crate::limits;
+
+/// What the token specification assumes where a reply gives no lifetime.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(60);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
+
+pub(super) struct Authorizer {
+    credentials: DockerConfig,
+    grants: Cache<Repository, Grant>,
+}
+
+#[derive(Clone)]
+struct Grant {
+    /// None where the registry wants a password and we have none.
+    header: Option<HeaderValue>,
+    expires: Instant,
+}
+
+#[derive(Deserialize)]
+struct TokenReply {
+    token: Option<String>,
+    access_token: Option<String>,
+    expires_in: Option<u64>,
+}
+
+impl Authorizer {
+    pub fn new(credentials: DockerConfig) -> Self {
+        Self {
+            credentials,
+            grants: Cache::builder().max_capacity(10_000).time_to_live(LONGEST_LIFETIME).build(),
+        }
+    }
+
+    pub async fn known(&self, repository: &Repository) -> Option<HeaderValue> {
+        self.grants.get(repository).await.filter(|grant| grant.expires > Instant::now())?.header
+    }
+
+    /// Requests that are challenged together share one trip to the token service.
+    pub async fn answer(
+        &self,
+        http: &reqwest::Client,
+        repository: &Repository,
+        challenge: &str,
+        refused: Option<&HeaderValue>,
+        may_use_realm: impl Fn(&Url) -> bool,
+    ) -> Result<Option<HeaderValue>, Fault> {
+        let is_spent = |grant: Grant| grant.expires <= Instant::now() || grant.header.as_ref() == refused;
+        if self.grants.get(repository).await.is_some_and(is_spent) {
+            self.grants.invalidate(repository).await;
+        }
+        let grant = self.grants.try_get_with_by_ref(repository, async {
+            let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
+            let credential = self.credentials.find(repository).await?;
+            match challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) {
+                Some(bearer) => fetch_token(http, repository, bearer, credential, may_use_realm).await,
+                None => Ok(basic(credential)),
+            }
+        });
+        Ok(grant.await.map_err(Arc::unwrap_or_clone)?.header)
+    }
+}
+
+fn basic(credential: Option<Credential>) -> Grant {
+    let header = match credential {
+        Some(Credential::Password { user, password }) => {
+            sensitive(&format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+        }
+        _ => None,
+    };
+    Grant { header, expires: Instant::now() + LONGEST_LIFETIME }
+}
+
+async fn fetch_token(
+    http: &reqwest::Client,
+    repository: &Repository,
+    challenge: &ChallengeRef<'_>,
+    credential: Option<Credential>,
+    may_use_realm: impl Fn(&Url) -> bool,
+) -> Result<Grant, Fault> {
+    let bad = |what: &str| Fault::new(Reason::RegistryError, format!("{} {what}", repository.registry()));
+    let parameter = |name: &str| {
+        let mut parameters = challenge.params.iter();
+        parameters.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_unescaped())
+    };
+    let realm: Url =
+        parameter("realm").and_then(|realm| realm.parse().ok()).ok_or_else(|| bad("names no token URL"))?;
+    if !may_use_realm(&realm) {
+        return Err(bad("names a token URL without TLS"));
+    }
+    let mut query = vec![("scope", format!("repository:{}:pull", repository.path()))];
+    query.extend(parameter("service").map(|service| ("service", service)));
+    let request = match credential {
+        None => http.get(realm.clone()).query(&query),
+        Some(Credential::Password { user, password }) => {
+            http.get(realm.clone()).query(&query).basic_auth(user, Some(password))
+        }
+        Some(Credential::RefreshToken(token)) => {
+            let grant = [("grant_type", "refresh_token".to_owned()), ("client_id", "countersign".to_owned())];
+            query.extend(grant.into_iter().chain([("refresh_token", token)]));
+            http.post(realm.clone()).form(&query)
+        }
+    };
+    let asked_at = Instant::now();
+    let reply = Reply::to(request, &realm).await?;
+    if !reply.status().is_success() {
+        return Err(reply.fault());
+    }
+    let body = reply.body(limits::TOKEN_BYTES).await?;
+    let reply: TokenReply =
+        serde_json::from_slice(&body).map_err(|_| bad("sent a token that cannot be read"))?;
+    let token = [reply.token, reply.access_token].into_iter().flatten().find(|token| !token.is_empty());
+    let header =
+        token.and_then(|token| sensitive(&format!("Bearer {token}"))).ok_or_else(|| bad("sent no token"))?;
+    let lifetime = reply.expires_in.map_or(DEFAULT_LIFETIME, Duration::from_secs).min(LONGEST_LIFETIME);
+    Ok(Grant { header: Some(header), expires: asked_at + lifetime })
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}

@@ -1,0 +1,179 @@
+//! A small read-only client for the OCI distribution API.
+
+mod auth;
+mod credentials;
+pub(crate) mod oci;
+mod transport;
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use countersign_policy::{Fault, Reason};
+use countersign_workload::{Digest, ImageRef, Registry, Repository};
+use reqwest::header::LINK;
+use reqwest::{Method, StatusCode};
+use url::Url;
+
+pub use credentials::DockerConfig;
+use oci::{Descriptor, Manifest};
+use transport::{Reply, Transport};
+
+use crate::limits;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot set up HTTPS for registries: {0}; check that the system's CA certificates are installed")]
+    Https(#[from] reqwest::Error),
+    #[error("{path}: not a Docker config file: {cause}")]
+    DockerConfig { path: String, cause: String },
+}
+
+pub struct Client {
+    transport: Transport,
+}
+
+/// Why something that a registry lists could not be read.
+pub(crate) enum ReadError {
+    /// The registry failed. The thing may be fine.
+    Fault(Fault),
+    /// The thing itself is bad, and will be next time too.
+    Malformed(String),
+}
+
+impl From<Fault> for ReadError {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<ReadError> for Fault {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Fault(fault) => fault,
+            ReadError::Malformed(detail) => Self::new(Reason::RegistryError, detail),
+        }
+    }
+}
+
+/// The referrers of a digest, and whether there were more than the limit lets us read.
+#[derive(Default)]
+pub(crate) struct Referrers {
+    pub manifests: Vec<Descriptor>,
+    pub cut_short: bool,
+}
+
+impl Client {
+    /// `insecure` registries are spoken to in plain HTTP.
+    pub fn new(insecure: HashSet<Registry>, credentials: DockerConfig) -> Result<Self, ClientError> {
+        Ok(Self { transport: Transport::new(insecure, credentials)? })
+    }
+
+    /// The digest that an image's tag points to now.
+    pub async fn resolve(&self, image: &ImageRef) -> Result<Digest, Fault> {
+        let (repository, tag) = (image.repository(), image.tag().unwrap_or("latest"));
+        let url = self.transport.url(repository, &format!("manifests/{tag}"))?;
+        let missing = || Fault::new(Reason::ImageNotFound, format!("{repository} has no tag {tag}"));
+        let head = self.transport.send(repository, Method::HEAD, &url).await?;
+        if head.status() != StatusCode::METHOD_NOT_ALLOWED {
+            let head = head.found()?.ok_or_else(missing)?;
+            if let Some(digest) = head.header("docker-content-digest").and_then(|text| text.parse().ok()) {
+                return Ok(digest);
+            }
+        }
+        let reply = self.get(repository, &url).await?.ok_or_else(missing)?;
+        Ok(Digest::sha256(&reply.body(limits::MANIFEST_BYTES).await?))
+    }
+
+    pub(crate) async fn manifest_by_tag(
+        &self,
+        repository: &Repository,
+        tag: &str,
+    ) -> Result<Option<Manifest>, ReadError> {
+        let url = self.transport.url(repository, &format!("manifests/{tag}"))?;
+        let Some(reply) = self.get(repository, &url).await? else { return Ok(None) };
+        // A proxy's login page comes with 200 too, so a reply that is no manifest is a fault.
+        let body = reply.body(limits::MANIFEST_BYTES).await?;
+        Ok(Some(Manifest::parse(&body).map_err(Fault::from)?))
+    }
+
+    pub(crate) async fn manifest(
+        &self,
+        repository: &Repository,
+        digest: &Digest,
+    ) -> Result<Manifest, ReadError> {
+        Manifest::parse(&self.content(repository, "manifests", digest, limits::MANIFEST_BYTES).await?)
+    }
+
+    /// Reads no more than the size that `layer` declares.
+    pub(crate) async fn blob(&self, repository: &Repository, layer: &Descriptor) -> Result<Bytes, ReadError> {
+        self.content(repository, "blobs", &layer.digest()?, layer.size.min(limits::BLOB_BYTES)).await
+    }
+
+    /// Asks the referrers API, or reads the fallback tag where the registry has none.
+    pub(crate) async fn referrers(
+        &self,
+        repository: &Repository,
+        digest: &Digest,
+    ) -> Result<Referrers, ReadError> {
+        let mut url = self.transport.url(repository, &format!("referrers/{digest}"))?;
+        let mut found = Referrers::default();
+        for page in 0..limits::REFERRER_PAGES {
+            let reply = self.transport.send(repository, Method::GET, &url).await?;
+            if page == 0 && lacks_referrers_api(&reply) {
+                let index = self.manifest_by_tag(repository, &oci::tag_for(digest)).await?;
+                found.manifests = index.unwrap_or_default().manifests;
+                return Ok(found);
+            }
+            let reply = reply
+                .found()?
+                .ok_or_else(|| Fault::new(Reason::RegistryError, "A page of referrers is gone"))?;
+            let next = reply.header(LINK.as_str()).and_then(|link| next_page(&url, link));
+            let body = reply.body(limits::MANIFEST_BYTES).await?;
+            found.manifests.extend(Manifest::parse(&body).map_err(Fault::from)?.manifests);
+            match next {
+                Some(next) => url = next,
+                None => return Ok(found),
+            }
+        }
+        Ok(Referrers { cut_short: true, ..found })
+    }
+
+    async fn content(
+        &self,
+        repository: &Repository,
+        kind: &str,
+        digest: &Digest,
+        limit: usize,
+    ) -> Result<Bytes, ReadError> {
+        let url = self.transport.url(repository, &format!("{kind}/{digest}"))?;
+        let reply = self.get(repository, &url).await?;
+        let reply = reply
+            .ok_or_else(|| ReadError::Malformed(format!("{digest} is listed but is not in the registry")))?;
+        let body = reply.body(limit).await?;
+        if !digest.covers(&body) {
+            return Err(Fault::new(
+                Reason::RegistryError,
+                format!("What was served as {digest} has another digest"),
+            )
+            .into());
+        }
+        Ok(body)
+    }
+
+    async fn get(&self, repository: &Repository, url: &Url) -> Result<Option<Reply>, Fault> {
+        self.transport.send(repository, Method::GET, url).await?.found()
+    }
+}
+
+/// The specification says 404, but registries and the proxies before them have other ideas.
+fn lacks_referrers_api(reply: &Reply) -> bool {
+    let is_page = reply.header("content-type").is_some_and(|kind| kind.starts_with("text/html"));
+    matches!(reply.status().as_u16(), 400 | 404 | 405 | 406 | 501) || (reply.status().is_success() && is_page)
+}
+
+fn next_page(current: &Url, header: &str) -> Option<Url> {
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    let (target, _) =
+        links.find(|(_, parameters)| parameters.replace(['"', ' '], "").contains("rel=next"))?;
+    current.join(target).ok()
+}

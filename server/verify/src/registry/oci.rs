@@ -1,0 +1,63 @@
+//! The parts of OCI manifests and indexes that we read.
+
+use std::collections::BTreeMap;
+
+use countersign_workload::Digest;
+use serde::{Deserialize, Deserializer};
+
+use super::ReadError;
+
+pub const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+
+/// What an index gives as `artifactType` when it copied the manifest's config type instead.
+pub const PLACEHOLDER_TYPES: [&str; 2] =
+    ["application/vnd.oci.empty.v1+json", "application/vnd.oci.image.config.v1+json"];
+
+/// An image manifest or an index.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    #[serde(deserialize_with = "or_default")]
+    pub layers: Vec<Descriptor>,
+    #[serde(deserialize_with = "or_default")]
+    pub manifests: Vec<Descriptor>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Descriptor {
+    pub media_type: String,
+    digest: String,
+    pub size: usize,
+    pub artifact_type: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    pub fn parse(body: &[u8]) -> Result<Self, ReadError> {
+        serde_json::from_slice(body)
+            .map_err(|error| ReadError::Malformed(format!("A manifest cannot be read: {error}")))
+    }
+}
+
+impl Descriptor {
+    pub fn digest(&self) -> Result<Digest, ReadError> {
+        self.digest
+            .parse()
+            .map_err(|error| ReadError::Malformed(format!("A manifest lists a bad digest: {error}")))
+    }
+}
+
+/// The tag under which things are attached to a digest.
+pub fn tag_for(digest: &Digest) -> String {
+    format!("{}-{:.64}", digest.algorithm(), digest.hex())
+}
+
+/// Go writes an empty list or map as `null`.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}

@@ -1,0 +1,210 @@
+//! One request to a registry, with authentication, redirects and retries.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use countersign_policy::{Fault, Reason};
+use countersign_workload::{Registry, Repository};
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
+use reqwest::{Method, StatusCode, redirect};
+use url::{Position, Url};
+
+use super::auth::Authorizer;
+use super::credentials::DockerConfig;
+use super::{ClientError, ReadError, oci};
+use crate::limits;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Transport {
+    http: reqwest::Client,
+    insecure: HashSet<Registry>,
+    authorizer: Authorizer,
+    /// When each registry that answered 429 may be asked again.
+    paused: moka::sync::Cache<Registry, Instant>,
+}
+
+pub(super) struct Reply(reqwest::Response);
+
+impl Transport {
+    pub fn new(insecure: HashSet<Registry>, credentials: DockerConfig) -> Result<Self, ClientError> {
+        let http = reqwest::Client::builder()
+            .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(limits::CONNECT_TIME)
+            .timeout(limits::REQUEST_TIME)
+            .build()?;
+        let paused = moka::sync::Cache::builder().max_capacity(1_000).time_to_live(limits::BACK_OFF).build();
+        Ok(Self { http, insecure, authorizer: Authorizer::new(credentials), paused })
+    }
+
+    pub fn url(&self, repository: &Repository, path: &str) -> Result<Url, Fault> {
+        let registry = repository.registry();
+        let scheme = if self.insecure.contains(registry) { "http" } else { "https" };
+        Url::parse(&format!("{scheme}://{registry}/v2/{}/{path}", repository.path())).map_err(|error| {
+            Fault::new(Reason::RegistryUnreachable, format!("{registry} is no address: {error}"))
+        })
+    }
+
+    /// Any reply but one that asks us to come back later.
+    pub async fn send(&self, repository: &Repository, method: Method, url: &Url) -> Result<Reply, Fault> {
+        let registry = repository.registry();
+        let mut attempt = 1;
+        loop {
+            self.wait_out_pause(registry).await?;
+            let delay = FIRST_RETRY * attempt * attempt;
+            let fault = match self.send_authorized(repository, &method, url).await {
+                Ok(reply) if reply.is_transient() => {
+                    if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+                        self.paused
+                            .insert(registry.clone(), Instant::now() + reply.retry_after().unwrap_or(delay));
+                    }
+                    reply.fault()
+                }
+                Err(fault) if fault.reason == Reason::RegistryUnreachable => fault,
+                settled => return settled,
+            };
+            if attempt == limits::ATTEMPTS {
+                return Err(fault);
+            }
+            tokio::time::sleep(delay).await;
+            attempt += 1;
+        }
+    }
+
+    async fn wait_out_pause(&self, registry: &Registry) -> Result<(), Fault> {
+        let Some(until) = self.paused.get(registry) else { return Ok(()) };
+        if until.saturating_duration_since(Instant::now()) > limits::RETRY_WAIT {
+            let detail = format!("{registry} answered 429 Too Many Requests and asked us to wait");
+            return Err(Fault::new(Reason::RegistryUnreachable, detail));
+        }
+        tokio::time::sleep_until(until.into()).await;
+        Ok(())
+    }
+
+    async fn send_authorized(
+        &self,
+        repository: &Repository,
+        method: &Method,
+        url: &Url,
+    ) -> Result<Reply, Fault> {
+        let home = self.url(repository, "")?;
+        let known = self.authorizer.known(repository).await;
+        let reply = self.follow(&home, method, url, known.as_ref()).await?;
+        // Only the registry itself may ask for its credential, not a host that it redirects to.
+        if reply.status() != StatusCode::UNAUTHORIZED || reply.0.url().origin() != home.origin() {
+            return Ok(reply);
+        }
+        let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
+        let may_use = |realm: &Url| realm.scheme() == "https" || self.is_insecure(realm);
+        match self.authorizer.answer(&self.http, repository, challenge, known.as_ref(), may_use).await? {
+            Some(authorization) => self.follow(&home, method, url, Some(&authorization)).await,
+            None => Ok(reply),
+        }
+    }
+
+    /// Follows redirects, sending `authorization` to `home`'s origin only.
+    async fn follow(
+        &self,
+        home: &Url,
+        method: &Method,
+        url: &Url,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Reply, Fault> {
+        let bad = |what: &str| Fault::new(Reason::RegistryError, format!("{} {what}", host(home)));
+        let mut url = url.clone();
+        for _ in 0..=limits::REDIRECTS {
+            if url.scheme() != "https" && home.scheme() == "https" && !self.is_insecure(&url) {
+                return Err(bad("sent us to an address without TLS"));
+            }
+            let mut request = self.http.request(method.clone(), url.clone()).header(ACCEPT, oci::ACCEPT);
+            if let Some(authorization) = authorization.filter(|_| url.origin() == home.origin()) {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let reply = Reply::to(request, &url).await?;
+            match reply.header("location").filter(|_| reply.status().is_redirection()) {
+                Some(location) => url = url.join(location).map_err(|_| bad("sent a bad redirect"))?,
+                None => return Ok(reply),
+            }
+        }
+        Err(bad("redirects too many times"))
+    }
+
+    fn is_insecure(&self, url: &Url) -> bool {
+        host(url).parse().is_ok_and(|registry| self.insecure.contains(&registry))
+    }
+}
+
+impl Reply {
+    pub async fn to(request: reqwest::RequestBuilder, url: &Url) -> Result<Self, Fault> {
+        request.send().await.map(Self).map_err(|error| unreachable(host(url), error))
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.0.headers().get(name)?.to_str().ok()
+    }
+
+    /// `None` for 404, and a fault for any other failure.
+    pub fn found(self) -> Result<Option<Self>, Fault> {
+        match self.status() {
+            status if status.is_success() => Ok(Some(self)),
+            StatusCode::NOT_FOUND => Ok(None),
+            _ => Err(self.fault()),
+        }
+    }
+
+    pub async fn body(mut self, limit: usize) -> Result<Bytes, ReadError> {
+        let host = host(self.0.url()).to_owned();
+        let mut body = BytesMut::new();
+        while let Some(chunk) = self.0.chunk().await.map_err(|error| unreachable(&host, error))? {
+            if body.len() + chunk.len() > limit {
+                return Err(ReadError::Malformed(format!("{host} sent more than the {limit} bytes allowed")));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.freeze())
+    }
+
+    pub fn fault(&self) -> Fault {
+        let reason = match self.status() {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Reason::RegistryDenied,
+            _ if self.is_transient() => Reason::RegistryUnreachable,
+            _ => Reason::RegistryError,
+        };
+        Fault::new(reason, format!("{} answered {}", host(self.0.url()), self.status()))
+    }
+
+    fn is_transient(&self) -> bool {
+        matches!(self.status().as_u16(), 408 | 429 | 500 | 502..=599)
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let text = self.header("retry-after")?;
+        let wait = text.parse().map(Duration::from_secs).ok().or_else(|| {
+            let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+            time.duration_since(jiff::Timestamp::now()).try_into().ok()
+        })?;
+        Some(wait.min(limits::BACK_OFF))
+    }
+}
+
+fn host(url: &Url) -> &str {
+    &url[Position::BeforeHost..Position::AfterPort]
+}
+
+/// Leaves the URL out, since a blob store's URL holds a signature that grants access.
+fn unreachable(host: &str, error: reqwest::Error) -> Fault {
+    let error = error.without_url();
+    let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+    let mut cause = root.map(ToString::to_string).unwrap_or_default();
+    if cause.contains("InvalidContentType") {
+        cause = "it does not speak TLS; name it with --insecure-registry if that is meant".to_owned();
+    }
+    Fault::new(Reason::RegistryUnreachable, format!("No answer from {host}: {cause}"))
+}

@@ -1,0 +1,6 @@
+//! What both programs need around their real work: private files, certificates, logs and metrics.
+
+pub mod files;
+pub mod metrics;
+pub mod pki;
+pub mod process;

@@ -1,0 +1,39 @@
+//! Starting and stopping a long-running program.
+
+use std::io::{self, IsTerminal as _};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+/// Logs to standard error, filtered by `RUST_LOG`.
+pub fn init_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(colour)
+        .with_writer(io::stderr)
+        .init();
+}
+
+/// Makes rustls use aws-lc-rs, whichever other provider a dependency has compiled in.
+pub fn init_tls() {
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+}
+
+/// A token that is cancelled by SIGTERM or Ctrl-C.
+pub fn shutdown_token() -> io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let token = CancellationToken::new();
+    let cancel_on_drop = token.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(cancel_on_drop);
+    });
+    Ok(token)
+}

@@ -1,0 +1,210 @@
+//! Image globs. `*` stops at `/` and `**` does not.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::image::{DOCKER_HUB, ImageRef, Registry, names_registry};
+
+const MAX_LENGTH: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GlobError {
+    #[error("a glob has 1 to {MAX_LENGTH} characters")]
+    Length,
+    #[error("{0:?} is not allowed in a glob; use letters, digits, '-_:/.@' and the wildcards * and **")]
+    Character(char),
+    #[error("three or more '*' in a row mean nothing; use * within a path segment or ** across segments")]
+    Stars,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glob {
+    written: String,
+    /// The normalised pattern before its first wildcard, which rules out most images at once.
+    prefix: String,
+    rest: String,
+}
+
+/// Every way to write one image, with and without its tag and digest. A glob that matches one of
+/// them matches the image, so the way a manifest spells it makes no difference.
+#[derive(Debug)]
+pub struct Spellings(Vec<String>);
+
+impl Glob {
+    pub fn matches(&self, image: &Spellings) -> bool {
+        let mut rests = image.0.iter().filter_map(|spelling| spelling.strip_prefix(&self.prefix));
+        rests.any(|rest| wildcard_match(&self.rest, rest))
+    }
+
+    /// Whether the glob asks for particular tags, which a reference by digest escapes.
+    pub fn names_tag(&self) -> bool {
+        let last = self.written.rsplit('/').next().unwrap_or_default();
+        let name = last.split('@').next().unwrap_or_default();
+        let is_host_and_port = last.len() == self.written.len() && name.ends_with("**");
+        name.contains(':') && !is_host_and_port
+    }
+}
+
+impl FromStr for Glob {
+    type Err = GlobError;
+
+    fn from_str(written: &str) -> Result<Self, GlobError> {
+        if !(1..=MAX_LENGTH).contains(&written.len()) {
+            return Err(GlobError::Length);
+        }
+        if let Some(c) = written.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-_:/.@*".contains(c)) {
+            return Err(GlobError::Character(c));
+        }
+        if written.contains("***") {
+            return Err(GlobError::Stars);
+        }
+        let mut prefix = normalise(written);
+        let rest = prefix.split_off(prefix.find('*').unwrap_or(prefix.len()));
+        Ok(Self { written: written.to_owned(), prefix, rest })
+    }
+}
+
+impl fmt::Display for Glob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+fn normalise(glob: &str) -> String {
+    match glob.split_once('/') {
+        None if glob == "*" => format!("{DOCKER_HUB}/library/*"),
+        Some(("*", "*")) => format!("{DOCKER_HUB}/*/*"),
+        Some((host, path)) if names_registry(host) => match host.parse::<Registry>() {
+            Ok(registry) => format!("{registry}/{path}"),
+            // A host with a wildcard in it.
+            Err(_) => format!("{}/{path}", host.strip_suffix(":443").unwrap_or(host).to_ascii_lowercase()),
+        },
+        _ => glob.to_owned(),
+    }
+}
+
+impl From<&ImageRef> for Spellings {
+    fn from(image: &ImageRef) -> Self {
+        let repository = image.repository();
+        let mut names = vec![repository.to_string()];
+        if repository.registry().is_docker_hub() {
+            let path = repository.path();
+            names.push(format!("docker.io/{path}"));
+            // `docker.io/ghcr.io/x` must not pass for `ghcr.io/x`.
+            if !path.split('/').next().is_some_and(names_registry) {
+                names.push(path.to_owned());
+            }
+            if let Some(name) = path.strip_prefix("library/").filter(|name| !name.contains('/')) {
+                names.push(format!("{DOCKER_HUB}/{name}"));
+                if !names_registry(name) {
+                    names.push(name.to_owned());
+                }
+            }
+        }
+        let tag = image.tag().map(|tag| format!(":{tag}"));
+        let digest = image.digest().map(|digest| format!("@{digest}"));
+        for suffix in [tag, digest].into_iter().flatten() {
+            let suffixed: Vec<String> = names.iter().map(|name| format!("{name}{suffix}")).collect();
+            names.extend(suffixed);
+        }
+        Self(names)
+    }
+}
+
+/// Matches in time proportional to pattern × text, whatever the pattern.
+pub(crate) fn wildcard_match(pattern: &str, text: &str) -> bool {
+    // reached[i]: the pattern read so far can consume exactly the first i bytes.
+    let mut reached = vec![false; text.len() + 1];
+    if let Some(start) = reached.first_mut() {
+        *start = true;
+    }
+    let mut symbols = pattern.bytes().peekable();
+    while let Some(symbol) = symbols.next() {
+        let crosses_slash = symbol == b'*' && symbols.next_if_eq(&b'*').is_some();
+        let mut carry = false;
+        let bytes_before = std::iter::once(None).chain(text.bytes().map(Some));
+        for (cell, before) in reached.iter_mut().zip(bytes_before) {
+            if symbol == b'*' {
+                *cell |= carry && (crosses_slash || before != Some(b'/'));
+                carry = *cell;
+            } else {
+                carry = std::mem::replace(cell, carry && before == Some(symbol));
+            }
+        }
+    }
+    reached.last() == Some(&true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(glob: &str, image: &str) -> bool {
+        let image = image.replace("DIGEST", &format!("sha256:{}", "a".repeat(64)));
+        glob.parse::<Glob>().unwrap().matches(&Spellings::from(&image.parse::<ImageRef>().unwrap()))
+    }
+
+    #[test]
+    fn wildcards() {
+        for (glob, image, expected) in [
+            ("ghcr.io/a/*", "ghcr.io/a/b:v1", true),
+            ("ghcr.io/a/*", "ghcr.io/a/b/c", false),
+            ("ghcr.io/a/**", "ghcr.io/a/b/c@DIGEST", true),
+            ("ghcr.io/a/**", "ghcr.io/ab/c", false),
+            ("ghcr.io/a/b", "ghcr.io/a/b:v1@DIGEST", true),
+            ("ghcr.io/a/b", "ghcr.io/a/bc", false),
+            ("ghcr.io/a/b:v1", "ghcr.io/a/b:v1@DIGEST", true),
+            ("ghcr.io/a/b:v1", "ghcr.io/a/b@DIGEST", false),
+            ("ghcr.io/a/b@sha256:a*", "ghcr.io/a/b:v1@DIGEST", true),
+            ("ghcr.io/**", "ghcrxio/a", false),
+            ("ghcr.io/**", "ghcr.io:5000/a", false),
+            ("*.Example.com:443/**", "EU.example.com/a", true),
+            ("*", "nginx", true),
+            ("*", "team/app", false),
+            ("*/*", "team/app", true),
+            ("*/*", "ghcr.io/app", false),
+            ("**", "ghcr.io/a/b", true),
+        ] {
+            assert_eq!(matches(glob, image), expected, "{glob} against {image}");
+        }
+    }
+
+    #[test]
+    fn no_spelling_escapes() {
+        let globs =
+            ["nginx", "nginx*", "library/*", "docker.io/nginx", "docker.io**", "index.docker.io/library/*"];
+        let images =
+            ["nginx", "library/nginx:1", "docker.io/nginx@DIGEST", "INDEX.docker.io:443/library/nginx"];
+        for glob in globs {
+            for image in images {
+                assert!(matches(glob, image), "{glob} against {image}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_docker_hub_path_cannot_pose_as_another_registry() {
+        assert!(!matches("ghcr.io/**", "docker.io/ghcr.io/app"));
+        assert!(!matches("ghcr.io**", "ghcr.io-app"));
+    }
+
+    #[test]
+    fn tags_are_noticed() {
+        for (glob, expected) in [
+            ("a.io/b:v*", true),
+            ("nginx:1", true),
+            ("a.io:5000/b", false),
+            ("a.io:5000**", false),
+            ("a.io/b@sha256:*", false),
+        ] {
+            assert_eq!(glob.parse::<Glob>().unwrap().names_tag(), expected, "{glob}");
+        }
+    }
+
+    #[test]
+    fn malformed_globs_are_refused() {
+        assert_eq!("".parse::<Glob>(), Err(GlobError::Length));
+        assert_eq!("a[".parse::<Glob>(), Err(GlobError::Character('[')));
+        assert_eq!("a/***".parse::<Glob>(), Err(GlobError::Stars));
+    }
+}

@@ -1,0 +1,106 @@
+//! Which clusters and namespaces something applies to.
+
+use std::collections::BTreeMap;
+
+use crate::glob::wildcard_match;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A Kubernetes label selector. With no requirement it matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LabelSelector(pub Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Operator {
+    pub const ALL: [Self; 4] = [Self::In, Self::NotIn, Self::Exists, Self::DoesNotExist];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::In => "In",
+            Self::NotIn => "NotIn",
+            Self::Exists => "Exists",
+            Self::DoesNotExist => "DoesNotExist",
+        }
+    }
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| {
+            let value = labels.get(&requirement.key);
+            let listed = value.is_some_and(|value| requirement.values.contains(value));
+            match requirement.operator {
+                Operator::In => listed,
+                Operator::NotIn => !listed,
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+            }
+        })
+    }
+}
+
+/// The namespaces of a cluster in which requests are judged.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceScope {
+    pub selector: LabelSelector,
+    /// Names, in which `*` stands for anything.
+    pub excluded: Vec<String>,
+}
+
+impl NamespaceScope {
+    /// A namespace whose labels are unknown counts as selected, so that a fault skips no policy.
+    pub fn covers(&self, name: &str, labels: Option<&Labels>) -> bool {
+        !self.excluded.iter().any(|pattern| wildcard_match(pattern, name))
+            && labels.is_none_or(|labels| self.selector.matches(labels))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selector(operator: Operator) -> LabelSelector {
+        LabelSelector(vec![Requirement { key: "env".into(), operator, values: vec!["prod".into()] }])
+    }
+
+    fn env(value: &str) -> Labels {
+        Labels::from([("env".into(), value.into())])
+    }
+
+    #[test]
+    fn operators_mean_what_they_do_in_kubernetes() {
+        for (operator, expected) in [
+            (Operator::In, [true, false, false]),
+            (Operator::NotIn, [false, true, true]),
+            (Operator::Exists, [true, true, false]),
+            (Operator::DoesNotExist, [false, false, true]),
+        ] {
+            let matched =
+                [env("prod"), env("dev"), Labels::new()].map(|set| selector(operator).matches(&set));
+            assert_eq!(matched, expected, "{operator:?}");
+        }
+    }
+
+    #[test]
+    fn scope_takes_selector_and_exclusions() {
+        let scope = NamespaceScope { selector: selector(Operator::In), excluded: vec!["openshift-*".into()] };
+        assert!(scope.covers("my-openshift-app", Some(&env("prod"))));
+        assert!(scope.covers("shop", None));
+        assert!(!scope.covers("shop", Some(&env("dev"))));
+        assert!(!scope.covers("openshift-dns", Some(&env("prod"))));
+    }
+}
