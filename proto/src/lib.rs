@@ -35,3 +35,9 @@ pub fn from_timestamp(time: prost_types::Timestamp) -> Option<jiff::Timestamp> {
 pub fn to_timestamp(time: jiff::Timestamp) -> prost_types::Timestamp {
     prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
 }
+
+/// Why a call failed: the service's own words, or the innermost cause of a failure on this side.
+pub fn describe(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |&cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}

@@ -1,1 +1,30 @@
-fn main() {}
+//! `countersign-shim`: forwards one cluster's admission requests to the central service.
+
+mod admission;
+mod args;
+mod certificate;
+mod cluster_state;
+mod events;
+mod metrics;
+mod probes;
+mod registration;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser as _;
+use countersign_support::process;
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let args = args::Args::parse();
+    process::init_tls();
+    process::init_logging();
+    match run::run(args).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", process::causes(error.as_ref()));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,7 +1,11 @@
 //! Starting and stopping a long-running program.
 
+use std::error::Error;
 use std::io::{self, IsTerminal as _};
+use std::net::SocketAddr;
 
+use anyhow::Context as _;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -36,4 +40,18 @@ pub fn shutdown_token() -> io::Result<CancellationToken> {
         drop(cancel_on_drop);
     });
     Ok(token)
+}
+
+/// An error and its causes on one line, without those that an outer one has quoted already.
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    chain.fold(
+        error.to_string(),
+        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
+    )
+}
+
+/// `flag` is the one that chose the address.
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }

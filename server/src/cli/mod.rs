@@ -71,7 +71,7 @@ impl Cli {
             Ok(Answer::Yes) => ExitCode::SUCCESS,
             Ok(Answer::No) => ExitCode::from(1),
             Err(error) => {
-                output::note(format!("error: {}", output::causes(error.as_ref())));
+                output::note(format!("error: {}", countersign_support::process::causes(error.as_ref())));
                 ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
             }
         }

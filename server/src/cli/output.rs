@@ -1,6 +1,5 @@
 //! Prints results as a table, JSON or YAML. Results go to standard output and the rest to standard error.
 
-use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write as _};
 
@@ -76,15 +75,6 @@ pub(super) fn print(line: impl Display) -> anyhow::Result<()> {
 
 pub(super) fn note(line: impl Display) {
     writeln!(io::stderr(), "{line}").ok();
-}
-
-/// An error and its causes on one line, without those that an outer one has quoted already.
-pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
-    chain.fold(
-        error.to_string(),
-        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
-    )
 }
 
 pub(super) fn time(time: Option<Timestamp>) -> String {

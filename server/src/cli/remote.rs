@@ -51,14 +51,14 @@ impl Remote {
     }
 
     pub fn explain(&self, status: &Status) -> anyhow::Error {
-        let (message, config) = (status.message(), self.config.display());
+        let (message, config) = (countersign_proto::describe(status), self.config.display());
         // Only a status that was made on this side has a source.
-        if let Some(cause) = std::iter::successors(status.source(), |&cause| cause.source()).last() {
-            return anyhow!("cannot reach the service at {} (from {config}): {cause}", self.address);
+        if status.source().is_some() {
+            return anyhow!("cannot reach the service at {} (from {config}): {message}", self.address);
         }
         match status.code() {
             Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition => {
-                Refusal(message.to_owned()).into()
+                Refusal(message).into()
             }
             Code::Unauthenticated | Code::PermissionDenied => anyhow!("{config}: {message}"),
             _ => anyhow!("{message}"),

@@ -5,7 +5,6 @@ mod args;
 mod http;
 mod private_postgres;
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +14,6 @@ use countersign_store::{CaFiles, PgConnectOptions, Store};
 use countersign_support::metrics::Exporter;
 use countersign_support::pki::{CA_LIFETIME, Identity};
 use countersign_support::{files, process};
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use admin_file::NAME as ADMIN_FILE;
@@ -56,8 +54,10 @@ async fn serve(
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let client = args.registries.client()?;
-    let (listener, http_listener) =
-        (bind(args.listen, "--listen").await?, bind(args.http_listen, "--http-listen").await?);
+    let (listener, http_listener) = (
+        process::bind(args.listen, "--listen").await?,
+        process::bind(args.http_listen, "--http-listen").await?,
+    );
     let url = args.advertised(listener.local_addr()?)?;
     let address = url.as_str().trim_end_matches('/').to_owned();
 
@@ -91,10 +91,6 @@ async fn serve(
         () = prune(&store, args.lifetimes.pass.max(args.lifetimes.failure)) => Ok(()),
         () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
     }
-}
-
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
 /// The first replica to start makes the CA; the others find it in the database.

@@ -1,0 +1,118 @@
+//! The results annotation, in policy-controller's shape. The same result gives the same bytes.
+
+use std::collections::BTreeMap;
+
+use countersign_proto::v1::{ImageVerdict, Outcome};
+use countersign_workload::ImageSlot;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::decisions::Decision;
+use super::subject::Subject;
+
+pub const KEY: &str = "policy.sigstore.dev/policy-controller-results";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Results {
+    container_results: Vec<Entry>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Entry {
+    index: usize,
+    name: String,
+    image: String,
+    field: String,
+    result: String,
+    result_msg: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    policy_results: BTreeMap<String, Value>,
+    /// Reason codes, not messages, whose details vary from one try to the next.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    policy_errors: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    degraded: bool,
+}
+
+/// What the annotation says once `judged` have been decided. A Pod's other images keep the entries
+/// from their own admission.
+pub(super) fn render(subject: &Subject, judged: &[ImageSlot], decision: &Decision) -> String {
+    let old = subject.old.as_ref().and_then(|old| old.annotation(KEY)).unwrap_or_default();
+    let mut earlier = parse(old).container_results;
+    let entry_for =
+        |slot: &ImageSlot| match judged.iter().zip(&decision.verdicts).find(|(judged, _)| *judged == slot) {
+            Some((_, verdict)) => Some(Entry { degraded: decision.degraded, ..Entry::new(slot, verdict) }),
+            None => earlier
+                .iter()
+                .position(|entry| entry.is_about(slot) && entry.image == slot.image)
+                .map(|at| earlier.remove(at)),
+        };
+    let results = Results { container_results: subject.new.images().iter().filter_map(entry_for).collect() };
+    serde_json::to_string(&results).unwrap_or_default()
+}
+
+/// The first image, and the enforcing policy, whose result `claimed` does not state exactly.
+pub(super) fn contradiction<'a>(
+    claimed: &str,
+    images: &'a [ImageSlot],
+    decision: &'a Decision,
+) -> Option<(&'a ImageSlot, &'a str)> {
+    let claimed = parse(claimed).container_results;
+    images.iter().zip(&decision.verdicts).find_map(|(slot, verdict)| {
+        let truth = Entry::new(slot, verdict);
+        let claims: Vec<&Entry> = claimed.iter().filter(|entry| entry.is_about(slot)).collect();
+        let is_misstated = |policy: &&str| match claims.as_slice() {
+            [claim] => {
+                claim.image != truth.image
+                    || (claim.result == Outcome::Deny.word()) != (verdict.outcome() == Outcome::Deny)
+                    || claim.policy_results.get(*policy) != truth.policy_results.get(*policy)
+                    || claim.policy_errors.get(*policy) != truth.policy_errors.get(*policy)
+            }
+            _ => true,
+        };
+        let passed = verdict.passes.iter().filter(|pass| pass.enforced).map(|pass| pass.policy.as_str());
+        let denied = verdict.findings.iter().filter(|finding| finding.outcome() == Outcome::Deny);
+        let mut enforcing = passed.chain(denied.map(|finding| finding.policy.as_str()));
+        enforcing.find(is_misstated).map(|policy| (slot, policy))
+    })
+}
+
+fn parse(text: &str) -> Results {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+impl Entry {
+    fn new(slot: &ImageSlot, verdict: &ImageVerdict) -> Self {
+        let mut policy_errors = BTreeMap::<String, Vec<String>>::new();
+        for finding in verdict.findings.iter().filter(|finding| !finding.policy.is_empty()) {
+            policy_errors.entry(finding.policy.clone()).or_default().push(finding.reason.clone());
+        }
+        let (image, passed, failed) = (&slot.image, verdict.passes.len(), policy_errors.len());
+        let result_msg = match verdict.findings.first() {
+            None if passed == 0 => format!("No matching policies for image {image}"),
+            None => format!("Validated {passed} policies for image {image}"),
+            Some(finding) if failed == 0 => format!("Did not validate image {image}: {}", finding.reason),
+            Some(_) => format!("Failed {failed} of {} policies for image {image}", passed + failed),
+        };
+        let results = verdict.passes.iter();
+        let results = results
+            .map(|pass| (pass.policy.clone(), serde_json::from_str(&pass.result_json).unwrap_or_default()));
+        Self {
+            index: slot.index,
+            name: slot.name.clone(),
+            image: image.clone(),
+            field: slot.field.as_str().to_owned(),
+            result: verdict.outcome().word().to_owned(),
+            result_msg,
+            policy_results: results.collect(),
+            policy_errors,
+            degraded: false,
+        }
+    }
+
+    fn is_about(&self, slot: &ImageSlot) -> bool {
+        self.field == slot.field.as_str() && self.name == slot.name
+    }
+}

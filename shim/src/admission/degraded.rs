@@ -1,0 +1,41 @@
+//! The verdict on an image while the service is away, from the globs and modes that the shim knows.
+
+use countersign_proto::v1::{Finding, ImageVerdict, Outcome};
+use countersign_workload::text::headline;
+use countersign_workload::{ImageRef, Spellings};
+
+use crate::cluster_state::{ClusterState, PolicyScope};
+
+pub(super) fn verdict(state: &ClusterState, image: &str) -> ImageVerdict {
+    let lenient = state.settings.on_outage() == Outcome::Warn;
+    let finding = |policy: Option<&str>, enforced: bool| Finding {
+        policy: policy.unwrap_or_default().to_owned(),
+        image: image.to_owned(),
+        reason: "service-unreachable".to_owned(),
+        message: format!(
+            "{} The image could not be checked. Try again, and tell your platform team if it goes on.",
+            headline("Countersign unreachable", image, policy)
+        ),
+        outcome: if enforced && !lenient { Outcome::Deny } else { Outcome::Warn }.into(),
+    };
+    let findings = match image.parse::<ImageRef>() {
+        Err(_) => vec![finding(None, state.can_deny())],
+        Ok(image) => {
+            let spellings = Spellings::from(&image);
+            let matches = |policy: &&PolicyScope| {
+                policy.globs.iter().any(|glob| glob.as_ref().is_none_or(|glob| glob.matches(&spellings)))
+            };
+            let matching = state.policies.iter().filter(matches);
+            let findings: Vec<_> =
+                matching.map(|policy| finding(Some(&policy.name), policy.enforced)).collect();
+            match state.settings.no_match() {
+                no_match if findings.is_empty() && no_match != Outcome::Allow => {
+                    vec![finding(None, no_match != Outcome::Warn)]
+                }
+                _ => findings,
+            }
+        }
+    };
+    let outcome = findings.iter().map(Finding::outcome).max().unwrap_or(Outcome::Allow);
+    ImageVerdict { outcome: outcome.into(), findings, ..ImageVerdict::default() }
+}

@@ -1,0 +1,84 @@
+//! The shim's flags.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use url::Url;
+
+use crate::registration::Endpoint;
+
+const DEFAULT_NAMESPACE: &str = "countersign-system";
+const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+/// Forward a cluster's admission requests to Countersign, and record every warning and denial
+#[derive(clap::Parser)]
+#[command(name = "countersign-shim", version)]
+pub struct Args {
+    /// The file that `countersign cluster add` wrote
+    #[arg(long, env = "COUNTERSIGN_JOIN", value_name = "JOINFILE")]
+    pub join: PathBuf,
+    /// For running outside the cluster: how to reach its API server
+    #[arg(long, env = "COUNTERSIGN_KUBECONFIG", value_name = "FILE", requires = "webhook_url")]
+    kubeconfig: Option<PathBuf>,
+    /// For running outside the cluster: the https:// base URL at which its API server reaches --listen
+    #[arg(long, env = "COUNTERSIGN_WEBHOOK_URL", value_name = "URL")]
+    webhook_url: Option<Url>,
+    /// Where to serve the webhooks over TLS
+    #[arg(long, env = "COUNTERSIGN_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
+    pub listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    pub http_listen: SocketAddr,
+    /// Where to keep the CA, the settings and unsent events [default: ~/.local/state/countersign-shim/CLUSTER]
+    #[arg(long, env = "COUNTERSIGN_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The shim's own namespace, which is never judged [default: its Pod's, or countersign-system]
+    #[arg(long, env = "COUNTERSIGN_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// The Service in that namespace whose port 443 leads to --listen
+    #[arg(long, env = "COUNTERSIGN_SERVICE", default_value = "countersign-shim", value_name = "NAME")]
+    service: String,
+}
+
+impl Args {
+    pub fn namespace(&self) -> String {
+        // With a kubeconfig, a Pod that we run in belongs to some other cluster.
+        let of_pod =
+            || self.kubeconfig.is_none().then(|| std::fs::read_to_string(POD_NAMESPACE_FILE).ok()).flatten();
+        self.namespace
+            .clone()
+            .or_else(of_pod)
+            .map_or(DEFAULT_NAMESPACE.to_owned(), |name| name.trim().to_owned())
+    }
+
+    pub fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        match &self.webhook_url {
+            Some(url) if url.scheme() == "https" && url.query().is_none() => Ok(Endpoint::Url(url.clone())),
+            Some(url) => bail!("--webhook-url {url} is not valid; write https://HOST:PORT"),
+            None => Ok(Endpoint::Service { namespace: self.namespace(), name: self.service.clone() }),
+        }
+    }
+
+    pub fn state_dir(&self, cluster: &str) -> anyhow::Result<PathBuf> {
+        let default = || Some(std::env::home_dir()?.join(".local/state/countersign-shim").join(cluster));
+        self.state_dir.clone().or_else(default).context("there is no home folder; give --state-dir")
+    }
+
+    pub async fn kubernetes(&self) -> anyhow::Result<kube::Client> {
+        let config = match &self.kubeconfig {
+            Some(path) => {
+                let unusable = || format!("cannot use {} (--kubeconfig)", path.display());
+                let file = Kubeconfig::read_from(path).with_context(unusable)?;
+                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                    .await
+                    .with_context(unusable)?
+            }
+            None => kube::Config::incluster()
+                .ok()
+                .context("this is not a Pod; give --kubeconfig and --webhook-url")?,
+        };
+        Ok(config.try_into()?)
+    }
+}
