@@ -1,1 +1,24 @@
+//! Starts the real parts that Countersign works with, on loopback: etcd, kube-apiserver, the
+//! controller manager, a registry and Postgres, with cosign to sign. Each part stops when dropped.
 
+mod cluster;
+mod cosign;
+pub mod http;
+mod postgres;
+mod process;
+mod proxy;
+mod reaper;
+mod registry;
+mod service;
+mod shim;
+pub mod tools;
+
+pub use cluster::{Cluster, Controllers};
+pub use cosign::{Format, Signer};
+pub use postgres::Postgres;
+pub use process::{Output, Process, free_address, run, wait_for};
+pub use proxy::{Behaviour, Proxy, Seen};
+pub use reaper::scratch_dir;
+pub use registry::{Image, Registry};
+pub use service::{Service, countersign};
+pub use shim::Shim;

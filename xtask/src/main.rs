@@ -1,1 +1,94 @@
-fn main() {}
+//! The project's tasks. This crate has no dependencies, so that it builds at once.
+
+use std::io;
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK
+
+  demo [--keep]    Watch two clusters admit, warn about and deny images; --keep leaves them running
+  test [FILTER]    Run every test, or those with FILTER in their name
+  lint             Run rustfmt, cargo check, clippy and shellcheck";
+
+const TEST_TOOLS: [&str; 8] = [
+    "initdb",
+    "docker-registry",
+    "cosign",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kubectl",
+    "grpcurl",
+];
+const SCRIPTS: [&str; 2] = [".ci/run", "testbed/src/reaper.sh"];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["demo", options @ ..] if matches!(options, [] | ["--keep"]) => demo(options),
+        ["test", filter @ ..] if filter != ["--help"] => test(filter),
+        ["lint"] => lint(),
+        [.., "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => Err(io::Error::other(format!("no such task\n\n{USAGE}"))),
+    };
+    result.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn demo(options: &[&str]) -> io::Result<()> {
+    build()?;
+    // In our place, so that a signal meant for the task reaches the demo.
+    Err(Command::new(built("demo")?).args(options).exec())
+}
+
+fn test(filter: &[&str]) -> io::Result<()> {
+    build()?;
+    run(Command::new(built("tool")?).args(TEST_TOOLS).stdout(Stdio::null()))?;
+    run(cargo("test --locked --workspace --no-fail-fast --").args(filter))
+}
+
+fn lint() -> io::Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("check --locked --workspace"))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    build()?;
+    let shellcheck = Command::new(built("tool")?).arg("shellcheck").stderr(Stdio::inherit()).output()?.stdout;
+    run(Command::new(String::from_utf8_lossy(&shellcheck).trim()).args(SCRIPTS).current_dir(root()))
+}
+
+/// With the tests too, or the dependencies would be built twice with different features.
+fn build() -> io::Result<()> {
+    run(&mut cargo("build --locked --workspace --all-targets"))
+}
+
+fn built(program: &str) -> io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(program))
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` sets these for this crate, and build scripts that watch them would run again.
+    let ours = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(ours)) {
+        command.env_remove(name);
+    }
+    command.args(arguments.split(' ')).current_dir(root());
+    command
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn run(command: &mut Command) -> io::Result<()> {
+    if command.status()?.success() {
+        return Ok(());
+    }
+    let words =
+        std::iter::once(command.get_program()).chain(command.get_args()).map(|word| word.to_string_lossy());
+    Err(io::Error::other(format!("`{}` failed", words.collect::<Vec<_>>().join(" "))))
+}

@@ -1,0 +1,126 @@
+//! A Postgres server on a loopback port.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Context as _;
+use nix::sys::signal::Signal;
+use nix::unistd::Uid;
+use tempfile::TempDir;
+
+use crate::{Process, free_address, run, scratch_dir, tools};
+
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    server: Option<Process>,
+    address: SocketAddr,
+    password: String,
+    programs: PathBuf,
+    folder: TempDir,
+}
+
+impl Postgres {
+    pub fn start() -> anyhow::Result<Self> {
+        let folder = scratch_dir("postgres")?;
+        let password = format!("{:032x}", rand::random::<u128>());
+        fs::write(folder.path().join("password"), &password)?;
+        if Uid::effective().is_root() {
+            std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        let programs = runnable_programs(folder.path())?;
+        let mut postgres = Self { server: None, address: free_address()?, password, programs, folder };
+        let options = ["--auth=password", "--pwfile=password", "--no-sync", "--encoding=UTF8", "--locale=C"];
+        run(postgres.command("initdb").args(options).args(["-U", "postgres", "data"]), "")?.ok()?;
+        postgres.resume()?;
+        Ok(postgres)
+    }
+
+    /// The folder with `initdb` and `postgres`, for a service that runs its own.
+    pub fn programs(&self) -> &Path {
+        &self.programs
+    }
+
+    /// Makes an empty database and returns its URL.
+    pub fn new_database(&self) -> anyhow::Result<String> {
+        let name = format!("db_{:016x}", rand::random::<u64>());
+        self.query(&self.url("postgres"), &format!("CREATE DATABASE {name}"))?;
+        Ok(self.url(&name))
+    }
+
+    /// Rows on lines, columns between `|`.
+    pub fn query(&self, url: &str, sql: &str) -> anyhow::Result<String> {
+        let options = ["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"];
+        Ok(run(self.command("psql").args(options).arg(url), sql)?.ok()?.trim_end().to_owned())
+    }
+
+    pub fn dump(&self, url: &str) -> anyhow::Result<String> {
+        run(self.command("pg_dump").arg(url), "")?.ok()
+    }
+
+    /// Stops at once, as in a crash.
+    pub fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            server.stop(Signal::SIGQUIT).ok();
+        }
+    }
+
+    pub fn resume(&mut self) -> anyhow::Result<()> {
+        let mut command = self.command("postgres");
+        command.args([
+            "-D",
+            "data",
+            "-F",
+            "-k",
+            "",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &self.address.port().to_string(),
+        ]);
+        let mut server =
+            Process::start(command.args(["-c", "max_connections=300"]), &self.folder.path().join("log"))?;
+        server.wait_until(|| self.query(&self.url("postgres"), "SELECT 1").is_ok())?;
+        self.server = Some(server);
+        Ok(())
+    }
+
+    fn url(&self, database: &str) -> String {
+        format!("postgres://postgres:{}@{}/{database}", self.password, self.address)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        unprivileged(&self.programs.join(program), self.folder.path())
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Postgres refuses to run as root.
+fn unprivileged(program: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().current_dir(folder);
+    if Uid::effective().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
+/// An installation inside root's home is closed to other users, so it is copied out.
+fn runnable_programs(folder: &Path) -> anyhow::Result<PathBuf> {
+    let initdb = tools::find("initdb")?.canonicalize()?;
+    let programs = initdb.parent().context("initdb is in no folder")?;
+    if run(unprivileged(&initdb, folder).arg("--version"), "").is_ok_and(|output| output.is_ok()) {
+        return Ok(programs.to_owned());
+    }
+    let copy = folder.join("installation");
+    run(Command::new("cp").arg("-a").arg(programs.join("../.")).arg(&copy), "")?.ok()?;
+    Ok(copy.join("bin"))
+}

@@ -1,0 +1,140 @@
+//! Finds the test tools on PATH, or else installs pinned versions into `.tools/`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use anyhow::{Context as _, anyhow, bail};
+
+use crate::process::run;
+
+enum Source {
+    Conda(&'static str),
+    /// The version is the one that the system's Debian or Ubuntu release has.
+    Debian(&'static str),
+}
+
+const TOOLS: [(&str, Source); 9] = [
+    ("etcd", Source::Conda("etcd=3.4.16")),
+    ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
+    ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
+    ("kubectl", Source::Conda("kubernetes-client=1.34.3")),
+    ("cosign", Source::Conda("cosign=3.0.4")),
+    ("initdb", Source::Conda("postgresql=17.10")),
+    ("grpcurl", Source::Conda("grpcurl=1.9.3")),
+    ("shellcheck", Source::Conda("shellcheck=0.11.0")),
+    ("docker-registry", Source::Debian("docker-registry")),
+];
+
+/// The path of a tool, which is installed first if need be.
+pub fn find(name: &str) -> anyhow::Result<PathBuf> {
+    static FOUND: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    let mut found = FOUND.lock().map_err(|_| anyhow!("finding a tool failed on another thread"))?;
+    if let Some(path) = found.get(name) {
+        return Ok(path.clone());
+    }
+    let path = match which::which(name).ok().filter(|path| is_suitable(name, path)) {
+        Some(path) => path,
+        None => install(name)?,
+    };
+    found.insert(name.to_owned(), path.clone());
+    Ok(path)
+}
+
+/// One of Countersign's own programs, from the build that made the running one.
+pub fn built(name: &str) -> anyhow::Result<PathBuf> {
+    let running = std::env::current_exe()?;
+    let mut candidates = running.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    candidates
+        .find(|path| path.is_file())
+        .with_context(|| format!("{name} is not built; use `cargo xtask test`"))
+}
+
+pub fn repository_root() -> &'static Path {
+    let testbed = Path::new(env!("CARGO_MANIFEST_DIR"));
+    testbed.parent().unwrap_or(testbed)
+}
+
+/// cosign 2 lacks the flags that sign bundles offline.
+fn is_suitable(name: &str, path: &Path) -> bool {
+    name != "cosign"
+        || run(Command::new(path).arg("version"), "").is_ok_and(|output| output.stdout.contains("v3."))
+}
+
+fn install(name: &str) -> anyhow::Result<PathBuf> {
+    let (_, source) =
+        TOOLS.iter().find(|(tool, _)| *tool == name).with_context(|| format!("{name} is not a test tool"))?;
+    let (Source::Conda(package) | Source::Debian(package)) = source;
+    let tools = repository_root().join(".tools");
+    let prefix = tools.join(package.replace('=', "-"));
+    fs::create_dir_all(&tools)?;
+    let lock = File::create(tools.join("lock"))?;
+    lock.lock()?;
+    // Written last, so that an interrupted installation is started again.
+    let complete = prefix.join("installed");
+    if !complete.exists() {
+        eprintln!("Installing {package} into .tools/");
+        fs::remove_dir_all(&prefix).ok();
+        let result = match source {
+            Source::Conda(package) => from_conda(package, &prefix),
+            Source::Debian(package) => from_debian(package, &prefix),
+        };
+        result.map_err(|cause| {
+            anyhow!("install {name} ({package}) and put it on PATH; it cannot be installed here: {cause}")
+        })?;
+        fs::write(complete, "")?;
+    }
+    let mut candidates = ["bin", "usr/bin"].into_iter().map(|folder| prefix.join(folder).join(name));
+    candidates
+        .find(|path| path.is_file())
+        .with_context(|| format!("{package} has no {name}; put one on PATH"))
+}
+
+fn from_conda(package: &str, prefix: &Path) -> anyhow::Result<()> {
+    let client = ["micromamba", "mamba", "conda"].into_iter().find_map(|client| which::which(client).ok());
+    let mut command = Command::new(client.context("none of micromamba, mamba and conda is on PATH")?);
+    command.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ]);
+    succeed(command.arg(prefix).arg(package))
+}
+
+/// Needs no root: the package lists go into the prefix too, and the package is only unpacked.
+fn from_debian(package: &str, prefix: &Path) -> anyhow::Result<()> {
+    let (apt_get, work) =
+        (which::which("apt-get").ok().context("apt-get is not on PATH")?, prefix.join("apt"));
+    fs::create_dir_all(work.join("lists/partial"))?;
+    let apt = |arguments: &[&str]| succeed(Command::new(&apt_get).args(arguments).current_dir(&work));
+    if apt(&["download", package]).is_err() {
+        let (lists, cache) =
+            (format!("Dir::State::Lists={}/lists", work.display()), format!("Dir::Cache={}", work.display()));
+        // One source that is down fails the update, though the others may have the package.
+        apt(&["-o", &lists, "-o", &cache, "update"]).ok();
+        apt(&["-o", &lists, "-o", &cache, "download", package])?;
+    }
+    let mut files = work.read_dir()?.flatten().map(|entry| entry.path());
+    let archive = files
+        .find(|path| path.extension().is_some_and(|ending| ending == "deb"))
+        .context("no package came")?;
+    succeed(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))?;
+    Ok(fs::remove_dir_all(work)?)
+}
+
+fn succeed(command: &mut Command) -> anyhow::Result<()> {
+    let output = run(command, "")?;
+    if !output.is_ok() {
+        bail!(
+            "{}",
+            output.stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("the installer failed")
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! What the tests say their sentences with.
+
+mod answer;
+mod documents;
+mod fleet;
+mod member;
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+pub use countersign_testbed::Format::{Bundle, Legacy};
+pub use countersign_testbed::*;
+pub use documents::*;
+pub use fleet::{Fleet, Store};
+pub use member::Member;
+pub use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
+pub use serde_json::{Value, json};
+
+pub const RESULTS: &str = "policy.sigstore.dev/policy-controller-results";
+
+/// The key that the tests' policies trust, and one that they do not.
+pub static RELEASE: LazyLock<Signer> = LazyLock::new(|| Signer::new().unwrap());
+pub static STRANGER: LazyLock<Signer> = LazyLock::new(|| Signer::new().unwrap());
+pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start().unwrap());
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(())).unwrap();
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+pub fn parse(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
+}
+
+/// Third-party test data, which is kept beside the repository. Says so when it is absent.
+pub fn shared_data(path: &str) -> Option<PathBuf> {
+    let path = tools::repository_root().join("../shared/data").join(path);
+    if !path.exists() {
+        // The test harness would swallow `eprintln!`.
+        let note = format!("skipped: {} is absent\n", path.display());
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    }
+    path.exists().then_some(path)
+}
