@@ -64,7 +64,10 @@ impl Registrar {
                         logged.clear();
                     }
                     Err(error) => {
-                        let cause = countersign_support::process::causes(error.as_ref());
+                        let cause = match error.downcast_ref() {
+                            Some(kube::Error::Api(status)) => status.message.clone(),
+                            _ => countersign_support::process::causes(error.as_ref()),
+                        };
                         if cause != logged {
                             tracing::warn!("cannot register the webhooks, and will keep trying: {cause}");
                         }

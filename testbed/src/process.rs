@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
+use countersign_workload::text::shorten;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::net::TcpSocket;
@@ -78,7 +79,11 @@ impl Process {
 
     fn log_tail(&self) -> String {
         let log = self.log();
-        log.lines().skip(log.lines().count().saturating_sub(15)).collect::<Vec<_>>().join("\n")
+        log.lines()
+            .skip(log.lines().count().saturating_sub(8))
+            .map(|line| shorten(line, 240))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     fn pid(&self) -> Pid {

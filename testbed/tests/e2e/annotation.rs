@@ -85,7 +85,7 @@ fn with_the_mutating_webhook_skipped_neither_a_tag_nor_a_forgery_gets_through() 
     let annotate = format!("annotate --overwrite -f - {RESULTS}=forged");
     cluster.kubectl_with(&annotate, &honest).denied("results annotation is wrong", "signed");
 
-    cluster.reach(fleet.apply(&[signed("warn")]));
+    fleet.apply(&[signed("warn")]);
     let manifest = with_results(pod(&bad.pinned()), &forged);
     let answer = cluster.create(&manifest);
     assert!(answer.0.is_ok() && answer.warnings().len() == 2, "{}", answer.0.stderr);
