@@ -36,8 +36,38 @@ impl Glob {
         rests.any(|rest| wildcard_match(&self.rest, rest))
     }
 
+    /// Whether the glob names digests of this image, so that a tag must be resolved to tell.
+    pub fn awaits_digest(&self, image: &Spellings) -> bool {
+        let names_digest = self.prefix.contains('@') || self.rest.contains('@');
+        names_digest && {
+            let pattern = format!("{}{}", self.prefix, self.rest);
+            let name = pattern.split('@').next().unwrap_or_default();
+            image.0.iter().any(|spelling| wildcard_match(name, spelling))
+        }
+    }
+
+    /// Why the glob matches no image, or not the ones that it seems to.
+    pub fn pitfall(&self) -> Option<&'static str> {
+        let path =
+            self.written.split_once('/').map(|(_, path)| path.split([':', '@']).next().unwrap_or_default());
+        if self.written.contains("//") || self.written.ends_with('/') {
+            Some("this glob matches no image; write it as registry/path/**")
+        } else if path.is_some_and(|path| path.contains(|c: char| c.is_ascii_uppercase())) {
+            Some("a repository is in lower case, so this glob matches none; write it in lower case")
+        } else if path.is_none()
+            && self.rest.is_empty()
+            && self.written.contains('.')
+            && !self.written.contains(':')
+        {
+            Some("this glob names a registry and none of its images; add /**")
+        } else {
+            self.names_tag()
+                .then_some("this glob names a tag, so the same image by digest escapes it; remove the tag")
+        }
+    }
+
     /// Whether the glob asks for particular tags, which a reference by digest escapes.
-    pub fn names_tag(&self) -> bool {
+    fn names_tag(&self) -> bool {
         let last = self.written.rsplit('/').next().unwrap_or_default();
         let name = last.split('@').next().unwrap_or_default();
         let is_host_and_port = last.len() == self.written.len() && name.ends_with("**");
@@ -198,6 +228,17 @@ mod tests {
             ("a.io/b@sha256:*", false),
         ] {
             assert_eq!(glob.parse::<Glob>().unwrap().names_tag(), expected, "{glob}");
+        }
+    }
+
+    #[test]
+    fn globs_that_match_nothing_are_noticed() {
+        let pitfall = |glob: &str| glob.parse::<Glob>().unwrap().pitfall();
+        for glob in ["ghcr.io/Acme/**", "https://ghcr.io/acme/**", "ghcr.io/acme/", "ghcr.io"] {
+            assert!(pitfall(glob).is_some(), "{glob}");
+        }
+        for glob in ["GHCR.io/acme/**", "ghcr.io**", "nginx", "**"] {
+            assert_eq!(pitfall(glob), None, "{glob}");
         }
     }
 

@@ -146,8 +146,7 @@ impl FromStr for ImageRef {
 
     fn from_str(text: &str) -> Result<Self, ImageRefError> {
         // Runtimes look these up among the images already on the node.
-        let id = text.strip_prefix("sha256:").unwrap_or(text);
-        if id.len() == 64 && is_lower_hex(id) {
+        if text.strip_prefix("sha256:").map_or(text.len() == 64 && is_lower_hex(text), is_lower_hex) {
             return Err(ImageRefError::ImageId);
         }
         let (rest, digest) = match text.split_once('@') {
@@ -283,6 +282,7 @@ mod tests {
             ("nginx@sha256:abc", ImageRefError::Digest(DigestError)),
             (&"a".repeat(64), ImageRefError::ImageId),
             (&format!("sha256:{}", "a".repeat(64)), ImageRefError::ImageId),
+            ("sha256:abc123", ImageRefError::ImageId),
             (&"z".repeat(256), ImageRefError::TooLong),
         ] {
             assert_eq!(written.parse::<ImageRef>(), Err(error), "{written}");

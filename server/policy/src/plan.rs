@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use countersign_workload::{Digest, ImageRef, Repository};
+use countersign_workload::{Digest, ImageRef, Repository, Spellings};
 
 use crate::check::{Check, Fingerprint};
 use crate::documents::{ClusterSettings, ImagePolicy, Trust};
@@ -57,6 +57,14 @@ pub fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {
     let mut checks = question.policies.matching(&image).into_iter().flat_map(needed_checks).filter(|check| {
         !facts.evidence.contains_key(&check.fingerprint()) && seen.insert(check.fingerprint())
     });
+    let awaited = || {
+        let spellings = Spellings::from(&image);
+        question
+            .policies
+            .policies()
+            .flat_map(|policy| &policy.globs)
+            .any(|glob| glob.awaits_digest(&spellings))
+    };
     match image.digest() {
         Some(digest) => checks
             .map(|check| Need::Evidence {
@@ -65,7 +73,10 @@ pub fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {
                 check: Arc::clone(check),
             })
             .collect(),
-        None if question.may_resolve_tag && facts.digest.is_none() && checks.next().is_some() => {
+        None if question.may_resolve_tag
+            && facts.digest.is_none()
+            && (checks.next().is_some() || awaited()) =>
+        {
             vec![Need::Digest(image.clone())]
         }
         None => Vec::new(),

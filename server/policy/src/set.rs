@@ -46,6 +46,6 @@ impl PolicySet {
 
     pub(crate) fn matching(&self, image: &ImageRef) -> Vec<&ImagePolicy> {
         let spellings = Spellings::from(image);
-        self.policies().filter(|policy| policy.matches(&spellings)).collect()
+        self.policies().filter(|policy| policy.matches(&spellings, image.digest().is_some())).collect()
     }
 }

@@ -114,8 +114,9 @@ fn static_authorities_and_unmatched_images_need_nothing() {
 #[test]
 fn a_policy_on_a_digest_applies_once_the_tag_is_pinned() {
     let blocked = format!("**@{}", Digest::sha256(b""));
-    let documents =
-        [policy("a", "warn", "**", &[key(0)]), policy("b", "enforce", &blocked, &[fixed("fail")])];
+    let documents = [policy("b", "enforce", &blocked, &[fixed("fail")])];
+    let other = [policy("b", "enforce", "**@sha256:0*", &[fixed("fail")])];
+    assert_eq!(run(&other, TAGGED, &[]).verdict.outcome(), Outcome::Allow);
     assert_eq!(
         summary(&run(&documents, TAGGED, &[signed()]).verdict),
         (Outcome::Deny, vec![Reason::StaticFail])

@@ -35,7 +35,7 @@ impl AdmissionService for Api {
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {
-        events::record(self, auth::cluster(&request)?, request.get_ref()).await?;
+        events::record(self, auth::cluster(&request)?, request.into_inner()).await?;
         Ok(Response::new(ReportResponse {}))
     }
 }

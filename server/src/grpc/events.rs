@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, HashSet};
 use countersign_proto::v1::event_service_server::EventService;
 use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
 use countersign_proto::{from_timestamp, to_timestamp};
-use countersign_store::{ClusterId, Event, EventFilter, EventFinding, ListedEvent};
+use countersign_store::{ClusterId, Event, EventFilter, EventFinding, ListedEvent, Store};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
 use super::{Api, errors};
+use crate::fleet::Snapshot;
+use crate::metrics::Metrics;
 
 const PAGE_SIZE: u32 = 500;
 const MAX_NAME_LENGTH: usize = 512;
@@ -19,17 +21,29 @@ const MAX_MESSAGE_LENGTH: usize = 4096;
 /// Counts for a policy that no longer exists, so that a shim cannot invent label values.
 const DELETED_POLICY: &str = "(deleted)";
 
-pub(super) async fn record(api: &Api, cluster: ClusterId, report: &ReportRequest) -> Result<(), Status> {
+/// Runs on a task of its own, so that a shim that leaves cannot come between storing and counting.
+pub(super) async fn record(api: &Api, cluster: ClusterId, report: ReportRequest) -> Result<(), Status> {
+    let (store, snapshot, metrics) = (api.store.clone(), api.fleet.now(), api.metrics.clone());
+    let work = async move { store_and_count(&store, &snapshot, &metrics, cluster, &report).await };
+    tokio::spawn(work).await.map_err(errors::internal)?
+}
+
+async fn store_and_count(
+    store: &Store,
+    snapshot: &Snapshot,
+    metrics: &Metrics,
+    cluster: ClusterId,
+    report: &ReportRequest,
+) -> Result<(), Status> {
     let rows: Vec<Event> = report.events.iter().map(to_row).collect();
     let mut new = HashSet::new();
     if !rows.is_empty() {
-        new.extend(api.store.add_events(cluster, &rows).await.map_err(errors::database)?);
+        new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
     }
-    let snapshot = api.fleet.now();
     let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
     let count = |policy: &str, outcome, times| {
         let exists = policy.is_empty() || snapshot.policies.policies().any(|known| known.name == policy);
-        api.metrics.admissions(&cluster.name, if exists { policy } else { DELETED_POLICY }, outcome, times);
+        metrics.admissions(&cluster.name, if exists { policy } else { DELETED_POLICY }, outcome, times);
     };
     for (event, _) in report.events.iter().zip(&rows).filter(|(_, row)| new.remove(&row.uid)) {
         for (policy, outcome) in outcome_by_policy(event) {

@@ -41,13 +41,14 @@ pub enum Claim {
 }
 
 impl Store {
-    /// Evidence that this version cannot read counts as absent.
+    /// Fails on evidence that only a newer version can read.
     pub async fn evidence(&self, key: &EvidenceKey) -> Result<Option<StoredEvidence>> {
         let sql = "SELECT evidence, extract(epoch FROM now() - verified_at)::float8 AS age FROM evidence
                    WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL";
         let Some(row) = key.query(sql).fetch_optional(&self.pool).await? else { return Ok(None) };
         let age = Duration::try_from_secs_f64(row.try_get("age")?).unwrap_or_default();
-        Ok(row.try_get("evidence").ok().map(|Json(evidence)| StoredEvidence { evidence, age }))
+        let Json(evidence) = row.try_get("evidence")?;
+        Ok(Some(StoredEvidence { evidence, age }))
     }
 
     /// Takes the lease, unless it is held or the evidence is fresh.

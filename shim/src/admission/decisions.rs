@@ -60,23 +60,36 @@ impl Decisions {
         };
         tracing::warn!(uid = call.request.uid, "deciding without the service: {cause}");
         self.metrics.degraded.add(1, &[]);
-        let verdicts = images.iter().map(|slot| degraded::verdict(call.state, &slot.image)).collect();
+        let verdicts = images.iter().map(|slot| degraded::verdict(call, &slot.image)).collect();
         Arc::new(Decision { revision: call.state.revision, verdicts, degraded: true })
     }
 
-    /// `images` are as patched, so only an object that runs those digests can find the decision.
-    pub fn keep(&self, call: &Call<'_>, images: &[ImageSlot], decision: Arc<Decision>) {
-        self.kept.insert(key(call, images), decision);
+    /// `images` and `results` are as patched, so only the object that was judged finds the decision.
+    pub fn keep(
+        &self,
+        call: &Call<'_>,
+        images: &[ImageSlot],
+        results: Option<&str>,
+        decision: Arc<Decision>,
+    ) {
+        if !(call.is_hurried && decision.degraded) {
+            self.kept.insert(key(call, images, results), decision);
+        }
     }
 
     pub fn recall(&self, call: &Call<'_>, images: &[ImageSlot]) -> Option<Arc<Decision>> {
-        self.kept.get(&key(call, images)).filter(|decision| decision.revision >= call.state.revision)
+        self.kept
+            .get(&key(call, images, call.subject.results()))
+            .filter(|decision| decision.revision >= call.state.revision)
     }
 }
 
 /// The hash of all that the service is told, so nothing that a decision rests on is left out.
-fn key(call: &Call<'_>, images: &[ImageSlot]) -> Digest {
-    Digest::sha256(&question(call, images).encode_to_vec())
+/// The annotation only tells apart like Pods that got different answers.
+fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
+    let mut bytes = question(call, images).encode_length_delimited_to_vec();
+    bytes.extend(results.unwrap_or_default().bytes());
+    Digest::sha256(&bytes)
 }
 
 fn question(Call { request, subject, .. }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {

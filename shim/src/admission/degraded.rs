@@ -4,10 +4,12 @@ use countersign_proto::v1::{Finding, ImageVerdict, Outcome};
 use countersign_workload::text::headline;
 use countersign_workload::{ImageRef, Spellings};
 
-use crate::cluster_state::{ClusterState, PolicyScope};
+use super::Call;
+use crate::cluster_state::PolicyScope;
 
-pub(super) fn verdict(state: &ClusterState, image: &str) -> ImageVerdict {
-    let lenient = state.settings.on_outage() == Outcome::Warn;
+pub(super) fn verdict(call: &Call<'_>, image: &str) -> ImageVerdict {
+    let state = call.state;
+    let lenient = state.settings.on_outage() == Outcome::Warn && !call.is_hurried;
     let finding = |policy: Option<&str>, enforced: bool| Finding {
         policy: policy.unwrap_or_default().to_owned(),
         image: image.to_owned(),
@@ -23,14 +25,28 @@ pub(super) fn verdict(state: &ClusterState, image: &str) -> ImageVerdict {
         Ok(image) => {
             let spellings = Spellings::from(&image);
             let matches = |policy: &&PolicyScope| {
-                policy.globs.iter().any(|glob| glob.as_ref().is_none_or(|glob| glob.matches(&spellings)))
+                policy.globs.iter().any(|glob| {
+                    glob.as_ref().is_none_or(|glob| {
+                        glob.matches(&spellings)
+                            || (image.digest().is_none() && glob.awaits_digest(&spellings))
+                    })
+                })
             };
             let matching = state.policies.iter().filter(matches);
             let findings: Vec<_> =
                 matching.map(|policy| finding(Some(&policy.name), policy.enforced)).collect();
             match state.settings.no_match() {
                 no_match if findings.is_empty() && no_match != Outcome::Allow => {
-                    vec![finding(None, no_match != Outcome::Warn)]
+                    // No service is needed to know this, so `onOutage` does not soften it.
+                    vec![Finding {
+                        reason: "no-matching-policy".to_owned(),
+                        message: format!(
+                            "{} Use an image that a policy covers.",
+                            headline("no policy covers this image", &image.to_string(), None)
+                        ),
+                        outcome: no_match.into(),
+                        ..finding(None, true)
+                    }]
                 }
                 _ => findings,
             }

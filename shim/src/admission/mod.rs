@@ -55,6 +55,8 @@ struct Call<'a> {
     subject: Subject,
     state: &'a ClusterState,
     deadline: Instant,
+    /// The caller allowed less than the usual time, so running out of it shows no outage.
+    is_hurried: bool,
 }
 
 pub fn routes(webhooks: Webhooks) -> Router {
@@ -96,7 +98,13 @@ impl Webhooks {
         let answer = match Subject::take_from(&mut request, &state) {
             None => Answer::default(),
             Some(subject) => {
-                let call = Call { request: &request, subject, state: &state, deadline };
+                let call = Call {
+                    request: &request,
+                    subject,
+                    state: &state,
+                    deadline,
+                    is_hurried: time < WEBHOOK_TIME,
+                };
                 match phase {
                     Phase::Mutate => mutate::answer(call, &self.decisions).await,
                     Phase::Validate => validate::answer(&call, &self.decisions, &self.recorder).await,

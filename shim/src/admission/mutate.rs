@@ -35,7 +35,7 @@ pub(super) async fn answer(mut call: Call<'_>, decisions: &Decisions) -> Answer 
             .settings
             .annotate_results
             .then(|| annotation::render(&call.subject, &images, &decision));
-        decisions.keep(&call, &images, decision);
+        decisions.keep(&call, &images, results.as_deref().filter(|_| call.subject.is_annotated), decision);
         results
     };
     if call.subject.is_annotated {

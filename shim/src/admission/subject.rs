@@ -3,6 +3,7 @@
 use countersign_proto::v1::settings::Workloads;
 use countersign_workload::{ImageRef, ImageSlot, Workload, WorkloadKind};
 
+use super::annotation::KEY;
 use super::review::Request;
 use crate::cluster_state::ClusterState;
 
@@ -29,6 +30,11 @@ impl Subject {
         let is_pinned = new.is_pod() || (workloads == Workloads::Pin && new.controller().is_none());
         // On `pods/ephemeralcontainers` the API server discards changes to annotations.
         Some(Self { is_annotated: is_pinned && request.sub_resource.is_empty(), is_pinned, new, old })
+    }
+
+    /// The results annotation, where the shim answers for it.
+    pub fn results(&self) -> Option<&str> {
+        self.new.annotation(KEY).filter(|_| self.is_annotated)
     }
 
     /// A Pod's images that are new or changed; all of a template's if any part of it changed.

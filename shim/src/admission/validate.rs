@@ -25,7 +25,8 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     let verdicts = decision.iter().flat_map(|decision| &decision.verdicts);
 
     let mut findings: Vec<Finding> = verdicts.clone().flat_map(|verdict| verdict.findings.clone()).collect();
-    findings.extend(check_annotation(call, decisions, &images, decision.as_ref()).await);
+    let mut degraded = decision.as_ref().is_some_and(|decision| decision.degraded);
+    findings.extend(check_annotation(call, decisions, &images, decision.as_ref(), &mut degraded).await);
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));
     findings.sort_by_key(|finding| !denies(finding));
@@ -34,7 +35,6 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     if call.request.dry_run != Some(true) {
         let passed: BTreeSet<_> =
             verdicts.flat_map(|verdict| &verdict.passes).map(|pass| pass.policy.clone()).collect();
-        let degraded = decision.as_ref().is_some_and(|decision| decision.degraded);
         if degraded || !findings.is_empty() {
             let revision = decision.map_or(call.state.revision, |decision| decision.revision);
             let passed_policies = passed.into_iter().collect();
@@ -60,9 +60,10 @@ async fn check_annotation(
     decisions: &Decisions,
     judged: &[ImageSlot],
     decision: Option<&Arc<Decision>>,
+    degraded: &mut bool,
 ) -> Option<Finding> {
     let subject = &call.subject;
-    let claimed = subject.new.annotation(KEY).filter(|_| subject.is_annotated)?;
+    let claimed = subject.results()?;
     let is_unchanged = subject.old.as_ref().and_then(|old| old.annotation(KEY)) == Some(claimed);
     let is_settled = |decision: &Arc<Decision>| {
         decision.degraded || annotation::render(subject, judged, decision) == claimed
@@ -75,6 +76,7 @@ async fn check_annotation(
         Some(decision) if judged.len() == images.len() => Arc::clone(decision),
         _ => decide(call, decisions, &images).await,
     };
+    *degraded |= decision.degraded;
     if decision.degraded || annotation::render(subject, &images, &decision) == claimed {
         return None;
     }

@@ -33,6 +33,10 @@ fn it_shows_in_a_dry_run_with_the_same_bytes_each_time() {
         results_of(&pod)[0]["resultMsg"],
         format!("Validated 1 policies for image {}", image.pinned())
     );
+    let matches =
+        json!({"image-policy": {"authorityMatches": {"official-cosign-key": {"signatures": [{"id": ""}]}}}});
+    let entry = json!({"index": 0, "name": "", "image": "", "field": "", "result": "", "resultMsg": "", "policyResults": matches});
+    assert_eq!(shape(&results_of(&pod)), json!([entry]));
     if let Some(example) = shared_data("examples/results-annotation.json") {
         assert_eq!(shape(&parse(text_of(&pod))), shape(&parse(&std::fs::read_to_string(example).unwrap())));
     }

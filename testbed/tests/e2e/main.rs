@@ -5,6 +5,7 @@
 mod annotation;
 mod cache;
 mod cli;
+mod demo;
 mod events;
 mod outages;
 mod pods;

@@ -73,3 +73,11 @@ fn with_the_shim_away_only_namespaces_that_can_enforce_refuse_pods() {
         cluster.kubectl_with(&format!("create --namespace {namespace} -f -"), &pod("app")).admitted();
     }
 }
+
+#[test]
+fn a_registry_that_hangs_denies_nothing_under_warn() {
+    let fleet = Fleet::start(&mixed());
+    let cluster = fleet.join("prod");
+    fleet.proxy.behave(Behaviour { delay: std::time::Duration::from_secs(3600), ..Behaviour::default() });
+    cluster.run(&fleet.unsigned("watched").tagged()).warned("verification timed out", "watched");
+}

@@ -90,6 +90,11 @@ fn what_a_registry_serves_must_hash_to_its_digest() {
             "has another digest",
         );
     }
+    let image = fleet.signed("app");
+    fleet
+        .proxy
+        .intercept(|request| request.path.contains("/blobs/").then(|| "<html>".repeat(500).into_response()));
+    cluster.run(&image.pinned()).denied("bad reply from registry", "signed");
 }
 
 #[test]

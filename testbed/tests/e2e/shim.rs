@@ -93,3 +93,19 @@ fn settings_go_to_the_clusters_and_namespaces_that_they_select() {
     prod.kubectl(&format!("label namespace {} policy.sigstore.dev/include=true", prod.namespace)).admitted();
     eventually("the namespace to be judged", || prod.post(&pod("app")) == 403);
 }
+
+#[test]
+fn a_caller_cannot_fake_an_outage_by_allowing_no_time() {
+    let fleet = Fleet::start(&[
+        policy("banned", "enforce", "**", always("fail")),
+        settings(json!({"onOutage": "warn"})),
+    ]);
+    let cluster = fleet.join("prod");
+    let body = review(pod("app")).to_string();
+    fleet.service.process().unwrap().signal(SIGSTOP).unwrap();
+    let hurried =
+        ["mutate", "validate"].map(|path| call(&cluster, &format!("{path}?timeout=0s"), body.clone()));
+    fleet.service.process().unwrap().signal(SIGCONT).unwrap();
+    assert_eq!(parse(&hurried[1].text())["response"]["allowed"], false);
+    assert_contains(&call(&cluster, "validate", body).text(), "not allowed");
+}

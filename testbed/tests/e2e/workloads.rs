@@ -96,7 +96,9 @@ fn under_pin_applying_again_changes_nothing_and_there_is_one_replica_set() {
         assert!(pods_of(&cluster, &name).iter().all(|pod| image_of(pod) == image.pinned()));
         cluster.kubectl(&format!("delete {kind}/{name} --cascade=foreground --timeout=60s")).admitted();
     }
-    assert_eq!(fleet.events(), [] as [Value; 0]);
+    let marker = pod(&fleet.unsigned("marker").tagged());
+    assert_eq!(cluster.post(&marker), 403);
+    assert_eq!(fleet.events_up_to(&marker["metadata"]["name"]).len(), 1);
 }
 
 #[test]

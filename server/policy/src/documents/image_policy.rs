@@ -22,8 +22,9 @@ pub struct ImagePolicy {
 }
 
 impl ImagePolicy {
-    pub(crate) fn matches(&self, image: &Spellings) -> bool {
-        self.globs.iter().any(|glob| glob.matches(image))
+    /// A glob that names digests covers a tag until the tag is resolved.
+    pub(crate) fn matches(&self, image: &Spellings, is_pinned: bool) -> bool {
+        self.globs.iter().any(|glob| glob.matches(image) || (!is_pinned && glob.awaits_digest(image)))
     }
 
     pub(super) fn read(name: &str, top: &Fields<'_>) -> Option<Self> {
@@ -52,8 +53,8 @@ impl ImagePolicy {
 fn read_glob(at: Cursor<'_>) -> Option<Glob> {
     let at = at.fields(&["glob"])?.require("glob")?;
     let glob: Glob = at.parse()?;
-    if glob.names_tag() {
-        at.warn("this glob names a tag, so the same image by digest escapes it; remove the tag");
+    if let Some(pitfall) = glob.pitfall() {
+        at.warn(pitfall);
     }
     Some(glob)
 }

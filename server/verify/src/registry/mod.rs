@@ -149,7 +149,8 @@ impl Client {
         let reply = self.get(repository, &url).await?;
         let reply = reply
             .ok_or_else(|| ReadError::Malformed(format!("{digest} is listed but is not in the registry")))?;
-        let body = reply.body(limit).await?;
+        // A body that is too long is as likely a proxy's page as the thing itself.
+        let body = reply.body(limit).await.map_err(Fault::from)?;
         if !digest.covers(&body) {
             return Err(Fault::new(
                 Reason::RegistryError,
