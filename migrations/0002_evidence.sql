@@ -3,7 +3,8 @@ CREATE TABLE evidence (
     repository text NOT NULL,
     digest text NOT NULL,
     fingerprint bytea NOT NULL,
-    evidence jsonb,
+    -- Not jsonb, which refuses some strings that a certificate can hold.
+    evidence json,
     passes boolean,
     verified_at timestamptz,
     -- Until then one replica is verifying, and the others wait for it.

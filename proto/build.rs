@@ -4,17 +4,25 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use prost::Message as _;
+use tonic_prost_build::Builder;
+
+/// Messages that the command line prints as they are.
+const PRINTED: [&str; 3] = ["PolicyExplanation", "AuthorityExplanation", "SignatureExplanation"];
+const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=countersign");
-    let files =
-        ["admission", "clusters", "documents", "events"].map(|name| format!("countersign/v1/{name}.proto"));
+    let files = ["admission", "clusters", "documents", "events", "explain"]
+        .map(|name| format!("countersign/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     std::fs::write(
         PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"),
         descriptors.encode_to_vec(),
     )?;
     // Ordered maps encode the same way each time, which the shim's decision keys rely on.
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    let builder = tonic_prost_build::configure().btree_map(".").skip_debug([".countersign.v1.Login"]);
+    let as_json =
+        |builder: Builder, name: &str| builder.message_attribute(format!(".countersign.v1.{name}"), AS_JSON);
+    PRINTED.into_iter().fold(builder, as_json).compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! The `countersign.v1` gRPC API, and the file that tells a client how to reach it.
 
 mod access;
+mod scope;
 
 pub use access::{Access, AccessError, Connection};
+pub use scope::{from_requirements, to_requirements};
 
 #[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
 pub mod v1 {
@@ -14,6 +16,12 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The largest message that either side takes.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+impl std::fmt::Debug for v1::Login {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Login").field("image", &self.image).finish_non_exhaustive()
+    }
+}
 
 impl v1::Outcome {
     /// The word used in annotations, metrics and JSON.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use countersign_policy::{Document, PolicySet};
+use countersign_policy::{Document, PolicySet, Problem};
 use countersign_store::{Cluster, ClusterId, FleetRows, Holder, Stamp, Store, StoredDocument, TokenHash};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -107,6 +107,10 @@ impl Fleet {
 }
 
 impl Snapshot {
+    pub fn cluster_named(&self, name: &str) -> Option<&Cluster> {
+        self.clusters.values().find(|cluster| cluster.name == name)
+    }
+
     async fn load(store: &Store) -> anyhow::Result<Self> {
         let FleetRows { stamp, revision, documents: stored, clusters, tokens } = store.fleet().await?;
         tokio::task::spawn_blocking(move || {
@@ -114,7 +118,7 @@ impl Snapshot {
             Ok(Self {
                 stamp,
                 revision,
-                policies: PolicySet::new(&documents),
+                policies: PolicySet::new(&documents).map_err(unreadable)?,
                 documents: documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(),
                 clusters: clusters.into_iter().map(|cluster| (cluster.id, cluster)).collect(),
                 tokens: tokens.into_iter().collect(),
@@ -126,11 +130,10 @@ impl Snapshot {
 
 /// All or nothing: leaving out a policy that cannot be read would admit what it denies.
 pub fn read_stored(stored: &[StoredDocument]) -> anyhow::Result<Vec<Document>> {
-    let read = |row: &StoredDocument| {
-        Document::from_body(&row.body).map_err(|problems| {
-            let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
-            anyhow!("a newer version stored a document; upgrade this replica: {}", problems.join("; "))
-        })
-    };
-    stored.iter().map(read).collect()
+    stored.iter().map(|row| Document::from_body(&row.body).map_err(unreadable)).collect()
+}
+
+fn unreadable(problems: Vec<Problem>) -> anyhow::Error {
+    let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
+    anyhow!("a newer version stored a document; upgrade this replica: {}", problems.join("; "))
 }

@@ -40,6 +40,9 @@ pub struct Args {
     /// The Service in that namespace whose port 443 leads to --listen
     #[arg(long, env = "COUNTERSIGN_SERVICE", default_value = "countersign-shim", value_name = "NAME")]
     service: String,
+    /// Send a Pod's pull secret for a registry to the service, when that registry refuses it
+    #[arg(long, env = "COUNTERSIGN_FORWARD_PULL_SECRETS", value_parser = clap::builder::FalseyValueParser::new())]
+    pub forward_pull_secrets: bool,
 }
 
 impl Args {

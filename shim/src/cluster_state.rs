@@ -8,7 +8,7 @@ use countersign_proto::Connection;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
-use countersign_workload::{Glob, LabelSelector, NamespaceScope};
+use countersign_workload::{Glob, LabelSelector, NamespaceScope, Reads, ResourceMatch};
 use prost::Message as _;
 use tokio::sync::watch;
 
@@ -23,6 +23,8 @@ pub struct ClusterState {
     pub revision: i64,
     pub settings: v1::Settings,
     pub policies: Vec<PolicyScope>,
+    /// What any policy reads of an object.
+    pub reads: Reads,
     /// The API server applies the selector, with fresher labels than the shim could have.
     pub scope: NamespaceScope,
 }
@@ -32,6 +34,8 @@ pub struct PolicyScope {
     pub enforced: bool,
     /// None stands for a glob that only a newer service can read, and matches everything.
     pub globs: Vec<Option<Glob>>,
+    pub resources: Vec<ResourceMatch>,
+    pub reads: Reads,
 }
 
 impl ClusterState {
@@ -39,15 +43,19 @@ impl ClusterState {
         let settings = state.settings.unwrap_or_default();
         let excluded =
             settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
-        let policy = |v1::PolicyScope { name, globs, enforced }| PolicyScope {
+        let policy = |v1::PolicyScope { name, globs, enforced, resources, reads }| PolicyScope {
             name,
             enforced,
             globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
+            resources: resources.into_iter().map(Into::into).collect(),
+            reads: reads.unwrap_or_default().into(),
         };
+        let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         Self {
             revision: state.revision,
             settings,
-            policies: state.policies.into_iter().map(policy).collect(),
+            reads: policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
+            policies,
             scope: NamespaceScope { selector: LabelSelector::default(), excluded },
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use countersign_proto::v1::settings::Workloads;
-use countersign_workload::WorkloadKind;
+use countersign_workload::{RESULTS_ANNOTATION, Reads, WorkloadKind};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use url::Url;
 
-use crate::admission::{RESULTS_ANNOTATION, WEBHOOK_TIME};
+use crate::admission::WEBHOOK_TIME;
 use crate::cluster_state::{ClusterState, CurrentState};
 
 const NAME: &str = "countersign";
@@ -161,7 +161,7 @@ fn namespace_selector(state: &ClusterState) -> Value {
 
 fn match_conditions(state: &ClusterState) -> Vec<Value> {
     let mut conditions =
-        vec![json!({"name": "may-change-the-verdict", "expression": may_change_the_verdict()})];
+        vec![json!({"name": "may-change-the-verdict", "expression": may_change_the_verdict(state.reads)})];
     let patterns = state.scope.excluded.iter().filter(|name| name.contains('*'));
     let patterns: Vec<String> = patterns.map(|pattern| pattern.replace('*', ".*")).collect();
     if !patterns.is_empty() {
@@ -173,7 +173,7 @@ fn match_conditions(state: &ClusterState) -> Vec<Value> {
 }
 
 /// Other updates never reach the shim, so scaling, labels and finalizers work even with it down.
-fn may_change_the_verdict() -> String {
+fn may_change_the_verdict(reads: Reads) -> String {
     let read = |object: &str| {
         let (spec, annotations) = (format!("{object}.spec"), format!("{object}.metadata.annotations"));
         format!(
@@ -181,5 +181,15 @@ fn may_change_the_verdict() -> String {
              dyn(has({annotations}) && '{RESULTS_ANNOTATION}' in {annotations} ? [{annotations}['{RESULTS_ANNOTATION}']] : [])]"
         )
     };
-    format!("request.operation != 'UPDATE' || {} != {}", read("object"), read("oldObject"))
+    let mut expression =
+        format!("request.operation != 'UPDATE' || {} != {}", read("object"), read("oldObject"));
+    let parts =
+        [("metadata.labels", reads.labels || reads.metadata), ("metadata.annotations", reads.metadata)];
+    for (part, _) in parts.into_iter().filter(|(_, is_read)| *is_read) {
+        expression += &format!(" || object.?{part} != oldObject.?{part}");
+    }
+    if reads.spec {
+        expression += " || object.spec.exists(k, k != 'replicas' && oldObject.spec[?k] != object.spec[?k]) || oldObject.spec.exists(k, !(k in object.spec))";
+    }
+    expression
 }

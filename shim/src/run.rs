@@ -10,7 +10,7 @@ use countersign_support::metrics::Exporter;
 use countersign_support::{files, process};
 use tokio::sync::watch;
 
-use crate::admission::{self, Webhooks};
+use crate::admission::{self, PullSecrets, Webhooks};
 use crate::args::Args;
 use crate::certificate::Certificates;
 use crate::cluster_state::Follower;
@@ -42,11 +42,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let recorder =
         Arc::new(Recorder::open(&state_dir, service.clone(), metrics.clone()).with_context(unusable)?);
     let follower = Follower::open(&state_dir, service.clone(), args.namespace());
+    let pull_secrets = args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone()));
     let registrar = Registrar { kubernetes, endpoint, ca: certificates.ca().to_owned() };
     let (registered, readiness) = watch::channel(None);
 
     tracing::info!("serving the webhooks of {cluster} at {}, for {}", listener.local_addr()?, access.address);
-    let webhooks = Webhooks::new(service, follower.subscribe(), Arc::clone(&recorder), metrics);
+    let webhooks = Webhooks::new(service, pull_secrets, follower.subscribe(), Arc::clone(&recorder), metrics);
     let handle = axum_server::Handle::new();
     let server =
         axum_server::from_tcp_rustls(listener.into_std()?, certificates.tls())?.handle(handle.clone());

@@ -14,22 +14,62 @@ pub enum Format {
     Bundle,
 }
 
-/// A key pair.
+/// A key pair, perhaps with a certificate.
 pub struct Signer {
     pub public_key: String,
+    pub certificate: Option<String>,
     folder: TempDir,
 }
 
 impl Format {
     pub const BOTH: [Self; 2] = [Self::Legacy, Self::Bundle];
+
+    fn flag(self) -> String {
+        format!("--new-bundle-format={}", self == Self::Bundle)
+    }
 }
 
 impl Signer {
     pub fn new() -> anyhow::Result<Self> {
-        let mut signer = Self { public_key: String::new(), folder: scratch_dir("cosign")? };
-        signer.cosign(&["generate-key-pair"], "")?.ok()?;
+        Self::make(&["generate-key-pair"], "")
+    }
+
+    /// From a private key in PEM.
+    pub fn import(key: &str) -> anyhow::Result<Self> {
+        Self::make(&["import-key-pair", "--key=given.key", "--output-key-prefix=cosign"], key)
+    }
+
+    fn make(arguments: &[&str], given: &str) -> anyhow::Result<Self> {
+        let mut signer =
+            Self { public_key: String::new(), certificate: None, folder: scratch_dir("cosign")? };
+        signer.write("given.key", given)?;
+        signer.cosign(arguments, "")?.ok()?;
         signer.public_key = std::fs::read_to_string(signer.folder.path().join("cosign.pub"))?;
         Ok(signer)
+    }
+
+    pub fn certified(self, certificate: String, chain: &str) -> anyhow::Result<Self> {
+        self.write("leaf.crt", &certificate)?;
+        self.write("chain.crt", chain)?;
+        Ok(Self { certificate: Some(certificate), ..self })
+    }
+
+    /// cosign's own verdict. The trusted root keeps it from asking the public services.
+    pub fn verify(
+        &self,
+        arguments: &[&str],
+        image: &Image,
+        format: Format,
+        trusted_root: &Value,
+    ) -> anyhow::Result<Output> {
+        let root = tempfile::NamedTempFile::new_in(self.folder.path())?;
+        std::fs::write(&root, trusted_root.to_string())?;
+        let root = format!("--trusted-root={}", root.path().display());
+        self.cosign(&[arguments, &["--offline", &root, &format.flag(), &target(image)]].concat(), "")
+    }
+
+    fn write(&self, name: &str, content: &str) -> std::io::Result<()> {
+        std::fs::write(self.folder.path().join(name), content)
     }
 
     pub fn sign(&self, image: &Image, format: Format) -> anyhow::Result<()> {
@@ -52,8 +92,12 @@ impl Signer {
     }
 
     fn attach(&self, action: &[&str], image: &Image, format: Format, input: &str) -> anyhow::Result<()> {
-        let format = format!("--new-bundle-format={}", format == Format::Bundle);
-        let target = format!("{}/{}@{}", image.origin, image.repository, image.digest);
+        let (format, target) = (format.flag(), target(image));
+        let certificate: &[&str] = if self.certificate.is_some() {
+            &["--certificate=leaf.crt", "--certificate-chain=chain.crt"]
+        } else {
+            &[]
+        };
         let offline = [
             "--yes",
             "--key=cosign.key",
@@ -62,7 +106,7 @@ impl Signer {
             &format,
             &target,
         ];
-        self.cosign(&[action, &offline].concat(), input)?.ok().map(drop)
+        self.cosign(&[action, certificate, &offline].concat(), input)?.ok().map(drop)
     }
 
     /// Runs with no credentials or caches of the user's.
@@ -71,4 +115,8 @@ impl Signer {
         command.env_clear().env("HOME", self.folder.path()).env("COSIGN_PASSWORD", "");
         run(command.args(arguments).current_dir(self.folder.path()), input)
     }
+}
+
+fn target(image: &Image) -> String {
+    format!("{}/{}@{}", image.origin, image.repository, image.digest)
 }

@@ -18,7 +18,7 @@ pub struct Service {
     pub address: SocketAddr,
     pub http_address: SocketAddr,
     options: Vec<String>,
-    path: OsString,
+    env: Vec<(String, OsString)>,
     folder: TempDir,
 }
 
@@ -28,24 +28,22 @@ pub fn countersign(home: &Path) -> anyhow::Result<Command> {
     command
         .env_clear()
         .env("HOME", home)
+        .env("COUNTERSIGN_NO_TUF_REFRESH", "true")
         .env("PATH", std::env::var_os("PATH").unwrap_or_default())
         .current_dir(home);
     Ok(command)
 }
 
 impl Service {
-    /// `options` are flags of `serve`. With no `--database-url`, give the folder that has Postgres.
-    pub fn start(options: &[&str], postgres_programs: Option<&Path>) -> anyhow::Result<Self> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
+    /// `options` are flags of `serve`. `programs` goes first on its PATH, such as the folder that has Postgres.
+    pub fn start(options: &[&str], programs: Option<&Path>) -> anyhow::Result<Self> {
         let mut service = Self {
             server: None,
             ended: Vec::new(),
             address: free_address()?,
             http_address: free_address()?,
             options: options.iter().map(|&option| option.to_owned()).collect(),
-            path: std::env::join_paths(
-                postgres_programs.map(Path::to_owned).into_iter().chain(std::env::split_paths(&path)),
-            )?,
+            env: vec![("PATH".to_owned(), tools::path_with(programs)?)],
             folder: scratch_dir("service")?,
         };
         service.resume()?;
@@ -55,12 +53,20 @@ impl Service {
     /// Starts it again, with the same addresses and data folder.
     pub fn resume(&mut self) -> anyhow::Result<()> {
         let mut command = countersign(self.folder.path())?;
-        command.env("PATH", &self.path).arg("serve").args(&self.options);
+        command.envs(self.env.iter().cloned()).arg("serve").args(&self.options);
         command.arg(format!("--listen={}", self.address)).arg(format!("--http-listen={}", self.http_address));
         let mut server = Process::start(&mut command, &self.folder.path().join("service.log"))?;
         server.wait_until(|| http::page(&format!("http://{}/readyz", self.http_address)).is_some())?;
         self.server = Some(server);
         Ok(())
+    }
+
+    /// Starts it again with more flags and variables.
+    pub fn restart_with(&mut self, options: &[&str], env: &[(&str, &str)]) -> anyhow::Result<()> {
+        self.stop(Signal::SIGTERM)?;
+        self.options.extend(options.iter().map(|&option| option.to_owned()));
+        self.env.extend(env.iter().map(|&(name, value)| (name.to_owned(), value.into())));
+        self.resume()
     }
 
     /// Returns its exit code.

@@ -19,6 +19,7 @@ pub struct Shim {
     pub address: SocketAddr,
     pub http_address: SocketAddr,
     kubeconfig: PathBuf,
+    options: Vec<String>,
     folder: TempDir,
 }
 
@@ -37,6 +38,7 @@ impl Shim {
             address: free_address()?,
             http_address: free_address()?,
             kubeconfig: cluster.kubeconfig("shim"),
+            options: Vec::new(),
             folder: scratch_dir("shim")?,
         };
         let out = format!("--out={}", shim.join_file().display());
@@ -81,7 +83,13 @@ impl Shim {
     /// Starts it again, with the same addresses and state folder.
     pub fn resume(&mut self) -> anyhow::Result<()> {
         let mut command = Command::new(tools::built("countersign-shim")?);
-        command.env_clear().arg("--join").arg(self.join_file()).arg("--kubeconfig").arg(&self.kubeconfig);
+        command
+            .env_clear()
+            .args(&self.options)
+            .arg("--join")
+            .arg(self.join_file())
+            .arg("--kubeconfig")
+            .arg(&self.kubeconfig);
         command
             .arg("--state-dir")
             .arg(self.state_dir())
@@ -91,6 +99,13 @@ impl Shim {
         server.wait_until(|| self.revision().is_some())?;
         self.server = Some(server);
         Ok(())
+    }
+
+    /// Starts it again with more flags.
+    pub fn restart_with(&mut self, options: &[&str]) -> anyhow::Result<()> {
+        self.stop(Signal::SIGTERM)?;
+        self.options.extend(options.iter().map(|&option| option.to_owned()));
+        self.resume()
     }
 
     /// Returns its exit code.

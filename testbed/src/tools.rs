@@ -16,7 +16,7 @@ enum Source {
     Debian(&'static str),
 }
 
-const TOOLS: [(&str, Source); 9] = [
+const TOOLS: [(&str, Source); 10] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -24,6 +24,7 @@ const TOOLS: [(&str, Source); 9] = [
     ("cosign", Source::Conda("cosign=3.0.4")),
     ("initdb", Source::Conda("postgresql=17.10")),
     ("grpcurl", Source::Conda("grpcurl=1.9.3")),
+    ("cue", Source::Conda("cue=0.15.4")),
     ("shellcheck", Source::Conda("shellcheck=0.11.0")),
     ("docker-registry", Source::Debian("docker-registry")),
 ];
@@ -50,6 +51,12 @@ pub fn built(name: &str) -> anyhow::Result<PathBuf> {
     candidates
         .find(|path| path.is_file())
         .with_context(|| format!("{name} is not built; use `cargo xtask test`"))
+}
+
+/// Our own PATH, with `folder` first.
+pub fn path_with(folder: Option<&Path>) -> anyhow::Result<std::ffi::OsString> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    Ok(std::env::join_paths(folder.map(Path::to_owned).into_iter().chain(std::env::split_paths(&path)))?)
 }
 
 pub fn repository_root() -> &'static Path {

@@ -83,6 +83,12 @@ impl Repository {
     pub fn path(&self) -> &str {
         &self.path
     }
+
+    /// This repository's path on another registry, after that registry's own `prefix` if it has one.
+    pub fn moved_to(&self, registry: &Registry, prefix: Option<&str>) -> Self {
+        let path = prefix.map_or_else(|| self.path.clone(), |prefix| format!("{prefix}/{}", self.path));
+        Self { registry: registry.clone(), path }
+    }
 }
 
 impl FromStr for Repository {

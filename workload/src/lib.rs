@@ -2,14 +2,18 @@
 //! Shared by the service and the shim, so both read a name the same way. No I/O.
 
 mod digest;
+mod excerpt;
 mod glob;
 mod image;
+mod logins;
 mod object;
 mod scope;
 pub mod text;
 
 pub use digest::{Digest, DigestError};
+pub use excerpt::{RESULTS_ANNOTATION, Reads};
 pub use glob::{Glob, GlobError, Spellings};
 pub use image::{ImageRef, ImageRefError, Registry, Repository};
+pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};
-pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement};
+pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};

@@ -38,9 +38,15 @@ impl WorkloadKind {
     }
 
     pub fn find(group: &str, kind: &str) -> Option<Self> {
-        std::iter::once(Self::POD)
-            .chain(Self::TEMPLATED)
-            .find(|known| (known.group, known.kind) == (group, kind))
+        Self::all().find(|known| (known.group, known.kind) == (group, kind))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        std::iter::once(Self::POD).chain(Self::TEMPLATED)
+    }
+
+    pub fn api_version(self) -> String {
+        if self.group.is_empty() { "v1".to_owned() } else { format!("{}/v1", self.group) }
     }
 }
 

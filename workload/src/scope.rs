@@ -1,8 +1,9 @@
-//! Which clusters and namespaces something applies to.
+//! Which clusters, namespaces and objects something applies to.
 
 use std::collections::BTreeMap;
 
 use crate::glob::wildcard_match;
+use crate::object::WorkloadKind;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -66,6 +67,29 @@ impl NamespaceScope {
     pub fn covers(&self, name: &str, labels: Option<&Labels>) -> bool {
         !self.excluded.iter().any(|pattern| wildcard_match(pattern, name))
             && labels.is_none_or(|labels| self.selector.matches(labels))
+    }
+}
+
+/// One entry of a policy's `match`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ResourceMatch {
+    pub group: String,
+    /// `*` for any.
+    pub version: String,
+    pub resource: String,
+    pub selector: LabelSelector,
+}
+
+impl ResourceMatch {
+    /// Entries are alternatives, and with none everything is selected.
+    pub fn any_selects(entries: &[Self], kind: WorkloadKind, labels: &Labels) -> bool {
+        entries.is_empty() || entries.iter().any(|entry| entry.is_for(kind) && entry.selector.matches(labels))
+    }
+
+    pub fn is_for(&self, kind: WorkloadKind) -> bool {
+        self.group == kind.group
+            && self.resource == kind.resource
+            && matches!(self.version.as_str(), "v1" | "*")
     }
 }
 

@@ -12,7 +12,7 @@ Usage: cargo xtask TASK
   test [FILTER]    Run every test, or those with FILTER in their name
   lint             Run rustfmt, cargo check, clippy and shellcheck";
 
-const TEST_TOOLS: [&str; 8] = [
+const TEST_TOOLS: [&str; 9] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -21,6 +21,7 @@ const TEST_TOOLS: [&str; 8] = [
     "kube-controller-manager",
     "kubectl",
     "grpcurl",
+    "cue",
 ];
 const SCRIPTS: [&str; 2] = [".ci/run", "testbed/src/reaper.sh"];
 

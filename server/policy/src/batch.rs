@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
-use crate::documents::{Document, DocumentId};
+use crate::documents::{Document, DocumentId, Library};
 use crate::read::{self, Problem, Report, Severity};
 
 pub struct SourceFile {
@@ -12,7 +13,7 @@ pub struct SourceFile {
 }
 
 /// The valid documents of some files, and the problems of all of them.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Batch {
     pub documents: Vec<Document>,
     pub problems: Vec<Problem>,
@@ -45,7 +46,10 @@ impl Batch {
         for file in files {
             let report = Report::new(&file.name);
             for node in read::parse(&file.content, &report) {
-                let Some(document) = Document::read(&node, &report) else { continue };
+                let node = Arc::new(node);
+                let Some(document) = Document::read(Arc::clone(&node), &report, Library::default()) else {
+                    continue;
+                };
                 match seen.entry(document.id().clone()) {
                     Entry::Vacant(entry) => {
                         let body = document.body().clone();

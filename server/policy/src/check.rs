@@ -1,64 +1,183 @@
 //! What an authority asks of an image's signatures.
 
 use std::fmt;
+use std::sync::Arc;
 
-use serde::Serialize;
-use sha2::{Digest as _, Sha256};
+use countersign_workload::{Logins, Repository};
+use regex::Regex;
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::key::{HashAlgorithm, PublicKey};
+use crate::fingerprint::Fingerprint;
+use crate::trust::{HashAlgorithm, Material};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// An authority with its trust material at hand.
+#[derive(Debug)]
+pub struct Check {
+    pub criteria: Arc<Criteria>,
+    pub anchors: Anchors<Arc<Material>>,
+    fingerprint: Fingerprint,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Criteria {
+    pub signer: Signer,
+    /// Where not given, both formats are accepted.
+    pub format: Option<SignatureFormat>,
+    /// Where to look. There is at least one.
+    pub locations: Vec<Location>,
+    /// If there are any, these are looked for in place of a signature.
+    pub attestations: Vec<WantedAttestation>,
+}
+
+/// What is trusted. All but `keys` are Sigstore trusted roots, of which one part each is used.
+#[derive(Clone, Debug, Default)]
+pub struct Anchors<T> {
+    /// PEM public keys.
+    pub keys: Option<T>,
+    pub certificate_authorities: Option<T>,
+    pub certificate_logs: Option<T>,
+    /// If set, a signature must be in one of these logs.
+    pub logs: Option<T>,
+    /// If set, a signature must have a timestamp from one of these.
+    pub timestamp_authorities: Option<T>,
+}
+
+#[derive(Debug, Serialize)]
+pub enum Signer {
+    /// With no `hash`, SHA-256 and the hash that goes with the key's curve are both accepted.
+    Key { hash: Option<HashAlgorithm> },
+    /// With no `identities`, anyone is accepted.
+    Keyless { identities: Vec<Identity> },
+}
+
+#[derive(Debug, Serialize)]
+pub struct Identity {
+    pub subject: Matcher,
+    pub issuer: Matcher,
+}
+
+#[derive(Debug, Serialize)]
+pub enum Matcher {
+    Exact(String),
+    /// Matches anywhere in the text unless it is anchored, as in policy-controller.
+    Pattern(#[serde(serialize_with = "as_text")] Regex),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum SignatureFormat {
-    /// Layers of the manifest tagged `sha256-HEX.sig`.
+    /// Layers of the manifests tagged `sha256-HEX.sig` and `.att`.
     Legacy,
     /// Sigstore bundles attached as referrers.
     Bundle,
 }
 
-/// Stands for everything in a [`Check`], and nothing else: not the policy's name or mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Fingerprint([u8; 32]);
+#[derive(Debug, Default, Serialize)]
+pub struct Location {
+    /// None for the image's own.
+    #[serde(serialize_with = "as_optional_text")]
+    pub repository: Option<Repository>,
+    pub tag_prefix: String,
+    /// Whose login fetched a signature has no bearing on whether it is valid.
+    #[serde(skip)]
+    pub logins: Vec<Arc<Logins>>,
+}
 
 #[derive(Debug, Serialize)]
-pub struct Check {
-    pub keys: Vec<PublicKey>,
-    /// Where not given, SHA-256 and the hash that goes with the key's curve are both accepted.
-    pub hash: Option<HashAlgorithm>,
-    /// Where not given, both formats are accepted.
-    pub format: Option<SignatureFormat>,
-    #[serde(skip)]
-    fingerprint: Fingerprint,
+pub struct WantedAttestation {
+    /// The URI, not a short name.
+    pub predicate_type: String,
+    /// Whether a rule will read the statement.
+    pub keep_statement: bool,
 }
 
 impl Check {
-    pub fn new(keys: Vec<PublicKey>, hash: Option<HashAlgorithm>, format: Option<SignatureFormat>) -> Self {
-        let check = Self { keys, hash, format, fingerprint: Fingerprint::default() };
-        Self { fingerprint: Fingerprint::of(&check), ..check }
+    pub fn new(criteria: Criteria, anchors: Anchors<Arc<Material>>) -> Self {
+        Self::with_fingerprint(Fingerprint::of(&criteria), Arc::new(criteria), anchors)
     }
 
+    /// For the path that every admission takes, where the criteria's fingerprint is known.
+    pub(crate) fn with_fingerprint(
+        known: Fingerprint,
+        criteria: Arc<Criteria>,
+        anchors: Anchors<Arc<Material>>,
+    ) -> Self {
+        Self { fingerprint: Fingerprint::join([known, anchors.fingerprint()]), criteria, anchors }
+    }
+
+    /// Stands for the criteria and the trust material, and not for the policy's name or mode.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 }
 
-impl Fingerprint {
-    /// Raise this when the rules of verification change, so that stored evidence is made again.
-    const RULES_VERSION: u8 = 1;
+impl<T> Anchors<T> {
+    pub const NONE: Self = Self {
+        keys: None,
+        certificate_authorities: None,
+        certificate_logs: None,
+        logs: None,
+        timestamp_authorities: None,
+    };
 
-    /// Hashes the serialised form, so a field added later cannot be left out by mistake.
-    #[expect(clippy::expect_used, reason = "only maps with keys that are not text fail to serialise")]
-    pub(crate) fn of(value: &impl Serialize) -> Self {
-        let bytes = serde_json::to_vec(&(Self::RULES_VERSION, value)).expect("plain data serialises");
-        Self(Sha256::digest(bytes).into())
+    fn each(&self) -> [Option<&T>; 5] {
+        let Self { keys, certificate_authorities, certificate_logs, logs, timestamp_authorities } = self;
+        [keys, certificate_authorities, certificate_logs, logs, timestamp_authorities].map(Option::as_ref)
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+    /// Converts every part, even after one has failed.
+    pub(crate) fn try_map<U, E>(&self, mut convert: impl FnMut(&T) -> Result<U, E>) -> Result<Anchors<U>, E> {
+        let [keys, authorities, certificate_logs, logs, timestamps] =
+            self.each().map(|part| part.map(&mut convert).transpose());
+        Ok(Anchors {
+            keys: keys?,
+            certificate_authorities: authorities?,
+            certificate_logs: certificate_logs?,
+            logs: logs?,
+            timestamp_authorities: timestamps?,
+        })
     }
 }
 
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
+impl Anchors<Arc<Material>> {
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::join(
+            self.each().map(|part| part.map(|material| material.fingerprint()).unwrap_or_default()),
+        )
     }
+}
+
+impl Matcher {
+    pub fn matches(&self, text: &str) -> bool {
+        match self {
+            Self::Exact(wanted) => wanted == text,
+            Self::Pattern(pattern) => pattern.is_match(text),
+        }
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(wanted) => f.write_str(wanted),
+            Self::Pattern(pattern) => write!(f, "/{pattern}/"),
+        }
+    }
+}
+
+impl SignatureFormat {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Legacy => "legacy",
+            Self::Bundle => "bundle",
+        }
+    }
+}
+
+fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
+
+fn as_optional_text<S: Serializer>(value: &Option<Repository>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(ToString::to_string).serialize(serializer)
 }

@@ -1,34 +1,68 @@
 //! What verification found. Evidence is stored as JSON, so fields may be added but not changed.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use countersign_workload::text::{one_line, shorten};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::check::SignatureFormat;
 use crate::reason::Reason;
+use crate::trust::Material;
 
-const MAX_DETAIL_LENGTH: usize = 300;
+const MAX_DETAIL_LENGTH: usize = 600;
 
 /// What one [`Check`](crate::Check) found for one digest. It holds no verdict.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Evidence {
     /// The signatures that satisfy the check, in order of `id`.
     pub signatures: Vec<Signature>,
+    /// The attestations of the wanted types that do.
+    pub attestations: Vec<Attestation>,
     /// Why each of the others does not.
     pub rejections: Vec<Rejection>,
+    /// Whether all that the check asks for was found. Rules may still refuse it.
+    pub is_complete: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Serialises as in policy-controller's results, once [`Signature::stated`] has been applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Signature {
     pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<SignatureFormat>,
+    /// Set where it rests on a certificate being valid now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    /// From its certificate: `subject`, `issuer` and `githubWorkflow…`.
+    #[serde(flatten)]
+    pub claims: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attestation {
+    pub signature: Signature,
+    pub predicate_type: String,
+    /// Of the layer that holds it.
+    pub digest: String,
+    /// The in-toto statement, where a rule reads it.
+    pub statement: Option<Arc<Material>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Rejection {
     pub reason: Reason,
     /// A sentence without its full stop.
     pub detail: String,
+    /// The signature that was rejected, if it could be read that far.
+    pub signature: Option<Box<Signature>>,
+    /// The type that a rejected attestation claims.
+    pub predicate_type: Option<String>,
 }
 
 /// Something that kept a fact from being known. It is never stored and never means "unsigned".
@@ -39,15 +73,20 @@ pub struct Fault {
     pub detail: String,
 }
 
-impl Evidence {
-    pub fn passes(&self) -> bool {
-        !self.signatures.is_empty()
+impl Signature {
+    pub(crate) fn holds_at(&self, time: Timestamp) -> bool {
+        self.expires.is_none_or(|expires| time <= expires)
+    }
+
+    /// With only what policy-controller states of a signature.
+    pub(crate) fn stated(&self) -> Self {
+        Self { format: None, expires: None, ..self.clone() }
     }
 }
 
 impl Rejection {
     pub fn new(reason: Reason, detail: impl fmt::Display) -> Self {
-        Self { reason, detail: tidy(detail) }
+        Self { reason, detail: tidy(detail), signature: None, predicate_type: None }
     }
 }
 

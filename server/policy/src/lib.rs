@@ -3,27 +3,33 @@
 
 mod batch;
 mod check;
-mod decide;
 mod documents;
 mod evidence;
-mod key;
-mod plan;
+mod fingerprint;
+mod judge;
 mod read;
 mod reason;
 mod set;
-mod verdict;
+mod trust;
 
 pub use batch::{Batch, SourceFile};
-pub use check::{Check, Fingerprint, SignatureFormat};
-pub use decide::decide;
-pub use documents::{
-    ClusterSettings, Document, DocumentId, ImagePolicy, Kind, Mode, NoMatch, OnOutage, Workloads,
-    check_label, check_name,
+pub use check::{
+    Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
-pub use evidence::{Evidence, Fault, Rejection, Signature};
-pub use key::{HashAlgorithm, KeyType, PublicKey};
-pub use plan::{Facts, Need, Question, plan};
+pub use documents::{
+    ClusterSettings, Demand, Document, DocumentId, ImagePolicy, Kind, Language, Mirror, Mode, NoMatch,
+    OnOutage, Registries, RegistrySettings, Wanted, Workloads, check_label, check_name,
+};
+pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
+pub use fingerprint::Fingerprint;
+pub use judge::{
+    AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, PolicyReport,
+    PolicyResult, Question, Ruling, Subject, Verdict, decide, plan,
+};
 pub use read::{Problem, Severity, read_manifests};
 pub use reason::Reason;
 pub use set::PolicySet;
-pub use verdict::{AuthorityMatch, Finding, Outcome, PolicyResult, Verdict};
+pub use trust::{
+    Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,
+    TufRepository,
+};

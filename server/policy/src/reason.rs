@@ -10,16 +10,25 @@ pub enum Reason {
     NoMatchingPolicy,
     StaticFail,
     NoSignature,
+    NoAttestation,
     AttestationOnly,
     MalformedSignature,
     WrongKey,
+    UntrustedCertificate,
+    WrongIdentity,
+    BadLogEntry,
+    BadTimestamp,
     WrongDigest,
+    IndexNotSigned,
+    RuleFailed,
     InvalidReference,
     NotPinned,
     ImageNotFound,
     RegistryDenied,
     RegistryError,
     RegistryUnreachable,
+    TrustUnavailable,
+    RuleError,
     Timeout,
 }
 
@@ -30,6 +39,11 @@ struct Words {
 }
 
 impl Reason {
+    /// None for a code of the shim's, or of a newer version.
+    pub fn from_code(code: &str) -> Option<Self> {
+        serde_json::from_value(code.into()).ok()
+    }
+
     /// The stable name used in events and JSON output.
     pub fn code(self) -> &'static str {
         self.words().code
@@ -50,7 +64,8 @@ impl Reason {
     }
 
     fn words(self) -> Words {
-        const SIGN: &str = "Sign it with a key that the policy trusts: cosign sign --key KEY IMAGE";
+        const SIGN: &str = "Sign it as the policy asks: cosign sign [--key KEY] IMAGE";
+        const TELL: &str = "Try again, and tell your platform team if it goes on.";
         let (code, cause, fix) = match self {
             Self::NoMatchingPolicy => (
                 "no-matching-policy",
@@ -63,6 +78,29 @@ impl Reason {
             Self::MalformedSignature => ("malformed-signature", "malformed signature", SIGN),
             Self::WrongKey => ("wrong-key", "wrong key", SIGN),
             Self::WrongDigest => ("wrong-digest", "signature of another image", SIGN),
+            Self::NoAttestation => (
+                "no-attestation",
+                "no attestation",
+                "Attach it: cosign attest --type TYPE --predicate FILE IMAGE",
+            ),
+            Self::UntrustedCertificate => ("untrusted-certificate", "untrusted certificate", SIGN),
+            Self::WrongIdentity => (
+                "wrong-identity",
+                "wrong signer",
+                "Build and sign it with an identity that the policy trusts.",
+            ),
+            Self::BadLogEntry => {
+                ("bad-log-entry", "no valid log entry", "Sign it again, with upload to the transparency log.")
+            }
+            Self::BadTimestamp => (
+                "bad-timestamp",
+                "no valid timestamp",
+                "Sign it again, with the policy's timestamp authority.",
+            ),
+            Self::IndexNotSigned => ("index-not-signed", "index not signed", SIGN),
+            Self::RuleFailed => {
+                ("rule-failed", "rule not met", "Ask your platform team what the policy requires.")
+            }
             Self::InvalidReference => {
                 ("invalid-reference", "invalid image reference", "Write it as registry/repository:tag.")
             }
@@ -77,11 +115,9 @@ impl Reason {
                 "registry refused access",
                 "Check the name, or ask your platform team to give Countersign a credential for it.",
             ),
-            Self::RegistryError => (
-                "registry-error",
-                "bad reply from registry",
-                "Try again, and tell your platform team if it goes on.",
-            ),
+            Self::RegistryError => ("registry-error", "bad reply from registry", TELL),
+            Self::TrustUnavailable => ("trust-unavailable", "trust material unavailable", TELL),
+            Self::RuleError => ("rule-error", "rule could not be evaluated", TELL),
             Self::RegistryUnreachable => {
                 ("registry-unreachable", "registry unreachable", "Try again when the registry is back.")
             }

@@ -31,7 +31,7 @@ fn policy(name: &str, mode: &str, glob: &str, authorities: &[Value]) -> Document
 }
 
 fn signed() -> Result<Arc<Evidence>, Fault> {
-    Ok(Arc::new(Evidence { signatures: vec![Signature { id: "1".into() }], ..Evidence::default() }))
+    Ok(Arc::new(Evidence { signatures: vec![Signature::default()], ..Evidence::default() }))
 }
 
 fn unsigned() -> Result<Arc<Evidence>, Fault> {
@@ -42,6 +42,18 @@ fn down() -> Result<Arc<Evidence>, Fault> {
     Err(Fault::new(Reason::RegistryUnreachable, "r.io answered 503"))
 }
 
+fn question<'a>(policies: &'a PolicySet, settings: &'a ClusterSettings, image: &'a str) -> Question<'a> {
+    static BARE: std::sync::LazyLock<Subject> = std::sync::LazyLock::new(Subject::bare);
+    Question {
+        policies,
+        settings,
+        subject: &BARE,
+        image,
+        may_resolve_tag: true,
+        now: jiff::Timestamp::UNIX_EPOCH,
+    }
+}
+
 struct Run {
     verdict: Verdict,
     asked: Vec<Fingerprint>,
@@ -49,16 +61,15 @@ struct Run {
 
 /// Resolves any tag, and answers the needs for evidence with `answers`, in order.
 fn run(documents: &[Document], image: &str, answers: &[Result<Arc<Evidence>, Fault>]) -> Run {
-    let (policies, settings) = (PolicySet::new(documents), ClusterSettings::default());
-    let question = Question { policies: &policies, settings: &settings, image, may_resolve_tag: true };
+    let (policies, settings) = (PolicySet::new(documents).unwrap(), ClusterSettings::default());
+    let question = question(&policies, &settings, image);
     let (mut facts, mut asked) = (Facts::default(), Vec::new());
     while let Some(need) = plan(&question, &facts).into_iter().next() {
-        match need {
-            Need::Digest(_) => facts.digest = Some(Ok(Digest::sha256(b""))),
-            Need::Evidence { check, .. } => {
-                facts.evidence.insert(check.fingerprint(), answers[asked.len()].clone());
-                asked.push(check.fingerprint());
-            }
+        if let Need::Digest(_) = need {
+            facts.learn(need.key(), Ok(Fact::Digest(Digest::sha256(b""))));
+        } else {
+            facts.learn(need.key(), answers[asked.len()].clone().map(Fact::Evidence));
+            asked.push(need.key());
         }
     }
     Run { verdict: decide(&question, &facts), asked }
@@ -93,7 +104,7 @@ fn a_finding_gives_cause_image_policy_and_fix() {
     let verdict = run(&[policy("signed", "warn", "**", &[key(0)])], TAGGED, &[unsigned()]).verdict;
     let expected = format!(
         "no signature: r.io/app:v1 (policy signed). The registry has none for this digest. \
-         Sign it with a key that the policy trusts: cosign sign --key KEY r.io/app:v1@{}",
+         Sign it as the policy asks: cosign sign [--key KEY] r.io/app:v1@{}",
         Digest::sha256(b"")
     );
     assert_eq!(verdict.findings[0].message, expected);
@@ -126,7 +137,7 @@ fn a_policy_on_a_digest_applies_once_the_tag_is_pinned() {
 #[test]
 fn missing_facts_are_never_a_pass() {
     let (policies, settings) =
-        (PolicySet::new(&[policy("p", "enforce", "**", &[key(0)])]), ClusterSettings::default());
+        (PolicySet::new(&[policy("p", "enforce", "**", &[key(0)])]).unwrap(), ClusterSettings::default());
     let pinned = format!("{TAGGED}@{}", Digest::sha256(b""));
     for (image, may_resolve_tag, reason) in [
         (TAGGED, true, Reason::Timeout),
@@ -134,7 +145,7 @@ fn missing_facts_are_never_a_pass() {
         (&pinned, false, Reason::Timeout),
         ("r.io/App", true, Reason::InvalidReference),
     ] {
-        let question = Question { policies: &policies, settings: &settings, image, may_resolve_tag };
+        let question = Question { may_resolve_tag, ..question(&policies, &settings, image) };
         assert_eq!(summary(&decide(&question, &Facts::default())), (Outcome::Deny, vec![reason]));
     }
 }
@@ -147,14 +158,9 @@ fn an_unreadable_reference_only_warns_where_nothing_enforces() {
 
 #[test]
 fn a_warn_policy_counts_as_a_match() {
-    let policies = PolicySet::new(&[policy("p", "warn", "r.io/**", &[fixed("fail")])]);
+    let policies = PolicySet::new(&[policy("p", "warn", "r.io/**", &[fixed("fail")])]).unwrap();
     let settings = ClusterSettings { no_match: NoMatch::Deny, ..ClusterSettings::default() };
-    let outcome = |image| {
-        summary(&decide(
-            &Question { policies: &policies, settings: &settings, image, may_resolve_tag: true },
-            &Facts::default(),
-        ))
-    };
+    let outcome = |image| summary(&decide(&question(&policies, &settings, image), &Facts::default()));
     assert_eq!(outcome(TAGGED), (Outcome::Warn, vec![Reason::StaticFail]));
     assert_eq!(outcome("nginx"), (Outcome::Deny, vec![Reason::NoMatchingPolicy]));
 }
@@ -173,12 +179,17 @@ fn a_fingerprint_follows_the_trust_material_and_nothing_else() {
     };
     assert_eq!(fingerprint("a", "warn", key(0)), fingerprint("b", "enforce", with("name", "release")));
 
+    let extended = |field: &str, value: Value| json!({"key": key(0)["key"], field: value});
     let different = [
         key(0),
         key(1),
         with("hashAlgorithm", "sha512"),
         with("signatureFormat", "legacy"),
         with("signatureFormat", "bundle"),
+        extended("source", json!([{"oci": "r.io/signatures"}])),
+        extended("source", json!([{"tagPrefix": "x"}])),
+        extended("attestations", json!([{"name": "a", "predicateType": "vuln"}])),
+        extended("attestations", json!([{"name": "a", "predicateType": "spdx"}])),
     ];
     let fingerprints: HashSet<_> =
         different.iter().map(|authority| fingerprint("a", "warn", authority.clone())).collect();
@@ -189,5 +200,5 @@ fn a_fingerprint_follows_the_trust_material_and_nothing_else() {
 fn policies_that_share_an_authority_ask_once() {
     let documents = [policy("a", "enforce", "**", &[key(0)]), policy("b", "warn", "**", &[key(0)])];
     let run = run(&documents, TAGGED, &[signed()]);
-    assert_eq!((run.asked.len(), run.verdict.passed.len()), (1, 2));
+    assert_eq!((run.asked.len(), run.verdict.policies.len()), (1, 2));
 }

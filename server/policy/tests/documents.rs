@@ -81,23 +81,12 @@ fn one_mistake_gives_one_error_with_file_line_field_and_fix() {
         (
             "- key:",
             "- static: {action: pass}\n      key:",
-            "10: error: spec.authorities[0]: keep only one of spec.authorities[0].key, spec.authorities[0].static",
+            "10: error: spec.authorities[0]: keep only one of spec.authorities[0].key, spec.authorities[0].keyless, spec.authorities[0].static",
         ),
     ] {
         let text = POLICY.replace(from, to);
         assert_eq!(problems(&text), [format!("p.yaml:{expected}")]);
         assert!(read(&text).documents.is_empty());
-    }
-}
-
-#[test]
-fn fields_that_are_not_honoured_are_refused_by_name() {
-    for field in ["attestations", "source", "ctlog", "rfc3161timestamp"] {
-        let text = POLICY.replace("- key:", &format!("- {field}: {{}}\n      key:"));
-        let expected = format!(
-            "p.yaml:10: error: spec.authorities[0].{field}: this field is not supported yet; remove it"
-        );
-        assert_eq!(problems(&text), [expected]);
     }
 }
 
@@ -186,7 +175,7 @@ fn settings_go_by_priority_then_by_the_longer_selector() {
             "edge",
             "{priority: 1, clusterSelector: {matchExpressions: [{key: edge, operator: Exists}]}}",
         );
-    let set = PolicySet::new(&read(&text).documents);
+    let set = PolicySet::new(&read(&text).documents).unwrap();
     let chosen = |labels: &[(&str, &str)]| {
         set.settings(&labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
             .clone()

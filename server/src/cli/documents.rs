@@ -37,6 +37,7 @@ pub(super) struct GetArgs {
 pub(super) struct DeleteArgs {
     /// Such as ClusterImagePolicy (cip, policy) or ClusterSettings (settings)
     kind: Kind,
+    /// For a Secret or ConfigMap, also NAMESPACE/NAME
     name: String,
 }
 
@@ -58,7 +59,12 @@ pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<An
 }
 
 pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<Answer> {
-    let id = v1::DocumentId { kind: args.kind.to_string(), namespace: String::new(), name: args.name };
+    let (namespace, name) = args.name.split_once('/').unwrap_or(("", &args.name));
+    let id = v1::DocumentId {
+        kind: args.kind.to_string(),
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+    };
     show_edit(remote.call(client(remote).delete(DeleteRequest { id: Some(id) })).await?, false)
 }
 

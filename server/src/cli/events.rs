@@ -1,5 +1,6 @@
 //! `countersign events`.
 
+use countersign_policy::Reason;
 use countersign_proto::v1::event_service_client::EventServiceClient;
 use countersign_proto::v1::{self, ListEventsRequest};
 use countersign_proto::{MAX_MESSAGE_BYTES, from_timestamp};
@@ -90,6 +91,12 @@ impl From<v1::Event> for Event {
             degraded: event.degraded,
             findings: event.findings.into_iter().map(Finding::from).collect(),
         }
+    }
+}
+
+impl Finding {
+    pub fn is_fault(&self) -> bool {
+        Reason::from_code(&self.reason).is_some_and(Reason::is_fault)
     }
 }
 

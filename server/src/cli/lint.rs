@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use countersign_policy::{Batch, Problem};
+use countersign_policy::{Batch, Document, Problem};
 use serde_json::json;
 
 use super::output::{self, Format, OutputArgs, count};
@@ -17,13 +17,13 @@ pub(super) struct Args {
     output: OutputArgs,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<Answer> {
-    let batch = Batch::lint(&files::read(&args.files)?);
+pub(super) async fn run(args: &Args) -> anyhow::Result<Answer> {
+    let mut batch = Batch::lint(&files::read(&args.files)?);
+    batch.problems.extend(crate::engine::lint(batch.documents.iter().flat_map(Document::demands)).await);
     if args.output.format == Format::Table {
         files::show(&batch.problems);
         let errors = batch.problems.iter().filter(|problem| problem.is_error()).count();
-        let (valid, warnings) =
-            (count(batch.documents.len(), "valid document"), batch.problems.len() - errors);
+        let (valid, warnings) = (count(batch.documents.len(), "document"), batch.problems.len() - errors);
         output::print(format!("{valid}, {}, {}", count(errors, "error"), count(warnings, "warning")))?;
     } else {
         let item = |problem: &Problem| {

@@ -4,17 +4,20 @@ mod check;
 mod cluster;
 mod documents;
 mod events;
+mod explain;
 mod files;
 mod lint;
 mod output;
-mod registries;
 mod remote;
+mod sources;
+mod verify_bundle;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-pub use registries::RegistryArgs;
 use remote::Remote;
+pub use sources::SourceArgs;
 
 use crate::serve::{self, ServeArgs};
 
@@ -47,10 +50,19 @@ enum Command {
     Cluster(cluster::Command),
     /// List warnings and denials, newest first
     Events(events::Args),
+    /// Say why an image passes or fails the fleet's policies
+    Explain(explain::Args),
     /// Check policy files for mistakes (needs no service)
     Lint(lint::Args),
     /// Judge images by policy files (needs no service)
     Check(check::Args),
+    /// Verify a Sigstore bundle for a file or digest (needs no service)
+    VerifyBundle(verify_bundle::Args),
+    #[command(hide = true, name = countersign_rules::WORKER_COMMAND)]
+    RuleWorker {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
 }
 
 /// How a command ended, if it could do its job.
@@ -86,7 +98,10 @@ impl Cli {
             Command::Delete(args) => documents::delete(&remote()?, args).await,
             Command::Cluster(command) => cluster::run(&remote()?, command).await,
             Command::Events(args) => events::run(&remote()?, args).await,
-            Command::Lint(args) => lint::run(&args),
+            Command::Lint(args) => lint::run(&args).await,
+            Command::Explain(args) => explain::run(&remote()?, args).await,
+            Command::VerifyBundle(args) => verify_bundle::run(args),
+            Command::RuleWorker { command } => Ok(countersign_rules::work(&command).map(|()| Answer::Yes)?),
             Command::Check(args) => check::run(args).await,
         }
     }

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use countersign_policy::{Check, Evidence, Fault, Reason};
-use countersign_store::{EvidenceKey, Store, StoredEvidence};
-use countersign_verify::{Attached, Client};
-use countersign_workload::{Digest, Repository};
+use countersign_policy::{Check, Evidence, Fault, Fingerprint, Reason};
+use countersign_store::{EvidenceKey, Freshness, Store, StoredEvidence};
+use countersign_verify::{Search, Trusted};
 use moka::future::Cache;
-use tokio::sync::OnceCell;
 
 use super::lease::{self, Turn};
-use super::{Lifetimes, detached, interrupted};
+use super::{Lifetimes, detached};
 use crate::metrics::Metrics;
 
 const MEMORY_BYTES: u64 = 128 << 20;
+const PARSED_AUTHORITIES: u64 = 2_000;
 /// A verification has this long, whoever is waiting for it.
 const VERIFY_TIME: Duration = Duration::from_secs(60);
 /// A pass whose refresh fails is tried again no sooner than this.
@@ -22,20 +21,20 @@ const REFRESH_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct EvidenceCache {
-    client: Arc<Client>,
     store: Option<Store>,
     lifetimes: Lifetimes,
     metrics: Metrics,
     memory: Cache<EvidenceKey, Entry>,
     refreshing: Cache<EvidenceKey, ()>,
+    renewing: Cache<EvidenceKey, ()>,
+    trusted: moka::sync::Cache<Fingerprint, Arc<Trusted>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Job {
-    key: EvidenceKey,
-    check: Arc<Check>,
-    /// Shared by the jobs for one image, so that its signatures are fetched once.
-    attached: Arc<OnceCell<Arc<Attached>>>,
+    pub key: EvidenceKey,
+    pub check: Arc<Check>,
+    pub search: Arc<Search>,
 }
 
 #[derive(Clone)]
@@ -45,60 +44,67 @@ struct Entry {
     age_when_loaded: Duration,
 }
 
-impl Job {
-    pub fn new(
-        repository: Repository,
-        digest: Digest,
-        check: Arc<Check>,
-        attached: Arc<OnceCell<Arc<Attached>>>,
-    ) -> Self {
-        Self { key: EvidenceKey { repository, digest, fingerprint: check.fingerprint() }, check, attached }
-    }
-}
-
 impl EvidenceCache {
-    pub fn new(client: Arc<Client>, store: Option<Store>, lifetimes: Lifetimes, metrics: Metrics) -> Self {
-        let memory =
-            Cache::builder().max_capacity(MEMORY_BYTES).weigher(weigh).expire_after(lifetimes).build();
-        let refreshing = Cache::builder().time_to_live(REFRESH_RETRY.min(lifetimes.refresh)).build();
-        Self { client, store, lifetimes, metrics, memory, refreshing }
+    pub fn new(store: Option<Store>, lifetimes: Lifetimes, metrics: Metrics) -> Self {
+        Self {
+            store,
+            lifetimes,
+            metrics,
+            memory: Cache::builder()
+                .max_capacity(MEMORY_BYTES)
+                .weigher(weigh)
+                .expire_after(lifetimes)
+                .build(),
+            refreshing: Cache::builder().time_to_live(REFRESH_RETRY.min(lifetimes.refresh)).build(),
+            renewing: Cache::builder().time_to_live(lifetimes.failure).build(),
+            trusted: moka::sync::Cache::new(PARSED_AUTHORITIES),
+        }
     }
 
-    /// Concurrent calls for one key share one load.
-    pub async fn get(&self, job: Job) -> Result<Arc<Evidence>, Fault> {
+    /// Concurrent calls for one key share one load. What is in `refused` is served no longer than a
+    /// failure, if the registry answers.
+    pub async fn get(&self, job: Job, refused: &[Arc<Evidence>]) -> Result<Arc<Evidence>, Fault> {
+        let Lifetimes { pass, refresh, failure, .. } = self.lifetimes;
         let entry = match self.memory.get(&job.key).await {
             Some(entry) => entry,
             None => {
                 let (this, job) = (self.clone(), job.clone());
-                let load =
-                    async move { this.memory.try_get_with_by_ref(&job.key, this.load(&job, true)).await };
-                detached(load).await?
+                detached(async move {
+                    this.memory.try_get_with_by_ref(&job.key, Box::pin(this.load(&job, pass))).await
+                })
+                .await?
             }
         };
-        let is_due = entry.evidence.passes() && entry.age() >= self.lifetimes.refresh;
+        if entry.age() >= failure && refused.iter().any(|refused| Arc::ptr_eq(refused, &entry.evidence)) {
+            let this = self.clone();
+            let renew = async move {
+                this.renewing
+                    .get_with_by_ref(&job.key, Box::pin(this.clone().refresh(job.clone(), failure)))
+                    .await;
+                Ok(this.memory.get(&job.key).await)
+            };
+            return Ok(detached(renew).await?.unwrap_or(entry).evidence);
+        }
+        let is_due = entry.evidence.is_complete && entry.age() >= refresh;
         if is_due && self.refreshing.entry_by_ref(&job.key).or_insert(()).await.is_fresh() {
-            tokio::spawn(self.clone().refresh(job));
+            tokio::spawn(self.clone().refresh(job, refresh));
         }
         Ok(entry.evidence)
     }
 
-    async fn refresh(self, job: Job) {
-        match self.load(&job, false).await {
+    async fn refresh(self, job: Job, oldest_pass: Duration) {
+        match self.load(&job, oldest_pass).await {
             Ok(entry) => self.memory.insert(job.key, entry).await,
             Err(fault) => {
-                tracing::warn!("serving an old pass for {}@{}: {fault}", job.key.repository, job.key.digest)
+                tracing::warn!("serving old evidence for {}@{}: {fault}", job.key.repository, job.key.digest)
             }
         }
     }
 
-    async fn load(&self, job: &Job, old_pass_will_do: bool) -> Result<Entry, Fault> {
+    async fn load(&self, job: &Job, oldest_pass: Duration) -> Result<Entry, Fault> {
         let Some(store) = &self.store else { return self.verify(job).await.map(Entry::from) };
-        let fresh = self.lifetimes.freshness();
-        let will_do = |stored: &StoredEvidence| {
-            let wants_newer = stored.evidence.passes() && !old_pass_will_do;
-            stored.age < if wants_newer { fresh.pass } else { self.lifetimes.of(&stored.evidence) }
-        };
-        match lease::take_turn(store, &job.key, fresh, will_do).await {
+        let fresh = Freshness { pass: oldest_pass.min(self.lifetimes.pass), failure: self.lifetimes.failure };
+        match lease::take_turn(store, &job.key, fresh).await {
             Turn::Stored(StoredEvidence { evidence, age }) => {
                 Ok(Entry { age_when_loaded: age, ..evidence.into() })
             }
@@ -107,21 +113,16 @@ impl EvidenceCache {
         }
     }
 
-    async fn verify(&self, job: &Job) -> Result<Evidence, Fault> {
-        let fetch = || async {
-            Arc::new(countersign_verify::fetch(&self.client, &job.key.repository, &job.key.digest).await)
-        };
-        let work = async {
-            let (attached, check) =
-                (Arc::clone(job.attached.get_or_init(fetch).await), Arc::clone(&job.check));
-            tokio::task::spawn_blocking(move || countersign_verify::check(&attached, &check))
-                .await
-                .map_err(interrupted)?
-        };
+    async fn verify(&self, Job { check, search, .. }: &Job) -> Result<Evidence, Fault> {
+        let trusted = self
+            .trusted
+            .try_get_with(check.anchors.fingerprint(), || Trusted::new(&check.anchors).map(Arc::new));
+        let trusted = trusted.map_err(Arc::unwrap_or_clone)?;
         let too_slow = |_| Err(Fault::new(Reason::RegistryUnreachable, "The registry is too slow"));
-        let result = tokio::time::timeout(VERIFY_TIME, work).await.unwrap_or_else(too_slow);
+        let result =
+            tokio::time::timeout(VERIFY_TIME, search.verify(check, &trusted)).await.unwrap_or_else(too_slow);
         self.metrics.verification(
-            result.as_ref().map_or("fault", |found| if found.passes() { "pass" } else { "fail" }),
+            result.as_ref().map_or("fault", |found| if found.is_complete { "pass" } else { "fail" }),
         );
         result
     }
@@ -142,7 +143,7 @@ impl From<Evidence> for Entry {
 /// Counts from the verification, however long the evidence then lay in Postgres.
 impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
     fn expire_after_create(&self, _: &EvidenceKey, entry: &Entry, _: Instant) -> Option<Duration> {
-        Some(self.of(&entry.evidence).saturating_sub(entry.age()))
+        Some(if entry.evidence.is_complete { self.pass } else { self.failure }.saturating_sub(entry.age()))
     }
 
     fn expire_after_update(

@@ -25,16 +25,14 @@ pub(super) struct Lease<'a> {
     key: &'a EvidenceKey,
 }
 
-pub(super) async fn take_turn<'a>(
-    store: &'a Store,
-    key: &'a EvidenceKey,
-    fresh: Freshness,
-    will_do: impl Fn(&StoredEvidence) -> bool,
-) -> Turn<'a> {
+pub(super) async fn take_turn<'a>(store: &'a Store, key: &'a EvidenceKey, fresh: Freshness) -> Turn<'a> {
+    let will_do = |stored: &StoredEvidence| {
+        stored.age < if stored.evidence.is_complete { fresh.pass } else { fresh.failure }
+    };
     let give_up = Instant::now() + LONGEST_WAIT;
     while Instant::now() < give_up {
         let Some(stored) = attempt(store.evidence(key)).await else { break };
-        if let Some(stored) = stored.filter(&will_do) {
+        if let Some(stored) = stored.filter(will_do) {
             return Turn::Stored(stored);
         }
         match attempt(store.claim(key, LEASE_TIME, fresh)).await {
@@ -70,7 +68,7 @@ impl Lease<'_> {
     }
 }
 
-async fn attempt<T>(query: impl Future<Output = countersign_store::Result<T>>) -> Option<T> {
+pub(super) async fn attempt<T>(query: impl Future<Output = countersign_store::Result<T>>) -> Option<T> {
     match timeout(QUERY_TIME, query).await {
         Ok(Ok(value)) => return Some(value),
         Ok(Err(error)) => tracing::warn!("verifying without the database: {error}"),

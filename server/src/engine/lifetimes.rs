@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use countersign_policy::Evidence;
-use countersign_store::Freshness;
 use jiff::SignedDuration;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -25,23 +23,18 @@ pub struct Lifetimes {
     #[arg(long = "keep-tag-for", env = "COUNTERSIGN_KEEP_TAG_FOR", default_value = "5s")]
     #[arg(value_name = "TIME", value_parser = parse)]
     pub tag: Duration,
+    /// Fetch KMS keys and trust roots again after this long
+    #[arg(long = "refresh-trust-after", env = "COUNTERSIGN_REFRESH_TRUST_AFTER", default_value = "15m")]
+    #[arg(value_name = "TIME", value_parser = parse)]
+    pub trust: Duration,
 }
 
 impl Lifetimes {
     /// For a command that runs once and should see each image one way throughout.
     pub const ONE_RUN: Self = {
         let hour = Duration::from_secs(3600);
-        Self { refresh: hour, pass: hour, failure: hour, tag: hour }
+        Self { refresh: hour, pass: hour, failure: hour, tag: hour, trust: hour }
     };
-
-    /// How old this evidence may be and still be served.
-    pub(super) fn of(&self, evidence: &Evidence) -> Duration {
-        if evidence.passes() { self.pass } else { self.failure }
-    }
-
-    pub(super) fn freshness(&self) -> Freshness {
-        Freshness { pass: self.refresh.min(self.pass), failure: self.failure }
-    }
 }
 
 fn parse(text: &str) -> Result<Duration, &'static str> {

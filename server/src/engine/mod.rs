@@ -1,79 +1,150 @@
 //! The one path to a verdict: plan, meet the needs, decide. Admission and `check` both take it.
 
+mod demands;
 mod evidence;
 mod lease;
 mod lifetimes;
-mod tags;
+mod materials;
+mod memo;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use countersign_policy::{
-    Evidence, Facts, Fault, Fingerprint, Need, Question, Reason, Verdict, decide, plan,
+    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, Question, Reason, Ruling, Verdict, decide,
+    plan,
 };
-use countersign_store::Store;
-use countersign_verify::Client;
-use countersign_workload::Digest;
+use countersign_rules::Evaluator;
+use countersign_store::{EvidenceKey, Store};
+use countersign_trust::Fetcher;
+use countersign_verify::{Client, Reach, Search};
+use countersign_workload::{Credential, Digest};
 use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
 
+pub use demands::lint;
 use evidence::{EvidenceCache, Job};
 pub use lifetimes::Lifetimes;
-use tags::TagCache;
+pub use materials::Materials;
+use memo::Memo;
 
 use crate::metrics::Metrics;
 
 pub struct Engine {
-    tags: TagCache,
+    client: Arc<Client>,
+    rules: Arc<Evaluator>,
+    pub materials: Materials,
     evidence: EvidenceCache,
+    tags: Memo<Digest>,
+    configs: Memo<Arc<Material>>,
+    rulings: Memo<Ruling>,
 }
 
-enum Fact {
-    Digest(Result<Digest, Fault>),
-    Evidence(Fingerprint, Result<Arc<Evidence>, Fault>),
+/// The work for one image.
+struct Errand {
+    reach: Reach,
+    refused: Vec<Arc<Evidence>>,
+    /// Shared by the authorities, so that the image's signatures are fetched once.
+    search: OnceLock<Arc<Search>>,
 }
 
 impl Engine {
     /// With no `store`, results are kept in memory only.
-    pub fn new(client: Client, store: Option<Store>, lifetimes: Lifetimes, metrics: Metrics) -> Self {
-        let client = Arc::new(client);
+    pub fn new(
+        client: Client,
+        fetcher: Fetcher,
+        store: Option<Store>,
+        lifetimes: Lifetimes,
+        metrics: Metrics,
+    ) -> Self {
         Self {
-            tags: TagCache::new(Arc::clone(&client), lifetimes.tag),
-            evidence: EvidenceCache::new(client, store, lifetimes, metrics),
+            client: Arc::new(client),
+            rules: Arc::default(),
+            materials: Materials::new(fetcher, store.clone(), lifetimes.trust, metrics.clone()),
+            evidence: EvidenceCache::new(store, lifetimes, metrics),
+            tags: Memo::new(lifetimes.tag, |_| 0),
+            configs: Memo::new(lifetimes.pass, |config| config.text().len()),
+            rulings: Memo::new(lifetimes.pass, |ruling| {
+                if let Ruling::Fail(words) = ruling { words.len() } else { 0 }
+            }),
         }
     }
 
     /// Decides by `deadline` with the facts that have arrived. The rest go on arriving in the cache.
-    pub async fn judge(&self, question: &Question<'_>, deadline: Instant) -> Verdict {
-        let mut facts = Facts::default();
-        tokio::time::timeout_at(deadline, self.gather(question, &mut facts)).await.ok();
-        decide(question, &facts)
+    /// `forwarded` are a cluster's logins for the image's repository.
+    pub async fn judge(
+        &self,
+        question: &Question<'_>,
+        forwarded: Vec<Credential>,
+        deadline: Instant,
+    ) -> Verdict {
+        let reach = Reach {
+            client: Arc::clone(&self.client),
+            registries: Arc::clone(question.policies.registries()),
+            forwarded: forwarded.into(),
+        };
+        let attempt = async |refused| {
+            let (errand, mut facts) =
+                (Errand { reach: reach.clone(), refused, search: OnceLock::new() }, Facts::default());
+            let is_whole =
+                tokio::time::timeout_at(deadline, self.gather(question, &errand, &mut facts)).await.is_ok();
+            (decide(question, &facts), is_whole)
+        };
+        let (verdict, _) = attempt(Vec::new()).await;
+        let refused = verdict.refused_evidence();
+        if refused.is_empty() {
+            return verdict;
+        }
+        // Complete evidence is kept as long as a pass, but a better attestation may have come since.
+        match attempt(refused).await {
+            (newer, true) => newer,
+            (_, false) => verdict,
+        }
     }
 
-    async fn gather(&self, question: &Question<'_>, facts: &mut Facts) {
-        let attached = Arc::default();
+    async fn gather(&self, question: &Question<'_>, errand: &Errand, facts: &mut Facts) {
+        let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
         loop {
-            let meet = |need| async {
-                match need {
-                    Need::Digest(image) => Fact::Digest(self.tags.resolve(image).await),
-                    Need::Evidence { repository, digest, check } => {
-                        let fingerprint = check.fingerprint();
-                        let job = Job::new(repository, digest, check, Arc::clone(&attached));
-                        Fact::Evidence(fingerprint, self.evidence.get(job).await)
-                    }
-                }
-            };
-            let mut pending: FuturesUnordered<_> = plan(question, facts).into_iter().map(meet).collect();
-            if pending.is_empty() {
-                return;
+            let new = plan(question, facts).into_iter().filter(|need| asked.insert(need.key()));
+            pending.extend(new.map(|need| async move { (need.key(), self.meet(need, errand).await) }));
+            let Some((key, answer)) = pending.next().await else { return };
+            facts.learn(key, answer);
+        }
+    }
+
+    async fn meet(&self, need: Need, errand: &Errand) -> Result<Fact, Fault> {
+        let (key, reach) = (need.key(), errand.reach.clone());
+        match need {
+            Need::Digest(image) => {
+                let key = reach.private_to_login(Fingerprint::of_bytes(image.to_string().as_bytes()));
+                self.tags.get(key, async move { reach.resolve(&image).await }).await.map(Fact::Digest)
             }
-            while let Some(fact) = pending.next().await {
-                match fact {
-                    Fact::Digest(digest) => facts.digest = Some(digest),
-                    Fact::Evidence(fingerprint, evidence) => {
-                        drop(facts.evidence.insert(fingerprint, evidence))
-                    }
-                }
+            Need::Material(source, _) => self.materials.get(&source, key).await.map(Fact::Material),
+            Need::Evidence(repository, digest, check) => {
+                let key = EvidenceKey { repository, digest, fingerprint: reach.private_to_login(key) };
+                let search = errand
+                    .search
+                    .get_or_init(|| Arc::new(Search::new(reach, key.repository.clone(), key.digest.clone())));
+                self.evidence
+                    .get(Job { key, check, search: Arc::clone(search) }, &errand.refused)
+                    .await
+                    .map(Fact::Evidence)
+            }
+            Need::Config(repository, digest) => {
+                let key = reach
+                    .private_to_login(Fingerprint::of_bytes(format!("{repository}@{digest}").as_bytes()));
+                let fetch = async move {
+                    Ok(Arc::new(countersign_verify::config_files(&reach, &repository, &digest).await?.into()))
+                };
+                self.configs.get(key, fetch).await.map(Fact::Material)
+            }
+            Need::Rule { language, text, input } => {
+                let (rules, is_repeatable) =
+                    (Arc::clone(&self.rules), countersign_rules::is_repeatable(language, text.text()));
+                let evaluate = async move { rules.evaluate(language, text.text(), input.text()).await };
+                if is_repeatable { self.rulings.get(key, evaluate).await } else { evaluate.await }
+                    .map(Fact::Ruling)
             }
         }
     }
@@ -83,10 +154,9 @@ impl Engine {
 async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T, Arc<Fault>>> + Send + 'static,
 ) -> Result<T, Fault> {
+    let interrupted = |error| {
+        tracing::error!("a verification was interrupted: {error}");
+        Fault::new(Reason::Timeout, "The verification was interrupted")
+    };
     tokio::spawn(work).await.map_err(interrupted)?.map_err(Arc::unwrap_or_clone)
-}
-
-fn interrupted(error: tokio::task::JoinError) -> Fault {
-    tracing::error!("a verification was interrupted: {error}");
-    Fault::new(Reason::Timeout, "The verification was interrupted")
 }

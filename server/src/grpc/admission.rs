@@ -1,16 +1,21 @@
 //! What shims call.
 
-use countersign_policy::Question;
+use countersign_policy::{Question, Subject};
 use countersign_proto::v1::admission_service_server::AdmissionService;
 use countersign_proto::v1::{
-    ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,
+    self, ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,
 };
 use countersign_workload::text::{one_line, shorten};
+use countersign_workload::{Credential, Workload, WorkloadKind};
 use futures::future::join_all;
 use futures::stream::BoxStream;
+use serde_json::json;
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, deadline, errors, events, state, wire};
+
+/// Each is tried against the registry.
+const MAX_LOGINS: usize = 8;
 
 #[tonic::async_trait]
 impl AdmissionService for Api {
@@ -19,11 +24,20 @@ impl AdmissionService for Api {
     async fn decide(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        let (policies, request) = (&snapshot.policies, request.get_ref());
+        let (policies, request, now) = (&snapshot.policies, request.get_ref(), jiff::Timestamp::now());
         let settings = policies.settings(&cluster.labels);
-        let verdicts = join_all(request.images.iter().map(|image| async move {
-            let question = Question { policies, settings, image, may_resolve_tag: request.resolve_tags };
-            wire::verdict(image, self.engine.judge(&question, due).await)
+        let fresh = &Subject { object: object(request, &request.object)?, admitted_as: None };
+        let is_update = !request.old_object.is_empty();
+        let old = is_update.then(|| object(request, &request.old_object)).transpose()?;
+        let kept = &old.map(|old| Subject { object: fresh.object.clone(), admitted_as: Some(old) });
+        let verdicts = join_all(request.images.iter().zip(0..).map(|(image, index)| async move {
+            let subject =
+                kept.as_ref().filter(|_| request.unchanged_images.contains(&index)).unwrap_or(fresh);
+            let question =
+                Question { policies, settings, subject, image, may_resolve_tag: request.resolve_tags, now };
+            let logins =
+                request.logins.iter().filter(|login| login.image == *image).take(MAX_LOGINS).map(credential);
+            wire::verdict(image, &self.engine.judge(&question, logins.collect(), due).await)
         }));
         self.metrics.decision();
         Ok(Response::new(DecideResponse { revision: snapshot.revision, verdicts: verdicts.await }))
@@ -37,5 +51,26 @@ impl AdmissionService for Api {
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {
         events::record(self, auth::cluster(&request)?, request.into_inner()).await?;
         Ok(Response::new(ReportResponse {}))
+    }
+}
+
+/// Where the shim sent no excerpt, the object has its labels and nothing else.
+fn object(request: &DecideRequest, excerpt: &[u8]) -> Result<Workload, Status> {
+    let kind =
+        request.resource.as_ref().and_then(|resource| WorkloadKind::find(&resource.group, &resource.kind));
+    let kind = kind.unwrap_or(WorkloadKind::POD);
+    if excerpt.is_empty() {
+        return Ok(Workload::new(kind, json!({"metadata": {"labels": request.labels}})));
+    }
+    Ok(Workload::new(
+        kind,
+        serde_json::from_slice(excerpt).map_err(|_| Status::invalid_argument("the object is not JSON"))?,
+    ))
+}
+
+fn credential(login: &v1::Login) -> Credential {
+    match login.user.as_str() {
+        "" => Credential::RefreshToken(login.secret.clone()),
+        user => Credential::Password { user: user.to_owned(), password: login.secret.clone() },
     }
 }

@@ -25,3 +25,7 @@ pub(super) fn wrong_role(needs_cluster: bool) -> Status {
         "this call needs an admin token; use admin.yaml from the service's data folder"
     })
 }
+
+pub(super) fn no_cluster(name: &str) -> Status {
+    Status::not_found(format!("no cluster is named {name:?}; see `countersign cluster list`"))
+}

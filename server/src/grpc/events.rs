@@ -129,10 +129,8 @@ impl EventService for Api {
         request: Request<ListEventsRequest>,
     ) -> Result<Response<Self::ListEventsStream>, Status> {
         let ListEventsRequest { cluster, namespace, policy, limit } = request.into_inner();
-        if !cluster.is_empty() && !self.fleet.now().clusters.values().any(|known| known.name == cluster) {
-            return Err(Status::not_found(format!(
-                "no cluster is named {cluster:?}; see `countersign cluster list`"
-            )));
+        if !cluster.is_empty() && self.fleet.now().cluster_named(&cluster).is_none() {
+            return Err(errors::no_cluster(&cluster));
         }
         let given = |text: String| Some(one_line(&text)).filter(|text| !text.is_empty());
         let filter =

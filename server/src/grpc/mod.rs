@@ -7,6 +7,7 @@ mod deadline;
 mod documents;
 mod errors;
 mod events;
+mod explain;
 mod state;
 pub mod wire;
 
@@ -18,6 +19,7 @@ use countersign_proto::v1::admission_service_server::AdmissionServiceServer;
 use countersign_proto::v1::cluster_service_server::ClusterServiceServer;
 use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
+use countersign_proto::v1::explain_service_server::ExplainServiceServer;
 use countersign_store::Store;
 use countersign_support::pki::Identity;
 use tokio::net::TcpListener;
@@ -28,6 +30,8 @@ use tower::util::MapRequestLayer;
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tower_http::validate_request::ValidateRequestHeaderLayer;
 
+pub use explain::explanation;
+
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
@@ -35,11 +39,11 @@ use crate::metrics::Metrics;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
-/// Implements all four services.
+/// Implements all the services.
 pub struct Api {
     pub store: Store,
     pub fleet: Arc<Fleet>,
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     pub metrics: Metrics,
     /// For join files: where shims find the service, and the CA that they trust there.
     pub address: String,
@@ -77,6 +81,7 @@ pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyh
         )
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
         .serve_with_incoming_shutdown(
             TcpIncoming::from(listener).with_nodelay(Some(true)),
             api.shutdown.cancelled(),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use countersign_policy::{ClusterSettings, Mode, NoMatch, OnOutage, Workloads};
+use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::ClusterId;
-use countersign_workload::Requirement;
 use futures::stream::{self, BoxStream, StreamExt as _};
 use tokio::sync::mpsc;
 use tonic::Status;
@@ -56,6 +56,8 @@ fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
         name: policy.name.clone(),
         globs: policy.globs.iter().map(ToString::to_string).collect(),
         enforced: policy.mode == Mode::Enforce,
+        resources: policy.resources.iter().map(Into::into).collect(),
+        reads: Some(policy.reads().into()),
     });
     Some(ClusterState {
         revision: snapshot.revision,
@@ -65,11 +67,6 @@ fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
 }
 
 fn describe_settings(settings: &ClusterSettings) -> v1::Settings {
-    let requirement = |Requirement { key, operator, values }: &Requirement| v1::Requirement {
-        key: key.clone(),
-        operator: operator.as_str().to_owned(),
-        values: values.clone(),
-    };
     let workloads = match settings.workloads {
         Workloads::Check => settings::Workloads::Check,
         Workloads::Pin => settings::Workloads::Pin,
@@ -85,7 +82,7 @@ fn describe_settings(settings: &ClusterSettings) -> v1::Settings {
         OnOutage::Deny => Outcome::Deny,
     };
     v1::Settings {
-        namespace_selector: settings.namespaces.selector.0.iter().map(requirement).collect(),
+        namespace_selector: to_requirements(&settings.namespaces.selector),
         exclude_namespaces: settings.namespaces.excluded.clone(),
         workloads: workloads.into(),
         no_match: no_match.into(),

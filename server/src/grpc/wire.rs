@@ -1,6 +1,8 @@
 //! Converts between the policy crate's types and protobuf's.
 
-use countersign_policy::{DocumentId, Finding, Mode, Outcome, PolicyResult, Problem, Severity, Verdict};
+use countersign_policy::{
+    DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Severity, Verdict,
+};
 use countersign_proto::v1;
 
 pub fn outcome(outcome: Outcome) -> v1::Outcome {
@@ -11,19 +13,21 @@ pub fn outcome(outcome: Outcome) -> v1::Outcome {
     }
 }
 
-pub fn verdict(written: &str, verdict: Verdict) -> v1::ImageVerdict {
+pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
     let image = verdict.pinned.as_ref().map_or_else(|| written.to_owned(), ToString::to_string);
-    let finding = |finding: Finding| v1::Finding {
-        policy: finding.policy.unwrap_or_default(),
+    let finding = |finding: &Finding| v1::Finding {
+        policy: finding.policy.clone().unwrap_or_default(),
         image: image.clone(),
         reason: finding.reason.code().to_owned(),
-        message: finding.message,
+        message: finding.message.clone(),
         outcome: outcome(finding.mode.into()).into(),
     };
-    let pass = |result: PolicyResult| v1::PolicyPass {
-        result_json: serde_json::json!(result).to_string(),
-        enforced: result.mode == Mode::Enforce,
-        policy: result.policy,
+    let pass = |report: &PolicyReport| {
+        Some(v1::PolicyPass {
+            result_json: serde_json::json!(report.result.as_ref().ok()?).to_string(),
+            enforced: report.mode == Mode::Enforce,
+            policy: report.name.clone(),
+        })
     };
     v1::ImageVerdict {
         digest: verdict
@@ -33,9 +37,16 @@ pub fn verdict(written: &str, verdict: Verdict) -> v1::ImageVerdict {
             .map(ToString::to_string)
             .unwrap_or_default(),
         outcome: outcome(verdict.outcome()).into(),
-        findings: verdict.findings.into_iter().map(finding).collect(),
-        passes: verdict.passed.into_iter().map(pass).collect(),
+        findings: verdict.findings.iter().map(finding).collect(),
+        passes: verdict.policies.iter().filter_map(pass).collect(),
+        wants_login: verdict.policies.iter().any(was_refused_access),
     }
+}
+
+fn was_refused_access(policy: &PolicyReport) -> bool {
+    let Err(worst) = &policy.result else { return false };
+    let others = policy.authorities.iter().filter_map(|authority| authority.result.as_ref().err());
+    others.chain([worst]).any(|why| why.reason == Reason::RegistryDenied)
 }
 
 pub fn document_id(id: &DocumentId) -> v1::DocumentId {

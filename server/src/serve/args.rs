@@ -7,7 +7,7 @@ use anyhow::{Context as _, bail};
 use countersign_store::PgConnectOptions;
 use url::Url;
 
-use crate::cli::RegistryArgs;
+use crate::cli::SourceArgs;
 use crate::engine::Lifetimes;
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct ServeArgs {
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
     #[command(flatten)]
-    pub(super) registries: RegistryArgs,
+    pub(super) sources: SourceArgs,
     #[command(flatten)]
     pub(super) lifetimes: Lifetimes,
 }

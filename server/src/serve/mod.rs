@@ -20,7 +20,7 @@ pub use admin_file::NAME as ADMIN_FILE;
 pub use args::{ServeArgs, default_data_dir};
 use private_postgres::PrivatePostgres;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Materials};
 use crate::fleet::Fleet;
 use crate::grpc::{self, Api};
 use crate::metrics::Metrics;
@@ -53,7 +53,7 @@ async fn serve(
     database: PgConnectOptions,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let client = args.registries.client()?;
+    let (client, fetcher) = (args.sources.client()?, args.sources.fetcher()?);
     let (listener, http_listener) = (
         process::bind(args.listen, "--listen").await?,
         process::bind(args.http_listen, "--http-listen").await?,
@@ -75,10 +75,11 @@ async fn serve(
     tracing::info!("serving gRPC at {address} and HTTP at http://{}", http_listener.local_addr()?);
     tracing::info!("the admin's config is {}", admin_file.display());
 
+    let engine = Arc::new(Engine::new(client, fetcher, Some(store.clone()), args.lifetimes, metrics.clone()));
     let api = Api {
         store: store.clone(),
         fleet: Arc::clone(&fleet),
-        engine: Engine::new(client, Some(store.clone()), args.lifetimes, metrics.clone()),
+        engine: Arc::clone(&engine),
         metrics,
         address,
         ca: ca.certificate,
@@ -88,6 +89,7 @@ async fn serve(
         result = grpc::serve(api, listener, &identity) => result,
         result = http::serve(http_listener, exporter, shutdown.clone()) => result,
         () = fleet.follow() => Ok(()),
+        () = refresh_trust(&engine.materials, &fleet) => Ok(()),
         () = prune(&store, args.lifetimes.pass.max(args.lifetimes.failure)) => Ok(()),
         () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
     }
@@ -98,6 +100,19 @@ async fn fleet_ca(store: &Store) -> anyhow::Result<Identity> {
     let Identity { certificate, key } = Identity::new_ca("Countersign fleet CA")?;
     let CaFiles { certificate, key } = store.adopt_ca(&CaFiles { certificate, key }).await?;
     Ok(Identity { certificate, key })
+}
+
+async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
+    let (mut changes, mut logged) = (fleet.subscribe(), Vec::new());
+    loop {
+        let snapshot = Arc::clone(&changes.borrow_and_update());
+        let faults = materials.refresh(&snapshot.policies).await;
+        for fault in faults.iter().filter(|fault| !logged.contains(*fault)) {
+            tracing::warn!("{}; the last good copy stays in use", fault.detail);
+        }
+        logged = faults;
+        tokio::time::timeout(materials.check_interval(), changes.changed()).await.ok();
+    }
 }
 
 async fn prune(store: &Store, older_than: Duration) {

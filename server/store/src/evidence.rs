@@ -76,10 +76,14 @@ impl Store {
 
     pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
         let sql = "INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
-                   VALUES ($1, $2, $3, $4, $5, now())
+                   VALUES ($1, $2, $3, $4::json, $5, now())
                    ON CONFLICT (repository, digest, fingerprint) DO UPDATE
-                   SET evidence = $4, passes = $5, verified_at = now(), leased_until = NULL";
-        key.query(sql).bind(Json(evidence)).bind(evidence.passes()).execute(&self.pool).await?;
+                   SET evidence = excluded.evidence, passes = $5, verified_at = now(), leased_until = NULL";
+        key.query(sql)
+            .bind(serde_json::json!(evidence).to_string())
+            .bind(evidence.is_complete)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 

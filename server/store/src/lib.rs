@@ -5,6 +5,7 @@ mod documents;
 mod events;
 mod evidence;
 mod fleet;
+mod materials;
 mod time;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use documents::{DocumentEdit, StoredDocument};
 pub use events::{Event, EventCursor, EventFilter, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
+pub use materials::StoredMaterial;
 pub use sqlx::postgres::PgConnectOptions;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection as _, PgConnection, PgPool};

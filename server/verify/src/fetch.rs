@@ -1,27 +1,54 @@
 //! Collects what is attached to a digest, in both of cosign's formats. Nothing here is trusted yet.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_policy::Fault;
-use countersign_workload::{Digest, Repository};
+use countersign_policy::{Fault, SignatureFormat};
+use countersign_workload::Digest;
 use futures::{StreamExt as _, stream};
+use tokio::sync::OnceCell;
 
 use crate::limits;
 use crate::registry::oci::{self, Descriptor};
-use crate::registry::{Client, ReadError};
+use crate::registry::{Client, ReadError, Route};
 
 const BUNDLE_MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle";
+const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
+/// The statement that stands for a plain signature in a bundle.
+pub(crate) const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
-/// The signatures of one digest, fetched once for every authority.
-pub struct Attached {
-    pub(crate) digest: Digest,
-    pub(crate) legacy: Found,
-    pub(crate) bundles: Found,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sought {
+    Signatures,
+    Attestations,
+}
+
+/// One digest in one repository. Each part is fetched when an authority first asks for it.
+pub(crate) struct Place {
+    client: Arc<Client>,
+    route: Route,
+    digest: Digest,
+    tag_prefix: String,
+    bundle_list: OnceCell<BundleList>,
+    legacy: Parts,
+    bundles: Parts,
+}
+
+#[derive(Default)]
+struct Parts {
+    signatures: OnceCell<Arc<Found>>,
+    attestations: OnceCell<Arc<Found>>,
+}
+
+struct BundleList {
+    /// Each with its manifest's annotations.
+    layers: Vec<Descriptor>,
+    troubles: Found,
 }
 
 /// What was found in one format. One bad item does not hide the others.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Found {
     pub layers: Vec<Layer>,
     pub malformed: Vec<String>,
@@ -29,42 +56,87 @@ pub(crate) struct Found {
     pub fault: Option<Fault>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Layer {
     pub content: Bytes,
     pub annotations: BTreeMap<String, String>,
 }
 
-pub async fn fetch(client: &Client, repository: &Repository, digest: &Digest) -> Attached {
-    let (legacy, bundles) =
-        tokio::join!(legacy(client, repository, digest), bundles(client, repository, digest));
-    Attached { digest: digest.clone(), legacy, bundles }
-}
-
-async fn legacy(client: &Client, repository: &Repository, digest: &Digest) -> Found {
-    let mut found = Found::default();
-    let tag = format!("{}-{}.sig", digest.algorithm(), digest.hex());
-    if let Some(Some(manifest)) = found.note(client.manifest_by_tag(repository, &tag).await) {
-        found.download(client, repository, manifest.layers).await;
+impl Place {
+    pub fn new(client: Arc<Client>, route: Route, digest: Digest, tag_prefix: String) -> Self {
+        Self {
+            client,
+            route,
+            digest,
+            tag_prefix,
+            bundle_list: OnceCell::new(),
+            legacy: Parts::default(),
+            bundles: Parts::default(),
+        }
     }
-    found
-}
 
-async fn bundles(client: &Client, repository: &Repository, digest: &Digest) -> Found {
-    let mut found = Found::default();
-    let Some(referrers) = found.note(client.referrers(repository, digest).await) else { return found };
-    if referrers.cut_short {
-        found.malformed.push(format!("The list of referrers has more than {} pages", limits::REFERRER_PAGES));
+    pub async fn get(&self, format: SignatureFormat, sought: Sought) -> Arc<Found> {
+        let parts = if format == SignatureFormat::Legacy { &self.legacy } else { &self.bundles };
+        let part = if sought == Sought::Signatures { &parts.signatures } else { &parts.attestations };
+        let fetch = || async {
+            let (listed, mut found) = self.list(format, sought).await;
+            found.download(&self.client, &self.route, listed).await;
+            Arc::new(found)
+        };
+        Arc::clone(part.get_or_init(fetch).await)
     }
-    let candidates = found.newest(referrers.manifests.into_iter().filter(may_be_bundle).collect());
-    let read = |referrer: Descriptor| async move {
-        let manifest = client.manifest(repository, &referrer.digest()?).await?;
-        Ok(manifest.layers.into_iter().find(|layer| layer.media_type.starts_with(BUNDLE_MEDIA_TYPE)))
-    };
-    let results: Vec<_> =
-        stream::iter(candidates).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
-    let layers = results.into_iter().filter_map(|result| found.note(result)?).collect();
-    found.download(client, repository, layers).await;
-    found
+
+    /// Whether anything is listed, valid or not. It downloads no layer.
+    pub async fn lists(&self, format: SignatureFormat, sought: Sought) -> bool {
+        !self.list(format, sought).await.0.is_empty()
+    }
+
+    async fn list(&self, format: SignatureFormat, sought: Sought) -> (Vec<Descriptor>, Found) {
+        if format == SignatureFormat::Bundle {
+            let list = self.bundle_list.get_or_init(|| self.list_bundles()).await;
+            // The claim only spares a download: a large SBOM is not fetched to find a signature.
+            let may_be_sought =
+                |claim: &String| (claim == SIGNATURE_PREDICATE) == (sought == Sought::Signatures);
+            let layers = list
+                .layers
+                .iter()
+                .filter(|layer| layer.annotations.get(PREDICATE_ANNOTATION).is_none_or(may_be_sought));
+            return (layers.cloned().collect(), list.troubles.clone());
+        }
+        let suffix = if sought == Sought::Signatures { "sig" } else { "att" };
+        let tag = format!("{}{}-{}.{suffix}", self.tag_prefix, self.digest.algorithm(), self.digest.hex());
+        let mut found = Found::default();
+        let manifest = found.note(self.client.manifest_by_tag(&self.route, &tag).await).flatten();
+        (manifest.unwrap_or_default().layers, found)
+    }
+
+    async fn list_bundles(&self) -> BundleList {
+        let mut troubles = Found::default();
+        let referrers =
+            troubles.note(self.client.referrers(&self.route, &self.digest).await).unwrap_or_default();
+        if referrers.cut_short {
+            troubles
+                .malformed
+                .push(format!("The list of referrers has more than {} pages", limits::REFERRER_PAGES));
+        }
+        let candidates = troubles
+            .newest(referrers.manifests.into_iter().filter(may_be_bundle).collect(), limits::ATTACHMENTS);
+        let read = |referrer: Descriptor| async move {
+            let manifest = self.client.manifest(&self.route, &referrer.digest()?).await?;
+            let layer =
+                manifest.layers.into_iter().find(|layer| layer.media_type.starts_with(BUNDLE_MEDIA_TYPE));
+            Ok(layer.map(|mut layer| {
+                layer.annotations = manifest.annotations;
+                layer
+            }))
+        };
+        let results: Vec<_> =
+            stream::iter(candidates).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
+        BundleList {
+            layers: results.into_iter().filter_map(|result| troubles.note(result)?).collect(),
+            troubles,
+        }
+    }
 }
 
 /// cosign's fallback index gives the type of the empty config, so only the layers can tell.
@@ -83,21 +155,23 @@ impl Found {
         None
     }
 
-    /// Signers append, so the end of a list is the newest.
-    fn newest(&mut self, listed: Vec<Descriptor>) -> Vec<Descriptor> {
-        if listed.len() > limits::SIGNATURES {
-            self.malformed.push(format!(
-                "Only the last {} of {} signatures were read",
-                limits::SIGNATURES,
-                listed.len()
-            ));
+    /// Signers append, so the end of a list is the newest. Each type has room of its own, so that
+    /// daily scans cannot crowd out a signature.
+    fn newest(&mut self, listed: Vec<Descriptor>, of_one_type: usize) -> Vec<Descriptor> {
+        let (total, mut counts) = (listed.len(), BTreeMap::<Option<String>, usize>::new());
+        let has_room = |item: &Descriptor| {
+            let claim = item.annotations.get(PREDICATE_ANNOTATION).or(item.annotations.get("predicateType"));
+            *counts.entry(claim.cloned()).and_modify(|count| *count += 1).or_insert(1) <= of_one_type
+        };
+        let kept: Vec<_> = listed.into_iter().rev().filter(has_room).take(limits::ATTACHMENTS).collect();
+        if kept.len() < total {
+            self.malformed.push(format!("Only the last {} of {total} signatures were read", kept.len()));
         }
-        let skipped = listed.len().saturating_sub(limits::SIGNATURES);
-        listed.into_iter().skip(skipped).collect()
+        kept.into_iter().rev().collect()
     }
 
-    async fn download(&mut self, client: &Client, repository: &Repository, listed: Vec<Descriptor>) {
-        let mut listed = self.newest(listed);
+    async fn download(&mut self, client: &Client, route: &Route, listed: Vec<Descriptor>) {
+        let mut listed = self.newest(listed, limits::SIGNATURES);
         // Smallest first, so that large attachments cannot use up the room that a signature needs.
         listed.sort_by_key(|layer| layer.size);
         let mut room = limits::TOTAL_BLOB_BYTES;
@@ -111,7 +185,7 @@ impl Found {
             fits
         });
         let read = |layer: Descriptor| async move {
-            Ok(Layer { content: client.blob(repository, &layer).await?, annotations: layer.annotations })
+            Ok(Layer { content: client.blob(route, &layer).await?, annotations: layer.annotations })
         };
         let results: Vec<_> =
             stream::iter(listed).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;

@@ -1,11 +1,14 @@
-//! Finds an image's signatures and checks them. [`fetch`] does the I/O and trusts nothing;
-//! [`check`] does no I/O and turns what was fetched into evidence.
+//! Finds an image's signatures and checks them. `fetch` does the I/O and trusts nothing; `check`
+//! does no I/O and turns what was fetched into evidence; `search` says where to look next.
 
 mod check;
+mod config;
 mod fetch;
 pub mod limits;
 mod registry;
+mod search;
 
-pub use check::check;
-pub use fetch::{Attached, fetch};
-pub use registry::{Client, ClientError, DockerConfig};
+pub use check::{Artifact, Trusted, check_root, verify_bundle};
+pub use config::config_files;
+pub use registry::{Client, ClientError, DockerConfig, Reach};
+pub use search::Search;

@@ -8,8 +8,14 @@ pub const TOKEN_BYTES: usize = 1 << 20;
 pub const BLOB_BYTES: usize = 32 << 20;
 /// All of them together, for one image in one format.
 pub const TOTAL_BLOB_BYTES: usize = 128 << 20;
-/// For one image in one format. The newest are read.
+/// Of one predicate type, for one image in one format. The newest are read.
 pub const SIGNATURES: usize = 100;
+/// Of all types together.
+pub const ATTACHMENTS: usize = 1000;
+/// Of log entries, timestamps and intermediate certificates, each, in one signature.
+pub const PROOFS: usize = 10;
+pub const CONFIG_BYTES: usize = 4 << 20;
+pub const PLATFORMS: usize = 64;
 pub const REFERRER_PAGES: usize = 10;
 pub const REDIRECTS: usize = 5;
 pub const ATTEMPTS: u32 = 3;

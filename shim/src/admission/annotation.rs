@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::decisions::Decision;
 use super::subject::Subject;
 
-pub const KEY: &str = "policy.sigstore.dev/policy-controller-results";
+pub(super) const KEY: &str = countersign_workload::RESULTS_ANNOTATION;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

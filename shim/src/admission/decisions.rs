@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::v1::{self, DecideRequest, ImageVerdict};
-use countersign_workload::{Digest, ImageSlot};
+use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict};
+use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, degraded};
+use super::{Call, PullSecrets, degraded};
 use crate::cluster_state::Service;
 use crate::metrics::Metrics;
 
@@ -18,6 +18,7 @@ const KEPT_BYTES: u64 = 8 << 20;
 
 pub(super) struct Decisions {
     service: Service,
+    pull_secrets: Option<PullSecrets>,
     metrics: Metrics,
     kept: moka::sync::Cache<Digest, Arc<Decision>>,
 }
@@ -31,7 +32,7 @@ pub(super) struct Decision {
 }
 
 impl Decisions {
-    pub fn new(service: Service, metrics: Metrics) -> Self {
+    pub fn new(service: Service, pull_secrets: Option<PullSecrets>, metrics: Metrics) -> Self {
         let weigh = |_: &Digest, decision: &Arc<Decision>| {
             let bytes: usize = decision.verdicts.iter().map(ImageVerdict::encoded_len).sum();
             (bytes + 512).try_into().unwrap_or(u32::MAX)
@@ -41,27 +42,76 @@ impl Decisions {
             .weigher(weigh)
             .time_to_live(KEPT_FOR)
             .build();
-        Self { service, metrics, kept }
+        Self { service, pull_secrets, metrics, kept }
     }
 
     pub async fn ask(&self, call: &Call<'_>, images: &[ImageSlot], resolve_tags: bool) -> Arc<Decision> {
-        let question =
-            DecideRequest { uid: call.request.uid.clone(), resolve_tags, ..question(call, images) };
-        let mut request = tonic::Request::new(question);
-        request.set_timeout(call.deadline.saturating_duration_since(Instant::now()));
-        let cause = match timeout_at(call.deadline, self.service.clone().decide(request)).await {
-            Ok(Ok(reply)) if reply.get_ref().verdicts.len() == images.len() => {
-                let v1::DecideResponse { revision, verdicts } = reply.into_inner();
+        self.decide(call, DecideRequest { resolve_tags, ..question(call, images) }).await
+    }
+
+    /// For images that an update leaves as they were.
+    pub async fn reconsider(&self, call: &Call<'_>, images: &[ImageSlot]) -> Arc<Decision> {
+        let unchanged_images = (0..).take(images.len()).collect();
+        // What a running Pod's tag points to now says nothing of what it runs.
+        let resolve_tags = !call.subject.new.is_pod();
+        self.decide(call, DecideRequest { resolve_tags, unchanged_images, ..question(call, images) }).await
+    }
+
+    async fn decide(&self, call: &Call<'_>, mut question: DecideRequest) -> Arc<Decision> {
+        question.uid.clone_from(&call.request.uid);
+        let cause = match self.send_with_logins(call, &mut question).await {
+            Ok(DecideResponse { revision, verdicts }) => {
                 return Arc::new(Decision { revision, verdicts, degraded: false });
             }
-            Ok(Ok(_)) => "its answer does not fit the question".to_owned(),
-            Ok(Err(status)) => countersign_proto::describe(&status),
-            Err(_) => "it did not answer in time".to_owned(),
+            Err(cause) => cause,
         };
         tracing::warn!(uid = call.request.uid, "deciding without the service: {cause}");
         self.metrics.degraded.add(1, &[]);
-        let verdicts = images.iter().map(|slot| degraded::verdict(call, &slot.image)).collect();
+        let is_unchanged = !question.unchanged_images.is_empty();
+        let verdicts =
+            question.images.iter().map(|image| degraded::verdict(call, image, is_unchanged)).collect();
         Arc::new(Decision { revision: call.state.revision, verdicts, degraded: true })
+    }
+
+    async fn send_with_logins(
+        &self,
+        call: &Call<'_>,
+        question: &mut DecideRequest,
+    ) -> Result<DecideResponse, String> {
+        let Some(secrets) = &self.pull_secrets else { return self.send(call, question).await };
+        question.logins = secrets.logins(call, &question.images).await;
+        let reply = self.send(call, question).await?;
+        let refused: Vec<&String> = question
+            .images
+            .iter()
+            .zip(&reply.verdicts)
+            .filter(|(_, verdict)| verdict.wants_login)
+            .map(|(image, _)| image)
+            .collect();
+        if refused.is_empty() {
+            return Ok(reply);
+        }
+        refused.into_iter().for_each(|image| secrets.note_asked(image));
+        let logins = secrets.logins(call, &question.images).await;
+        if logins == question.logins {
+            return Ok(reply);
+        }
+        question.logins = logins;
+        // The service has answered, so running out of time now is no outage.
+        Ok(self.send(call, question).await.unwrap_or(reply))
+    }
+
+    async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, String> {
+        let mut request = tonic::Request::new(question.clone());
+        request.set_timeout(call.deadline.saturating_duration_since(Instant::now()));
+        match timeout_at(call.deadline, self.service.clone().decide(request)).await {
+            Ok(Ok(reply)) if reply.get_ref().verdicts.len() == question.images.len() => {
+                Ok(reply.into_inner())
+            }
+            Ok(Ok(_)) => Err("its answer does not fit the question".to_owned()),
+            Ok(Err(status)) => Err(countersign_proto::describe(&status)),
+            Err(_) => Err("it did not answer in time".to_owned()),
+        }
     }
 
     /// `images` and `results` are as patched, so only the object that was judged finds the decision.
@@ -92,11 +142,12 @@ fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
     Digest::sha256(&bytes)
 }
 
-fn question(Call { request, subject, .. }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
+fn question(Call { request, subject, state, .. }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
     let owner = subject.new.controller().map(|owner| {
         let field = |name| owner.get(name).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
         v1::Owner { api_version: field("apiVersion"), kind: field("kind"), name: field("name") }
     });
+    let excerpt = |object: &Workload| state.reads.excerpt(object.object()).to_string().into_bytes();
     let user = &request.user_info;
     DecideRequest {
         operation: request.operation.clone(),
@@ -115,6 +166,8 @@ fn question(Call { request, subject, .. }: &Call<'_>, images: &[ImageSlot]) -> D
         }),
         labels: subject.new.labels(),
         owner,
+        object: Some(&subject.new).filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
+        old_object: subject.old.as_ref().filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
         images: images.iter().map(|slot| slot.image.clone()).collect(),
         ..DecideRequest::default()
     }

@@ -2,12 +2,13 @@
 
 use countersign_proto::v1::{Finding, ImageVerdict, Outcome};
 use countersign_workload::text::headline;
-use countersign_workload::{ImageRef, Spellings};
+use countersign_workload::{ImageRef, ResourceMatch, Spellings};
 
 use super::Call;
 use crate::cluster_state::PolicyScope;
 
-pub(super) fn verdict(call: &Call<'_>, image: &str) -> ImageVerdict {
+/// An image that `is_unchanged` concerns only the policies that read what did change.
+pub(super) fn verdict(call: &Call<'_>, image: &str, is_unchanged: bool) -> ImageVerdict {
     let state = call.state;
     let lenient = state.settings.on_outage() == Outcome::Warn && !call.is_hurried;
     let finding = |policy: Option<&str>, enforced: bool| Finding {
@@ -21,6 +22,7 @@ pub(super) fn verdict(call: &Call<'_>, image: &str) -> ImageVerdict {
         outcome: if enforced && !lenient { Outcome::Deny } else { Outcome::Warn }.into(),
     };
     let findings = match image.parse::<ImageRef>() {
+        Err(_) if is_unchanged => Vec::new(),
         Err(_) => vec![finding(None, state.can_deny())],
         Ok(image) => {
             let spellings = Spellings::from(&image);
@@ -32,11 +34,16 @@ pub(super) fn verdict(call: &Call<'_>, image: &str) -> ImageVerdict {
                     })
                 })
             };
-            let matching = state.policies.iter().filter(matches);
+            let (new, old) = (&call.subject.new, call.subject.old.as_ref().filter(|_| is_unchanged));
+            let concerns = |policy: &&PolicyScope| {
+                ResourceMatch::any_selects(&policy.resources, new.kind(), &new.labels())
+                    && old.is_none_or(|old| policy.reads.changed(old.object(), new.object()))
+            };
+            let matching = state.policies.iter().filter(matches).filter(concerns);
             let findings: Vec<_> =
                 matching.map(|policy| finding(Some(&policy.name), policy.enforced)).collect();
             match state.settings.no_match() {
-                no_match if findings.is_empty() && no_match != Outcome::Allow => {
+                no_match if findings.is_empty() && !is_unchanged && no_match != Outcome::Allow => {
                     // No service is needed to know this, so `onOutage` does not soften it.
                     vec![Finding {
                         reason: "no-matching-policy".to_owned(),

@@ -5,6 +5,7 @@ mod annotation;
 mod decisions;
 mod degraded;
 mod mutate;
+mod pull_secrets;
 mod review;
 mod subject;
 mod validate;
@@ -20,8 +21,8 @@ use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
 use tokio::time::Instant;
 
-pub use annotation::KEY as RESULTS_ANNOTATION;
 use decisions::Decisions;
+pub use pull_secrets::PullSecrets;
 use review::{Answer, Review};
 use subject::Subject;
 
@@ -73,8 +74,14 @@ pub fn routes(webhooks: Webhooks) -> Router {
 }
 
 impl Webhooks {
-    pub fn new(service: Service, state: CurrentState, recorder: Arc<Recorder>, metrics: Metrics) -> Self {
-        Self { state, decisions: Decisions::new(service, metrics.clone()), recorder, metrics }
+    pub fn new(
+        service: Service,
+        pull_secrets: Option<PullSecrets>,
+        state: CurrentState,
+        recorder: Arc<Recorder>,
+        metrics: Metrics,
+    ) -> Self {
+        Self { state, decisions: Decisions::new(service, pull_secrets, metrics.clone()), recorder, metrics }
     }
 
     async fn handle(&self, phase: Phase, query: Option<&str>, body: Bytes) -> Response {

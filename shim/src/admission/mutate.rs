@@ -23,17 +23,27 @@ pub(super) async fn answer(mut call: Call<'_>, decisions: &Decisions) -> Answer 
     let results = if images.is_empty() || call.subject.is_frozen() {
         call.subject.old.as_ref().and_then(|old| old.annotation(KEY)).map(str::to_owned)
     } else {
-        let decision = decisions.ask(&call, &images, true).await;
+        let (mut decision, judged) = (decisions.ask(&call, &images, true).await, patch.len());
         for (slot, verdict) in images.iter_mut().zip(&decision.verdicts) {
             if let (Ok(image), Ok(digest)) = (slot.image.parse::<ImageRef>(), verdict.digest.parse()) {
                 slot.image = image.pinned(digest).to_string();
                 patch.push(set_image(&mut call.subject.new, slot, &slot.image));
             }
         }
-        let results = call
-            .state
-            .settings
-            .annotate_results
+        // A rule that reads the spec must see it as it will be stored.
+        if call.state.reads.spec && patch.len() > judged {
+            let again = decisions.ask(&call, &images, true).await;
+            if !again.degraded {
+                decision = again;
+            } else {
+                return Answer { patch, ..Answer::default() };
+            }
+        }
+        // With `generateName` there is no name yet, so a rule that reads it may still change its mind.
+        let may_change = call.state.reads.metadata
+            && call.subject.new.metadata("name").is_none_or(str::is_empty)
+            && decision.verdicts.iter().any(|verdict| !verdict.findings.is_empty());
+        let results = (call.state.settings.annotate_results && !may_change)
             .then(|| annotation::render(&call.subject, &images, &decision));
         decisions.keep(&call, &images, results.as_deref().filter(|_| call.subject.is_annotated), decision);
         results

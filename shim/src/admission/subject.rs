@@ -1,7 +1,7 @@
 //! The object under review, and which of its images the request puts in question.
 
 use countersign_proto::v1::settings::Workloads;
-use countersign_workload::{ImageRef, ImageSlot, Workload, WorkloadKind};
+use countersign_workload::{ImageRef, ImageSlot, Reads, Workload, WorkloadKind};
 
 use super::annotation::KEY;
 use super::review::Request;
@@ -51,6 +51,16 @@ impl Subject {
             _ => {}
         }
         images
+    }
+
+    /// The other images, where the update changes something that a policy reads. Only such policies
+    /// judge them again.
+    pub fn images_to_reconsider(&self, reads: Reads) -> Vec<ImageSlot> {
+        if !self.old.as_ref().is_some_and(|old| reads.changed(old.object(), self.new.object())) {
+            return Vec::new();
+        }
+        let in_question = self.images_in_question();
+        self.new.images().into_iter().filter(|slot| !in_question.contains(slot)).collect()
     }
 
     /// Bare tags that the old object has pinned in the same place, each with that pin.

@@ -22,10 +22,13 @@ const RECORDED_LENGTH: usize = 2000;
 pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Recorder) -> Answer {
     let images = call.subject.images_in_question();
     let decision = if images.is_empty() { None } else { Some(decide(call, decisions, &images).await) };
-    let verdicts = decision.iter().flat_map(|decision| &decision.verdicts);
+    let others = call.subject.images_to_reconsider(call.state.reads);
+    let reconsidered = if others.is_empty() { None } else { Some(decisions.reconsider(call, &others).await) };
+    let verdicts = decision.iter().chain(&reconsidered).flat_map(|decision| &decision.verdicts);
 
     let mut findings: Vec<Finding> = verdicts.clone().flat_map(|verdict| verdict.findings.clone()).collect();
-    let mut degraded = decision.as_ref().is_some_and(|decision| decision.degraded);
+    let mut degraded = decision.as_ref().is_some_and(|decision| decision.degraded)
+        || reconsidered.as_ref().is_some_and(|decision| decision.degraded && !findings.is_empty());
     findings.extend(check_annotation(call, decisions, &images, decision.as_ref(), &mut degraded).await);
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));

@@ -2,12 +2,6 @@
 
 use crate::support::*;
 
-#[track_caller]
-fn assert_exit(output: &Output, code: i32, said: &str) {
-    assert_eq!(output.code, Some(code), "{output:?}");
-    assert_contains(&format!("{}{}", output.stdout, output.stderr), said);
-}
-
 #[test]
 fn a_batch_is_one_revision_or_none() {
     let fleet = Fleet::start(&[]);
@@ -28,7 +22,7 @@ fn a_batch_is_one_revision_or_none() {
     }
 
     std::fs::write(folder.join("b.yaml"), settings.replace("noMach", "noMatch")).unwrap();
-    assert_exit(&cli("lint -f policies", ""), 0, "2 valid documents, 0 errors");
+    assert_exit(&cli("lint -f policies", ""), 0, "2 documents, 0 errors");
     assert_exit(&cli("apply -f policies --dry-run", ""), 0, "ClusterImagePolicy/signed created (dry run)");
     assert_eq!(parse(&fleet.cli("get -o json")), json!([]));
     assert_exit(
@@ -104,7 +98,10 @@ fn check_gives_the_services_verdict_with_no_service() {
     assert_exit(
         &check("enforce", &[&good.tagged()]),
         0,
-        &format!("allow  {}\n       passed policy signed by release", good.pinned()),
+        &format!(
+            "allow  {}\n       policy signed (enforce): passed\n         authority release: passed",
+            good.pinned()
+        ),
     );
     assert_exit(&check("warn", &[&bad.tagged()]), 0, "warn: no signature");
     assert_exit(&check("enforce", &[&good.tagged(), &bad.tagged()]), 1, "deny: no signature");

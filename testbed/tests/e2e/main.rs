@@ -3,14 +3,20 @@
 #![cfg(test)]
 
 mod annotation;
+mod attestations;
 mod cache;
 mod cli;
+mod corpora;
 mod demo;
+mod differential;
 mod events;
+mod keyless;
 mod outages;
 mod pods;
+mod registries;
 mod service;
 mod shim;
 mod signatures;
 mod support;
+mod trust;
 mod workloads;

@@ -45,7 +45,7 @@ fn images_without_a_valid_signature_are_warned_about_and_then_denied() {
     fleet.apply(&[signed("enforce")]);
     for (image, cause) in &cases {
         let message = cluster.run(&image.tagged()).denied(cause, "signed");
-        assert_contains(&message, &format!("cosign sign --key KEY {}", image.pinned()));
+        assert_contains(&message, &format!("cosign sign [--key KEY] {}", image.pinned()));
     }
 }
 

@@ -1,12 +1,36 @@
 //! One entry of a policy's `authorities`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::check::{Check, SignatureFormat};
-use crate::key::{HashAlgorithm, PublicKey};
-use crate::read::Cursor;
+use countersign_workload::Repository;
 
-const UNSUPPORTED: [&str; 5] = ["keyless", "attestations", "source", "ctlog", "rfc3161timestamp"];
+use super::library::Library;
+use super::rule::{Level, Rule};
+use super::{Kind, Mode, signer};
+use crate::check::{Anchors, Criteria, Location, SignatureFormat, WantedAttestation};
+use crate::fingerprint::Fingerprint;
+use crate::read::{Cursor, Fields};
+use crate::trust::Supply;
+
+/// The fields that say how signatures are found and checked.
+const SIGNED_FIELDS: [&str; 5] = ["attestations", "source", "ctlog", "rfc3161timestamp", "signatureFormat"];
+/// What a prefix may take of a tag's 128 characters, beside `sha256-HEX.sig`.
+const MAX_TAG_PREFIX: usize = 53;
+
+/// cosign's short names.
+const PREDICATE_TYPES: [(&str, &str); 10] = [
+    ("custom", "https://cosign.sigstore.dev/attestation/v1"),
+    ("slsaprovenance", "https://slsa.dev/provenance/v0.2"),
+    ("slsaprovenance02", "https://slsa.dev/provenance/v0.2"),
+    ("slsaprovenance1", "https://slsa.dev/provenance/v1"),
+    ("spdx", "https://spdx.dev/Document"),
+    ("spdxjson", "https://spdx.dev/Document"),
+    ("cyclonedx", "https://cyclonedx.org/bom"),
+    ("link", "https://in-toto.io/Link/v1"),
+    ("vuln", "https://cosign.sigstore.dev/attestation/vuln/v1"),
+    ("openvex", "https://openvex.dev/ns"),
+];
 
 #[derive(Debug)]
 pub(crate) struct Authority {
@@ -18,38 +42,128 @@ pub(crate) struct Authority {
 pub(crate) enum Trust {
     Pass,
     Fail { message: Option<String> },
-    Signed(Arc<Check>),
+    Signed(Box<Signed>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Signed {
+    pub criteria: Arc<Criteria>,
+    /// Of the criteria.
+    pub fingerprint: Fingerprint,
+    pub anchors: Anchors<Supply>,
+    pub attestations: Vec<RequiredAttestation>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RequiredAttestation {
+    pub name: String,
+    pub written_type: String,
+    pub predicate_type: String,
+    pub rule: Option<Rule>,
 }
 
 impl Authority {
-    pub(super) fn read(at: &Cursor<'_>, position: usize) -> Option<Self> {
-        let fields =
-            at.fields(&[&["name", "key", "static", "signatureFormat"], &UNSUPPORTED[..]].concat())?;
-        fields.refuse_unsupported(&UNSUPPORTED);
-        let name = fields.get("name").and_then(|at| at.text()).filter(|name| !name.is_empty());
-        let formats = [("legacy", SignatureFormat::Legacy), ("bundle", SignatureFormat::Bundle)];
-        let format = fields.get("signatureFormat").and_then(|at| at.choice(&formats));
+    pub(super) fn read(at: &Cursor<'_>, position: usize, mode: Mode, library: &Library<'_>) -> Option<Self> {
+        let fields = at.fields(&[&["name", "key", "keyless", "static"], &SIGNED_FIELDS[..]].concat())?;
+        let name = fields.get("name").and_then(|at| at.text());
+        // Each is read before they are counted, so that every problem is reported.
+        let key = fields.get("key").and_then(|at| signer::read_key(&at, library));
+        let keyless = fields.get("keyless").and_then(|at| signer::read_keyless(&at, &fields, mode, library));
         let trust = match fields.exactly_one(&["key", "keyless", "static"])? {
-            ("key", at) => read_key(&at, format)?,
-            ("static", at) => read_static(&at)?,
-            _ => return None,
+            ("static", at) => read_static(&at, &fields)?,
+            _ => Trust::Signed(Box::new(read_signed(key.or(keyless), &fields, library)?)),
         };
         Some(Self { name: name.map_or_else(|| format!("authority-{position}"), str::to_owned), trust })
     }
 }
 
-fn read_static(at: &Cursor<'_>) -> Option<Trust> {
+fn read_static(at: &Cursor<'_>, authority: &Fields<'_>) -> Option<Trust> {
+    for field in SIGNED_FIELDS.iter().filter_map(|name| authority.get(name)) {
+        // `kubectl get` shows the default format on every authority.
+        if field.to_json() != "legacy" && field.to_json().as_array().is_none_or(|items| !items.is_empty()) {
+            field.error("a static authority looks at no signature; remove this field");
+        }
+    }
     let fields = at.fields(&["action", "message"])?;
     let message = fields.get("message").and_then(|at| at.text()).map(str::to_owned);
     let passes = fields.require("action")?.choice(&[("pass", true), ("fail", false)])?;
     Some(if passes { Trust::Pass } else { Trust::Fail { message } })
 }
 
-fn read_key(at: &Cursor<'_>, format: Option<SignatureFormat>) -> Option<Trust> {
-    let fields = at.fields(&["data", "hashAlgorithm", "kms", "secretRef"])?;
-    fields.refuse_unsupported(&["kms", "secretRef"]);
-    let hash = fields.get("hashAlgorithm").and_then(|at| at.choice(&HashAlgorithm::NAMES));
-    let ("data", data) = fields.exactly_one(&["data", "kms", "secretRef"])? else { return None };
-    let keys = PublicKey::from_pem(data.text()?).map_err(|error| data.error(error)).ok()?;
-    Some(Trust::Signed(Arc::new(Check::new(keys, hash, format))))
+fn read_signed(
+    trusted: Option<signer::Trusted>,
+    fields: &Fields<'_>,
+    library: &Library<'_>,
+) -> Option<Signed> {
+    let formats = [SignatureFormat::Legacy, SignatureFormat::Bundle].map(|format| (format.as_str(), format));
+    let format = fields.get("signatureFormat").and_then(|at| at.choice(&formats));
+    let logs = fields.get("ctlog").and_then(|at| signer::read_log(&at, library));
+    let timestamps = fields.get("rfc3161timestamp").and_then(|at| signer::read_timestamps(&at, library));
+    let mut locations =
+        fields.get("source").and_then(|at| at.list(|at| read_location(&at, library))).unwrap_or_default();
+    if locations.is_empty() {
+        locations.push(Location::default());
+    }
+    let mut names = BTreeSet::new();
+    let attestations =
+        fields.get("attestations").and_then(|at| at.list(|at| read_attestation(&at, &mut names, library)));
+    let attestations = attestations.unwrap_or_default();
+
+    let (signer, anchors) = trusted?;
+    let wanted = attestations.iter().map(|required| WantedAttestation {
+        predicate_type: required.predicate_type.clone(),
+        keep_statement: required.rule.is_some(),
+    });
+    let criteria = Criteria { signer, format, locations, attestations: wanted.collect() };
+    let anchors = Anchors { logs: logs.or(anchors.logs), timestamp_authorities: timestamps, ..anchors };
+    Some(Signed {
+        fingerprint: Fingerprint::of(&criteria),
+        criteria: Arc::new(criteria),
+        anchors,
+        attestations,
+    })
+}
+
+fn read_location(at: &Cursor<'_>, library: &Library<'_>) -> Option<Location> {
+    let fields = at.fields(&["oci", "tagPrefix", "signaturePullSecrets"])?;
+    let check_prefix = |prefix: &str| {
+        let valid = prefix.len() <= MAX_TAG_PREFIX
+            && !prefix.starts_with(['.', '-'])
+            && prefix.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        if valid { Ok(()) } else { Err("a prefix is up to 53 letters, digits, '_', '.' or '-'") }
+    };
+    let read_logins = |at: Cursor<'_>| {
+        library.data(Kind::Secret, &at.fields(&["name"])?, |data| data.logins().map(Arc::new))
+    };
+    Some(Location {
+        repository: fields.get("oci").and_then(|at| at.parse::<Repository>()),
+        tag_prefix: fields
+            .get("tagPrefix")
+            .and_then(|at| at.checked(check_prefix))
+            .unwrap_or_default()
+            .to_owned(),
+        logins: fields.get("signaturePullSecrets").and_then(|at| at.list(read_logins)).unwrap_or_default(),
+    })
+}
+
+fn read_attestation(
+    at: &Cursor<'_>,
+    names: &mut BTreeSet<String>,
+    library: &Library<'_>,
+) -> Option<RequiredAttestation> {
+    let fields = at.fields(&["name", "predicateType", "policy"])?;
+    let name = fields.require("name").and_then(|at| match at.text()? {
+        name if names.insert(name.to_owned()) => Some(name.to_owned()),
+        name => at.refuse(format!("another attestation is also named {name:?}; rename one")),
+    });
+    let rule = fields.get("policy").and_then(|at| Rule::read(&at, Level::Attestation, library));
+    let at = fields.require("predicateType")?;
+    let written = at.text()?;
+    let predicate_type = if written.contains([':', '/']) { written } else { at.choice(&PREDICATE_TYPES)? };
+    Some(RequiredAttestation {
+        name: name?,
+        written_type: written.to_owned(),
+        predicate_type: predicate_type.to_owned(),
+        rule,
+    })
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use countersign_workload::{Glob, Spellings};
+use countersign_workload::{Glob, Reads, ResourceMatch, WorkloadKind};
 
 use super::authority::Authority;
+use super::library::Library;
+use super::rule::{Level, Rule};
+use super::selector;
 use crate::read::{Cursor, Fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,16 +21,28 @@ pub struct ImagePolicy {
     pub name: String,
     pub globs: Vec<Glob>,
     pub mode: Mode,
+    pub resources: Vec<ResourceMatch>,
     pub(crate) authorities: Vec<Authority>,
+    pub(crate) rule: Option<Rule>,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Warn => "warn",
+            Self::Enforce => "enforce",
+        }
+    }
 }
 
 impl ImagePolicy {
-    /// A glob that names digests covers a tag until the tag is resolved.
-    pub(crate) fn matches(&self, image: &Spellings, is_pinned: bool) -> bool {
-        self.globs.iter().any(|glob| glob.matches(image) || (!is_pinned && glob.awaits_digest(image)))
+    /// What it reads of the object, beside its images.
+    pub fn reads(&self) -> Reads {
+        let labels = self.resources.iter().any(|entry| !entry.selector.0.is_empty());
+        Reads { labels, ..self.rule.as_ref().map(|rule| rule.includes.object).unwrap_or_default() }
     }
 
-    pub(super) fn read(name: &str, top: &Fields<'_>) -> Option<Self> {
+    pub(super) fn read(name: &str, top: &Fields<'_>, library: &Library<'_>) -> Option<Self> {
         let spec = top.require("spec")?.fields(&[
             "images",
             "authorities",
@@ -36,17 +51,15 @@ impl ImagePolicy {
             "policy",
             "background",
         ])?;
-        spec.refuse_unsupported(&["match", "policy", "background"]);
+        spec.refuse_unsupported(&["background"]);
         let globs = spec.require("images").and_then(|at| at.non_empty_list(read_glob));
-        let mode =
-            spec.get("mode").and_then(|at| at.choice(&[("enforce", Mode::Enforce), ("warn", Mode::Warn)]));
-        let authorities = spec.require("authorities").and_then(|at| read_authorities(&at));
-        Some(Self {
-            name: name.to_owned(),
-            globs: globs?,
-            mode: mode.unwrap_or(Mode::Enforce),
-            authorities: authorities?,
-        })
+        // A mode that is misspelt is one mistake, not also an enforcing policy's.
+        let modes = [("enforce", Mode::Enforce), ("warn", Mode::Warn)];
+        let mode = spec.get("mode").map_or(Mode::Enforce, |at| at.choice(&modes).unwrap_or(Mode::Warn));
+        let resources = spec.get("match").and_then(|at| at.list(read_match)).unwrap_or_default();
+        let rule = spec.get("policy").and_then(|at| Rule::read(&at, Level::Policy, library));
+        let authorities = spec.require("authorities").and_then(|at| read_authorities(&at, mode, library));
+        Some(Self { name: name.to_owned(), globs: globs?, mode, resources, authorities: authorities?, rule })
     }
 }
 
@@ -59,11 +72,32 @@ fn read_glob(at: Cursor<'_>) -> Option<Glob> {
     Some(glob)
 }
 
-fn read_authorities(at: &Cursor<'_>) -> Option<Vec<Authority>> {
+fn read_match(at: Cursor<'_>) -> Option<ResourceMatch> {
+    let fields = at.fields(&["group", "version", "resource", "selector"])?;
+    let text = |field| fields.get(field).and_then(|at| at.text()).unwrap_or_default().to_owned();
+    let selector = fields.get("selector").and_then(|at| selector::read(&at)).unwrap_or_default();
+    let kinds: Vec<_> = WorkloadKind::all().map(|kind| (kind.resource, kind)).collect();
+    let kind = fields.require("resource")?.choice(&kinds)?;
+    let entry = ResourceMatch {
+        group: text("group"),
+        version: text("version"),
+        resource: kind.resource.to_owned(),
+        selector,
+    };
+    if !entry.is_for(kind) {
+        at.warn(format!(
+            "this matches nothing; {} have group: {:?} and version: v1",
+            kind.resource, kind.group
+        ));
+    }
+    Some(entry)
+}
+
+fn read_authorities(at: &Cursor<'_>, mode: Mode, library: &Library<'_>) -> Option<Vec<Authority>> {
     let mut names = BTreeSet::new();
     let mut position = 0..;
     at.non_empty_list(|at| {
-        let authority = Authority::read(&at, position.next()?)?;
+        let authority = Authority::read(&at, position.next()?, mode, library)?;
         if !names.insert(authority.name.clone()) {
             return at.refuse(format!("another authority is also named {:?}; rename one", authority.name));
         }

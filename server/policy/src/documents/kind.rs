@@ -9,35 +9,57 @@ use crate::read::{Fields, suggest};
 #[non_exhaustive]
 pub enum Kind {
     ClusterImagePolicy,
+    TrustRoot,
     ClusterSettings,
+    Registry,
+    Secret,
+    ConfigMap,
 }
 
-const UNSUPPORTED: [&str; 9] = [
-    "TrustRoot",
-    "Secret",
-    "ConfigMap",
-    "Registry",
-    "Rollout",
-    "Exception",
-    "Revocation",
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding",
-];
+const UNSUPPORTED: [&str; 5] =
+    ["Rollout", "Exception", "Revocation", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
 
 impl Kind {
-    const ALL: [Self; 2] = [Self::ClusterImagePolicy, Self::ClusterSettings];
+    const ALL: [Self; 6] = [
+        Self::ClusterImagePolicy,
+        Self::TrustRoot,
+        Self::ClusterSettings,
+        Self::Registry,
+        Self::Secret,
+        Self::ConfigMap,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ClusterImagePolicy => "ClusterImagePolicy",
+            Self::TrustRoot => "TrustRoot",
             Self::ClusterSettings => "ClusterSettings",
+            Self::Registry => "Registry",
+            Self::Secret => "Secret",
+            Self::ConfigMap => "ConfigMap",
         }
     }
 
     fn api_versions(self) -> &'static [&'static str] {
         match self {
-            Self::ClusterImagePolicy => &["policy.sigstore.dev/v1beta1", "policy.sigstore.dev/v1alpha1"],
-            Self::ClusterSettings => &["countersign.dev/v1"],
+            Self::ClusterImagePolicy | Self::TrustRoot => {
+                &["policy.sigstore.dev/v1beta1", "policy.sigstore.dev/v1alpha1"]
+            }
+            Self::ClusterSettings | Self::Registry => &["countersign.dev/v1"],
+            Self::Secret | Self::ConfigMap => &["v1"],
+        }
+    }
+
+    pub(super) fn has_namespace(self) -> bool {
+        matches!(self, Self::Secret | Self::ConfigMap)
+    }
+
+    /// Its fields beside `apiVersion`, `kind` and `metadata`.
+    pub(super) fn fields(self) -> &'static [&'static str] {
+        match self {
+            Self::Secret => &["type", "data", "stringData", "immutable"],
+            Self::ConfigMap => &["data", "binaryData", "immutable"],
+            _ => &["spec", "status"],
         }
     }
 
@@ -45,7 +67,11 @@ impl Kind {
     fn aliases(self) -> &'static [&'static str] {
         match self {
             Self::ClusterImagePolicy => &["clusterimagepolicies", "cip", "policy", "policies"],
+            Self::TrustRoot => &["trustroots"],
             Self::ClusterSettings => &["settings"],
+            Self::Registry => &["registries"],
+            Self::Secret => &["secrets"],
+            Self::ConfigMap => &["configmaps", "cm"],
         }
     }
 

@@ -3,6 +3,7 @@
 use countersign_workload::Labels;
 use serde::Serialize;
 
+use super::Kind;
 use crate::read::Cursor;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -29,19 +30,24 @@ const FIELDS: [&str; 15] = [
 #[derive(Serialize)]
 pub(super) struct Metadata {
     pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     labels: Labels,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     annotations: Labels,
 }
 
-pub(super) fn read(at: &Cursor<'_>) -> Option<Metadata> {
+pub(super) fn read(at: &Cursor<'_>, kind: Kind) -> Option<Metadata> {
     let fields = at.fields(&FIELDS)?;
     let labels = fields.get("labels").and_then(|at| read_labels(&at)).unwrap_or_default();
     let mut annotations = fields.get("annotations").and_then(|at| read_texts(&at)).unwrap_or_default();
     annotations.remove(LAST_APPLIED);
+    // As with kubectl, a namespace on a kind that has none means nothing.
+    let namespace =
+        fields.get("namespace").filter(|_| kind.has_namespace()).and_then(|at| at.checked(check_name));
     let name = fields.require("name")?.checked(check_name)?.to_owned();
-    Some(Metadata { name, labels, annotations })
+    Some(Metadata { name, namespace: namespace.unwrap_or_default().to_owned(), labels, annotations })
 }
 
 pub(super) fn read_texts(at: &Cursor<'_>) -> Option<Labels> {

@@ -1,45 +1,66 @@
 //! The documents that can be applied, and what they have in common.
 
 mod authority;
+mod data;
 mod image_policy;
 mod kind;
+mod library;
 mod metadata;
+mod registry;
+mod rule;
 mod selector;
 mod settings;
+mod signer;
+mod trust_root;
 
 use std::fmt;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use countersign_workload::Registry;
+use serde_json::{Map, Value, json};
 
-pub(crate) use authority::{Authority, Trust};
+pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
+use data::Data;
 pub use image_policy::{ImagePolicy, Mode};
 pub use kind::Kind;
+pub(crate) use library::Library;
+pub use library::{Demand, Wanted};
 pub use metadata::{check_label, check_name};
+pub use registry::{Mirror, Registries, RegistrySettings};
+pub use rule::Language;
+pub(crate) use rule::Rule;
 pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
 
 use crate::read::{Cursor, Node, Problem, Report};
+use crate::trust::Supply;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DocumentId {
     pub kind: Kind,
-    /// Empty for kinds that have no namespace.
+    /// Empty where there is none.
     pub namespace: String,
     pub name: String,
 }
 
-/// A document that has passed validation.
-#[derive(Clone, Debug)]
+/// A document that is valid by itself. It has no `Debug`, since it may be a Secret.
+#[derive(Clone)]
 pub struct Document {
     id: DocumentId,
     body: Value,
     pub(crate) content: Content,
+    demands: Vec<Demand>,
+    /// For reading it again once the documents that it refers to are known.
+    file: String,
+    node: Arc<Node>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Content {
     ImagePolicy(Arc<ImagePolicy>),
     Settings(Arc<ClusterSettings>),
+    TrustRoot(Supply),
+    Registry(Registry, Arc<RegistrySettings>),
+    Data(Data),
 }
 
 impl Document {
@@ -52,32 +73,88 @@ impl Document {
         &self.body
     }
 
+    /// The body with a Secret's values hidden.
+    pub fn shown(&self) -> Value {
+        let mut body = self.body.clone();
+        let values =
+            body.get_mut("data").and_then(Value::as_object_mut).filter(|_| self.id.kind == Kind::Secret);
+        values.into_iter().flatten().for_each(|(_, value)| *value = data::HIDDEN.into());
+        body
+    }
+
+    /// What it needs from outside, as far as that shows without the documents that it refers to.
+    pub fn demands(&self) -> &[Demand] {
+        &self.demands
+    }
+
     /// Reads what [`Document::body`] returned.
     pub fn from_body(body: &Value) -> Result<Self, Vec<Problem>> {
         let name = |pointer| body.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let report = Report::new(&format!("{}/{}", name("/kind"), name("/metadata/name")));
-        Self::read(&Node::from_json(body), &report).ok_or_else(|| report.into_problems())
+        Self::read(Arc::new(Node::from_json(body)), &report, Library::default())
+            .ok_or_else(|| report.into_problems())
     }
 
-    pub(crate) fn read(node: &Node, report: &Report) -> Option<Self> {
+    /// Reads it again with its references followed. Gives only errors: warnings were given before.
+    pub(crate) fn link(&self, all: &[&Self]) -> Result<Self, Vec<Problem>> {
+        if !matches!(self.content, Content::ImagePolicy(_) | Content::Registry(..)) {
+            return Ok(self.clone());
+        }
+        let report = Report::new(&self.file);
+        let linked = Self::read(Arc::clone(&self.node), &report, Library::of(all));
+        linked.ok_or_else(|| report.into_problems().into_iter().filter(Problem::is_error).collect())
+    }
+
+    pub(crate) fn problem(&self, field: &str, message: String) -> Problem {
+        Problem {
+            field: field.to_owned(),
+            message,
+            ..Cursor::root(&self.node, &Report::new(&self.file)).place()
+        }
+    }
+
+    pub(crate) fn read(node: Arc<Node>, report: &Report, library: Library<'_>) -> Option<Self> {
         let errors_before = report.error_count();
-        let root = Cursor::root(node, report);
+        let root = Cursor::root(&node, report);
         let (kind, api_version) = Kind::read(&root.mapping()?)?;
-        let top = root.fields(&["apiVersion", "kind", "metadata", "spec", "status"])?;
-        let metadata = top.require("metadata").and_then(|at| metadata::read(&at));
+        let top = root.fields(&[&["apiVersion", "kind", "metadata"], kind.fields()].concat())?;
+        let metadata = top.require("metadata").and_then(|at| metadata::read(&at, kind));
         let name = metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
+        let spec = top.get("spec").map_or_else(|| json!({}), |spec| spec.to_json());
+        let mut body = Map::from_iter([("spec".to_owned(), spec)]);
         let content = match kind {
-            Kind::ClusterImagePolicy => Content::ImagePolicy(Arc::new(ImagePolicy::read(&name, &top)?)),
+            Kind::ClusterImagePolicy => {
+                Content::ImagePolicy(Arc::new(ImagePolicy::read(&name, &top, &library)?))
+            }
             Kind::ClusterSettings => Content::Settings(Arc::new(ClusterSettings::read(&name, &top)?)),
+            Kind::TrustRoot => Content::TrustRoot(trust_root::read(&name, &top, &library)?),
+            Kind::Registry => {
+                let (host, settings) = RegistrySettings::read(&top, &library)?;
+                Content::Registry(host, Arc::new(settings))
+            }
+            Kind::Secret | Kind::ConfigMap => {
+                let data;
+                (data, body) = Data::read(kind, &top);
+                Content::Data(data)
+            }
         };
-        let body = json!({
-            "apiVersion": api_version,
-            "kind": kind.as_str(),
-            "metadata": metadata?,
-            "spec": top.get("spec").map_or_else(|| json!({}), |spec| spec.to_json()),
-        });
-        let id = DocumentId { kind, namespace: String::new(), name };
-        (report.error_count() == errors_before).then_some(Self { id, body, content })
+        let metadata = metadata?;
+        let header = [
+            ("apiVersion", json!(api_version)),
+            ("kind", json!(kind.as_str())),
+            ("metadata", json!(metadata)),
+        ];
+        body.extend(header.map(|(field, value)| (field.to_owned(), value)));
+        let id = DocumentId { kind, namespace: metadata.namespace, name };
+        let (file, demands) = (report.file().to_owned(), library.into_demands());
+        (report.error_count() == errors_before).then(|| Self {
+            id,
+            body: body.into(),
+            content,
+            demands,
+            file,
+            node,
+        })
     }
 }
 

@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use countersign_workload::text::shorten;
 use serde_json::Value;
+use url::Url;
 
 use super::node::{Node, Shape};
-use super::problem::{Report, Severity};
+use super::problem::{Problem, Report, Severity};
 
 #[derive(Clone)]
 pub(crate) struct Cursor<'a> {
@@ -17,7 +18,7 @@ pub(crate) struct Cursor<'a> {
     report: &'a Report,
 }
 
-/// A mapping. A field that is null counts as absent, as it does in Kubernetes.
+/// A mapping. A field that is null or an empty string counts as absent, as it does in Go.
 pub(crate) struct Fields<'a> {
     pub at: Cursor<'a>,
     entries: &'a [(String, Node)],
@@ -44,6 +45,22 @@ impl<'a> Cursor<'a> {
         None
     }
 
+    /// Reports the error of a conversion.
+    pub fn accept<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.error(error)).ok()
+    }
+
+    /// An error here, still without its message.
+    pub fn place(&self) -> Problem {
+        let (file, field) = (self.report.file().to_owned(), self.path.clone());
+        Problem { severity: Severity::Error, file, line: self.node.line, field, message: String::new() }
+    }
+
+    pub fn url(&self) -> Option<Url> {
+        let url = Url::parse(self.text()?).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.or_else(|| self.refuse("this is not a URL; begin it with https://"))
+    }
+
     pub fn to_json(&self) -> Value {
         self.node.to_json()
     }
@@ -59,7 +76,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
-        self.text()?.parse().map_err(|error| self.error(error)).ok()
+        self.accept(self.text()?.parse::<T>())
     }
 
     /// Text that `check` accepts.
@@ -137,32 +154,33 @@ impl<'a> Cursor<'a> {
 
 impl<'a> Fields<'a> {
     pub fn get(&self, name: &str) -> Option<Cursor<'a>> {
-        let (key, node) = self.entries.iter().find(|(key, node)| key == name && !node.is_null())?;
+        let (key, node) = self.entries.iter().find(|(key, node)| key == name && !node.is_blank())?;
         Some(self.at.child(key, node))
     }
 
     pub fn require(&self, name: &str) -> Option<Cursor<'a>> {
         let found = self.get(name);
         if found.is_none() && !self.misspelt.contains(&name) {
-            self.at.child(name, self.at.node).error("this field is required; add it");
+            self.absent(name).error("this field is required; add it");
         }
         found
+    }
+
+    /// The place of a field that is not there, for reporting that.
+    pub fn absent(&self, name: &str) -> Cursor<'a> {
+        self.at.child(name, self.at.node)
     }
 
     /// The one field that is set among `names`.
     pub fn exactly_one(&self, names: &[&'static str]) -> Option<(&'static str, Cursor<'a>)> {
         let mut set: Vec<_> = names.iter().filter_map(|&name| Some((name, self.get(name)?))).collect();
-        let paths = |names: &[&str]| {
-            names.iter().map(|name| self.at.child(name, self.at.node).path).collect::<Vec<_>>().join(", ")
-        };
+        let paths =
+            |names: &[&str]| names.iter().map(|name| self.absent(name).path).collect::<Vec<_>>().join(", ");
         match set.len() {
             1 => set.pop(),
             0 if names.iter().any(|name| self.misspelt.contains(name)) => None,
             0 => self.at.refuse(format!("set one of {}", paths(names))),
-            _ => {
-                let names: Vec<&str> = set.iter().map(|(name, _)| *name).collect();
-                self.at.refuse(format!("keep only one of {}", paths(&names)))
-            }
+            _ => self.at.refuse(format!("keep only one of {}", paths(names))),
         }
     }
 

@@ -24,6 +24,10 @@ impl Node {
         matches!(self.shape, Shape::Scalar(Value::Null))
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.is_null() || matches!(&self.shape, Shape::Scalar(Value::String(text)) if text.is_empty())
+    }
+
     pub fn to_json(&self) -> Value {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),

@@ -1,50 +1,181 @@
-//! A Sigstore bundle: an in-toto statement about the image, in a DSSE envelope.
+//! A Sigstore bundle. `sigstore-verify` checks its log entries and that they are about this signature.
 
-use std::collections::BTreeMap;
-
-use countersign_policy::{Check, Reason, Rejection, Signature};
+use countersign_policy::{PublicKey, Reason, Rejection, Signature, SignatureFormat, Signer};
 use countersign_workload::Digest;
-use serde::Deserialize;
-use sigstore_verify::types::{Bundle, SignatureContent};
+use jiff::Timestamp;
+use sigstore_verify::types::bundle::{Rfc3161Timestamp, VerificationMaterialContent};
+use sigstore_verify::types::{
+    self, ArtifactDigest, Bundle, DerPublicKey, DsseEnvelope, HashAlgorithm, SignatureContent,
+};
+use sigstore_verify::{Error, PublicKeyVerificationPolicy, VerificationPolicy};
 
-use super::{identify, key, malformed, wrong_digest};
-use crate::fetch::Layer;
+use super::certificate::Certificate;
+use super::signed::{Signed, Stamps, wrong_key};
+use super::trusted::Trusted;
+use super::{bad_log_entry, malformed};
+use crate::limits;
 
-const IN_TOTO: &str = "application/vnd.in-toto+json";
-const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Statement {
-    subject: Vec<Subject>,
-    predicate_type: String,
+/// What a bundle must be about.
+#[derive(Clone, Copy)]
+pub enum Artifact<'a> {
+    Digest(&'a Digest),
+    Content(&'a [u8]),
 }
 
-#[derive(Deserialize)]
-struct Subject {
-    digest: BTreeMap<String, String>,
+/// Verifies a bundle that is not attached to an image. It must be in a log.
+pub fn verify_bundle(
+    json: &[u8],
+    artifact: Artifact<'_>,
+    signer: &Signer,
+    trusted: &Trusted,
+) -> Result<Signature, Rejection> {
+    if !trusted.requires_log {
+        return Err(bad_log_entry("No log is trusted"));
+    }
+    verify(parse(json)?, artifact, signer, trusted)
 }
 
-pub(super) fn verify(layer: &Layer, digest: &Digest, check: &Check) -> Result<Signature, Rejection> {
-    let bundle: Bundle = serde_json::from_slice(&layer.content)
-        .map_err(|error| malformed(format!("A bundle cannot be read: {error}")))?;
-    let envelope = match &bundle.content {
-        SignatureContent::DsseEnvelope(envelope) if envelope.payload_type == IN_TOTO => envelope,
+pub(super) fn parse(json: &[u8]) -> Result<Bundle, Rejection> {
+    serde_json::from_slice(json).map_err(|error| malformed(format!("A bundle cannot be read: {error}")))
+}
+
+pub(super) fn envelope(bundle: &Bundle) -> Result<DsseEnvelope, Rejection> {
+    match &bundle.content {
+        SignatureContent::DsseEnvelope(envelope) => Ok(envelope.clone()),
+        _ => Err(malformed("A bundle holds no in-toto statement")),
+    }
+}
+
+/// Where no log is required, the caller must have checked that it is a statement about `artifact`.
+pub(super) fn verify(
+    mut bundle: Bundle,
+    artifact: Artifact<'_>,
+    signer: &Signer,
+    trusted: &Trusted,
+) -> Result<Signature, Rejection> {
+    let (signature, message) = match &bundle.content {
+        SignatureContent::DsseEnvelope(envelope) => (envelope.signature.sig.clone(), Some(envelope.pae())),
+        SignatureContent::MessageSignature(content) if trusted.requires_log => {
+            (content.signature.clone(), None)
+        }
         _ => return Err(malformed("A bundle holds no in-toto statement")),
     };
-    let statement: Statement = serde_json::from_slice(envelope.payload.as_bytes())
-        .map_err(|error| malformed(format!("A bundle's statement cannot be read: {error}")))?;
-    if statement.predicate_type != SIGNATURE_PREDICATE {
-        let detail =
-            format!("It has an attestation of type {}, which is not a signature", statement.predicate_type);
-        return Err(Rejection::new(Reason::AttestationOnly, detail));
+    let intermediates = match &bundle.verification_material.content {
+        VerificationMaterialContent::X509CertificateChain { certificates } => {
+            certificates.iter().skip(1).map(|entry| entry.raw_bytes.as_bytes().to_vec()).collect()
+        }
+        _ => Vec::new(),
+    };
+    let certificate =
+        bundle.signing_certificate().map(|der| Certificate::parse(der.as_bytes())).transpose()?;
+    let signed = Signed {
+        format: SignatureFormat::Bundle,
+        signature: signature.as_bytes(),
+        certificate,
+        intermediates,
+    };
+    let mut steps = || {
+        let key = match (&message, signer) {
+            (Some(message), _) => signed.signer_key(message, signer, trusted)?,
+            // A signature over the artifact itself is checked along with its log entry.
+            (None, Signer::Key { .. }) => trusted.keys.first().ok_or_else(wrong_key)?,
+            (None, Signer::Keyless { .. }) => &signed.certificate()?.key,
+        };
+        let tokens =
+            std::mem::take(&mut bundle.verification_material.timestamp_verification_data.rfc3161_timestamps);
+        let stamps = Stamps::verify(
+            tokens.into_iter().map(|token| token.signed_timestamp),
+            signed.signature,
+            trusted,
+        )?;
+        let times = verify_log(
+            &mut bundle,
+            artifact,
+            matches!(signer, Signer::Key { .. }).then_some(key),
+            stamps,
+            trusted,
+        )?;
+        signed.accept(&times, signer, trusted)
+    };
+    steps().map_err(|why| signed.blame(why))
+}
+
+/// Gives every time that is proven. Entries in logs that are not trusted count for nothing.
+fn verify_log(
+    bundle: &mut Bundle,
+    artifact: Artifact<'_>,
+    key: Option<&PublicKey>,
+    stamps: Stamps,
+    trusted: &Trusted,
+) -> Result<Vec<Timestamp>, Rejection> {
+    let material = &mut bundle.verification_material;
+    let had_entries = !material.tlog_entries.is_empty();
+    material.tlog_entries.retain(|entry| trusted.root.tlogs.iter().any(|log| log.log_id == entry.log_id));
+    material.tlog_entries.truncate(limits::PROOFS);
+    match (material.tlog_entries.is_empty(), trusted.requires_log) {
+        (true, false) => return Ok(stamps.times()),
+        (true, true) if had_entries => {
+            return Err(bad_log_entry("It is not in a log that the policy trusts"));
+        }
+        (true, true) => return Err(bad_log_entry("The signature has no log entry")),
+        (false, _) => {}
     }
-    let signature = envelope.signature.sig.as_bytes();
-    key::verify(check, &envelope.pae(), signature)?;
-    let mut subjects = statement.subject.iter().filter_map(|subject| subject.digest.get(digest.algorithm()));
-    if !subjects.clone().any(|hex| hex == digest.hex()) {
-        let signed = subjects.next().map(|hex| format!("{}:{hex}", digest.algorithm()));
-        return Err(wrong_digest(signed.as_deref().unwrap_or("no image")));
+    // An entry with no time of its own, as in Rekor v2, is held to the timestamps.
+    for entry in material.tlog_entries.iter().filter(|entry| entry.inclusion_promise.is_none()) {
+        if let Some(time) = stamps
+            .times()
+            .into_iter()
+            .find(|&time| trusted.root.rekor_key_for_log_at(&entry.log_id.key_id, time).is_err())
+        {
+            return Err(bad_log_entry(format!("The log's key was not valid at {time:.0}")));
+        }
     }
-    Ok(identify(signature))
+    material.timestamp_verification_data.rfc3161_timestamps =
+        stamps.valid.into_iter().map(|(token, _)| Rfc3161Timestamp::new(token)).collect();
+    let artifact = convert(artifact)?;
+    let result = match key {
+        Some(key) => trusted.verifier.verify(
+            artifact,
+            bundle,
+            &PublicKeyVerificationPolicy::new(DerPublicKey::from_bytes(key.spki())),
+        ),
+        // `Signed::accept` checks the chain, and more strictly: here any CA's certificate is an anchor.
+        None => trusted.verifier.verify(
+            artifact,
+            bundle,
+            &VerificationPolicy::any_identity().skip_certificate_chain(),
+        ),
+    };
+    let result = result.map_err(|error| match &error {
+        Error::Timestamp(_) => stamps.flaw.unwrap_or_else(|| {
+            Rejection::new(Reason::BadTimestamp, "Its log entry has no time, and it has no timestamp")
+        }),
+        Error::TransparencyLog(_) | Error::Bundle(_) => {
+            bad_log_entry(format!("The log entry does not verify: {error}"))
+        }
+        Error::ArtifactMismatch { .. } => {
+            Rejection::new(Reason::WrongDigest, "The signature was made for something else")
+        }
+        Error::SignatureInvalid { .. } if key.is_some() => Rejection::new(
+            Reason::WrongKey,
+            "It is not signed by a key that the policy trusts, with that key's usual hash",
+        ),
+        _ => malformed(format!("A bundle does not verify: {error}")),
+    })?;
+    Ok(result.verified_timestamps().to_vec())
+}
+
+fn convert(artifact: Artifact<'_>) -> Result<types::Artifact<'_>, Rejection> {
+    match artifact {
+        Artifact::Content(content) => Ok(types::Artifact::from_blob(content)),
+        Artifact::Digest(digest) => {
+            let algorithm = match digest.algorithm() {
+                "sha256" => HashAlgorithm::Sha2256,
+                "sha384" => HashAlgorithm::Sha2384,
+                _ => HashAlgorithm::Sha2512,
+            };
+            let digest = ArtifactDigest::new(algorithm, hex::decode(digest.hex()).map_err(malformed)?);
+            Ok(digest.map_err(malformed)?.into())
+        }
+    }
 }

@@ -1,18 +1,16 @@
-//! Checks a signature against an authority's keys.
+//! Checks a signature against one key.
 
 use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
-use countersign_policy::{Check, HashAlgorithm, KeyType, PublicKey, Reason, Rejection};
+use countersign_policy::{HashAlgorithm, KeyType, PublicKey};
 use sigstore_verify::crypto::{SigningScheme, verify_signature};
 use sigstore_verify::types::{DerPublicKey, SignatureBytes};
 
-pub(super) fn verify(check: &Check, message: &[u8], signature: &[u8]) -> Result<(), Rejection> {
-    if check.keys.iter().any(|key| signed_by(key, check.hash, message, signature)) {
-        return Ok(());
-    }
-    Err(Rejection::new(Reason::WrongKey, "It is signed, but not by a key that the policy trusts"))
-}
-
-fn signed_by(key: &PublicKey, hash: Option<HashAlgorithm>, message: &[u8], signature: &[u8]) -> bool {
+pub(super) fn signed_by(
+    key: &PublicKey,
+    hash: Option<HashAlgorithm>,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
     // cosign 2 hashes with SHA-256 whatever the curve; cosign 3 goes by the curve.
     let hashes: &[HashAlgorithm] = match (&hash, key.key_type()) {
         (Some(hash), _) => std::slice::from_ref(hash),

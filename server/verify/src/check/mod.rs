@@ -1,49 +1,112 @@
 //! Turns fetched signatures into evidence. No I/O.
 
 mod bundle;
+mod certificate;
+mod chain;
 mod key;
 mod legacy;
+mod legacy_log;
+mod sct;
+mod signed;
+mod statement;
+mod trusted;
 
-use countersign_policy::{Check, Evidence, Fault, Reason, Rejection, Signature, SignatureFormat};
+use std::sync::Arc;
+
+use countersign_policy::{Attestation, Criteria, Evidence, Reason, Rejection, SignatureFormat};
 use countersign_workload::Digest;
 
-use crate::fetch::{Attached, Layer};
+pub use bundle::{Artifact, verify_bundle};
+use statement::Statement;
+pub use trusted::{Trusted, check_root};
 
-type Verify = fn(&Layer, &Digest, &Check) -> Result<Signature, Rejection>;
+use crate::fetch::{Found, Layer, SIGNATURE_PREDICATE};
 
-/// Fails if no signature is valid and a fault may have hidden one that is.
-pub fn check(attached: &Attached, check: &Check) -> Result<Evidence, Fault> {
-    let formats = [
-        (SignatureFormat::Legacy, &attached.legacy, legacy::verify as Verify),
-        (SignatureFormat::Bundle, &attached.bundles, bundle::verify),
-    ];
+pub(crate) fn check(
+    found: &[(SignatureFormat, Arc<Found>)],
+    digest: &Digest,
+    criteria: &Criteria,
+    trusted: &Trusted,
+) -> Evidence {
     let mut evidence = Evidence::default();
-    let mut fault = None;
-    for (format, found, verify) in formats {
-        if check.format.is_some_and(|wanted| wanted != format) {
-            if !found.layers.is_empty() {
-                let detail = "There is one in the other format, which the policy's signatureFormat rules out";
-                evidence.rejections.push(Rejection::new(Reason::NoSignature, detail));
-            }
-            continue;
-        }
-        for layer in &found.layers {
-            match verify(layer, &attached.digest, check) {
-                Ok(signature) => evidence.signatures.push(signature),
-                Err(rejection) => evidence.rejections.push(rejection),
-            }
-        }
+    for (format, found) in found {
         evidence.rejections.extend(found.malformed.iter().map(malformed));
-        fault = fault.or(found.fault.as_ref());
+        for layer in &found.layers {
+            if let Err(why) = check_layer(&mut evidence, *format, layer, digest, criteria, trusted) {
+                evidence.rejections.push(why);
+            }
+        }
     }
-    if let Some(fault) = fault.filter(|_| !evidence.passes()) {
-        return Err(fault.clone());
-    }
+    merge(&mut evidence, Evidence::default(), criteria);
+    evidence
+}
+
+/// The order of what was found has no bearing on the result.
+pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, criteria: &Criteria) {
+    evidence.signatures.extend(more.signatures);
     evidence.signatures.sort();
     evidence.signatures.dedup();
+    evidence.attestations.extend(more.attestations);
+    evidence.attestations.sort_by(|a, b| a.digest.cmp(&b.digest));
+    evidence.attestations.dedup();
+    evidence.rejections.extend(more.rejections);
     evidence.rejections.sort();
     evidence.rejections.dedup();
-    Ok(evidence)
+    let has = |kind: &str| evidence.attestations.iter().any(|found| found.predicate_type == kind);
+    evidence.is_complete = match criteria.attestations.as_slice() {
+        [] => !evidence.signatures.is_empty(),
+        wanted => wanted.iter().all(|wanted| has(&wanted.predicate_type)),
+    };
+}
+
+fn check_layer(
+    evidence: &mut Evidence,
+    format: SignatureFormat,
+    layer: &Layer,
+    digest: &Digest,
+    criteria: &Criteria,
+    trusted: &Trusted,
+) -> Result<(), Rejection> {
+    let wants_signature = criteria.attestations.is_empty();
+    if wants_signature && format == SignatureFormat::Legacy {
+        evidence.signatures.push(legacy::verify_signature(layer, digest, &criteria.signer, trusted)?);
+        return Ok(());
+    }
+    let bundle = (format == SignatureFormat::Bundle).then(|| bundle::parse(&layer.content)).transpose()?;
+    let envelope = bundle.as_ref().map_or_else(|| legacy::envelope(layer), bundle::envelope)?;
+    let statement = Statement::read(&envelope)?;
+    let kind = &statement.predicate_type;
+    let of_its_type =
+        |why| Rejection { predicate_type: (kind != SIGNATURE_PREDICATE).then(|| kind.clone()), ..why };
+    let mut wanted = criteria.attestations.iter().filter(|wanted| wanted.predicate_type == *kind).peekable();
+    if wants_signature && kind != SIGNATURE_PREDICATE {
+        let detail = format!("It has an attestation of type {kind}, which is not a signature");
+        return Err(of_its_type(Rejection::new(Reason::AttestationOnly, detail)));
+    }
+    if !wants_signature && wanted.peek().is_none() {
+        return Err(of_its_type(Rejection::new(
+            Reason::NoAttestation,
+            format!("Its type, {kind}, is not one that is asked for"),
+        )));
+    }
+    statement.must_be_about(digest).map_err(of_its_type)?;
+    let signature = match bundle {
+        Some(bundle) => bundle::verify(bundle, Artifact::Digest(digest), &criteria.signer, trusted),
+        None => legacy::verify_attestation(layer, &envelope, &criteria.signer, trusted),
+    };
+    let signature = signature.map_err(of_its_type)?;
+    if wants_signature {
+        evidence.signatures.push(signature);
+        return Ok(());
+    }
+    let text = || Arc::new(String::from_utf8_lossy(envelope.payload.as_bytes()).into_owned().into());
+    evidence.attestations.push(Attestation {
+        signature,
+        statement: wanted.any(|wanted| wanted.keep_statement).then(text),
+        predicate_type: kind.clone(),
+        digest: Digest::sha256(&layer.content).to_string(),
+    });
+    Ok(())
 }
 
 fn malformed(detail: impl std::fmt::Display) -> Rejection {
@@ -51,10 +114,13 @@ fn malformed(detail: impl std::fmt::Display) -> Rejection {
 }
 
 fn wrong_digest(signed: &str) -> Rejection {
-    Rejection::new(Reason::WrongDigest, format!("The signature is valid but was made for {signed}"))
+    Rejection::new(Reason::WrongDigest, format!("The signature was made for {signed}"))
 }
 
-/// The `id` that policy-controller gives a signature.
-fn identify(signature: &[u8]) -> Signature {
-    Signature { id: Digest::sha256(signature).hex().to_owned() }
+fn bad_log_entry(detail: impl std::fmt::Display) -> Rejection {
+    Rejection::new(Reason::BadLogEntry, detail)
+}
+
+fn untrusted(detail: impl std::fmt::Display) -> Rejection {
+    Rejection::new(Reason::UntrustedCertificate, detail)
 }

@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_policy::{Fault, Reason};
-use countersign_workload::Repository;
+use countersign_workload::{Credential, Repository};
 use http_auth::ChallengeRef;
 use moka::future::Cache;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 use url::Url;
 
-use super::credentials::{Credential, DockerConfig};
+use super::credentials::DockerConfig;
+use super::reach::Route;
 use super::transport::Reply;
 use crate::limits;
 
@@ -22,7 +23,7 @@ const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub(super) struct Authorizer {
     credentials: DockerConfig,
-    grants: Cache<Repository, Grant>,
+    grants: Cache<(Repository, Option<Credential>), Grant>,
 }
 
 #[derive(Clone)]
@@ -47,26 +48,30 @@ impl Authorizer {
         }
     }
 
-    pub async fn known(&self, repository: &Repository) -> Option<HeaderValue> {
-        self.grants.get(repository).await.filter(|grant| grant.expires > Instant::now())?.header
+    pub async fn known(&self, route: &Route) -> Option<HeaderValue> {
+        self.grants.get(&route.identity()).await.filter(|grant| grant.expires > Instant::now())?.header
     }
 
     /// Requests that are challenged together share one trip to the token service.
     pub async fn answer(
         &self,
         http: &reqwest::Client,
-        repository: &Repository,
+        route: &Route,
         challenge: &str,
         refused: Option<&HeaderValue>,
         may_use_realm: impl Fn(&Url) -> bool,
     ) -> Result<Option<HeaderValue>, Fault> {
         let is_spent = |grant: Grant| grant.expires <= Instant::now() || grant.header.as_ref() == refused;
-        if self.grants.get(repository).await.is_some_and(is_spent) {
-            self.grants.invalidate(repository).await;
+        let (key, repository) = (route.identity(), &route.repository);
+        if self.grants.get(&key).await.is_some_and(is_spent) {
+            self.grants.invalidate(&key).await;
         }
-        let grant = self.grants.try_get_with_by_ref(repository, async {
+        let grant = self.grants.try_get_with_by_ref(&key, async {
             let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
-            let credential = self.credentials.find(repository).await?;
+            let credential = match &route.credential {
+                None => self.credentials.find(repository).await?,
+                given => given.clone(),
+            };
             match challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) {
                 Some(bearer) => fetch_token(http, repository, bearer, credential, may_use_realm).await,
                 None => Ok(basic(credential)),

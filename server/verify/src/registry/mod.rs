@@ -2,20 +2,24 @@
 
 mod auth;
 mod credentials;
+mod hosts;
 pub(crate) mod oci;
+mod reach;
 mod transport;
 
 use std::collections::HashSet;
 
 use bytes::Bytes;
 use countersign_policy::{Fault, Reason};
-use countersign_workload::{Digest, ImageRef, Registry, Repository};
+use countersign_workload::{Digest, Registry};
 use reqwest::header::LINK;
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 pub use credentials::DockerConfig;
 use oci::{Descriptor, Manifest};
+pub use reach::Reach;
+pub(crate) use reach::Route;
 use transport::{Reply, Transport};
 
 use crate::limits;
@@ -68,59 +72,49 @@ impl Client {
         Ok(Self { transport: Transport::new(insecure, credentials)? })
     }
 
-    /// The digest that an image's tag points to now.
-    pub async fn resolve(&self, image: &ImageRef) -> Result<Digest, Fault> {
-        let (repository, tag) = (image.repository(), image.tag().unwrap_or("latest"));
-        let url = self.transport.url(repository, &format!("manifests/{tag}"))?;
-        let missing = || Fault::new(Reason::ImageNotFound, format!("{repository} has no tag {tag}"));
-        let head = self.transport.send(repository, Method::HEAD, &url).await?;
+    async fn resolve(&self, route: &Route, tag: &str) -> Result<Digest, Fault> {
+        let url = self.transport.url(route, &format!("manifests/{tag}"))?;
+        let missing = || Fault::new(Reason::ImageNotFound, format!("{} has no tag {tag}", route.repository));
+        let head = self.transport.send(route, Method::HEAD, &url).await?;
         if head.status() != StatusCode::METHOD_NOT_ALLOWED {
             let head = head.found()?.ok_or_else(missing)?;
             if let Some(digest) = head.header("docker-content-digest").and_then(|text| text.parse().ok()) {
                 return Ok(digest);
             }
         }
-        let reply = self.get(repository, &url).await?.ok_or_else(missing)?;
+        let reply = self.get(route, &url).await?.ok_or_else(missing)?;
         Ok(Digest::sha256(&reply.body(limits::MANIFEST_BYTES).await?))
     }
 
     pub(crate) async fn manifest_by_tag(
         &self,
-        repository: &Repository,
+        route: &Route,
         tag: &str,
     ) -> Result<Option<Manifest>, ReadError> {
-        let url = self.transport.url(repository, &format!("manifests/{tag}"))?;
-        let Some(reply) = self.get(repository, &url).await? else { return Ok(None) };
+        let url = self.transport.url(route, &format!("manifests/{tag}"))?;
+        let Some(reply) = self.get(route, &url).await? else { return Ok(None) };
         // A proxy's login page comes with 200 too, so a reply that is no manifest is a fault.
         let body = reply.body(limits::MANIFEST_BYTES).await?;
         Ok(Some(Manifest::parse(&body).map_err(Fault::from)?))
     }
 
-    pub(crate) async fn manifest(
-        &self,
-        repository: &Repository,
-        digest: &Digest,
-    ) -> Result<Manifest, ReadError> {
-        Manifest::parse(&self.content(repository, "manifests", digest, limits::MANIFEST_BYTES).await?)
+    pub(crate) async fn manifest(&self, route: &Route, digest: &Digest) -> Result<Manifest, ReadError> {
+        Manifest::parse(&self.content(route, "manifests", digest, limits::MANIFEST_BYTES).await?)
     }
 
     /// Reads no more than the size that `layer` declares.
-    pub(crate) async fn blob(&self, repository: &Repository, layer: &Descriptor) -> Result<Bytes, ReadError> {
-        self.content(repository, "blobs", &layer.digest()?, layer.size.min(limits::BLOB_BYTES)).await
+    pub(crate) async fn blob(&self, route: &Route, layer: &Descriptor) -> Result<Bytes, ReadError> {
+        self.content(route, "blobs", &layer.digest()?, layer.size.min(limits::BLOB_BYTES)).await
     }
 
     /// Asks the referrers API, or reads the fallback tag where the registry has none.
-    pub(crate) async fn referrers(
-        &self,
-        repository: &Repository,
-        digest: &Digest,
-    ) -> Result<Referrers, ReadError> {
-        let mut url = self.transport.url(repository, &format!("referrers/{digest}"))?;
+    pub(crate) async fn referrers(&self, route: &Route, digest: &Digest) -> Result<Referrers, ReadError> {
+        let mut url = self.transport.url(route, &format!("referrers/{digest}"))?;
         let mut found = Referrers::default();
         for page in 0..limits::REFERRER_PAGES {
-            let reply = self.transport.send(repository, Method::GET, &url).await?;
+            let reply = self.transport.send(route, Method::GET, &url).await?;
             if page == 0 && lacks_referrers_api(&reply) {
-                let index = self.manifest_by_tag(repository, &oci::tag_for(digest)).await?;
+                let index = self.manifest_by_tag(route, &oci::tag_for(digest)).await?;
                 found.manifests = index.unwrap_or_default().manifests;
                 return Ok(found);
             }
@@ -140,13 +134,13 @@ impl Client {
 
     async fn content(
         &self,
-        repository: &Repository,
+        route: &Route,
         kind: &str,
         digest: &Digest,
         limit: usize,
     ) -> Result<Bytes, ReadError> {
-        let url = self.transport.url(repository, &format!("{kind}/{digest}"))?;
-        let reply = self.get(repository, &url).await?;
+        let url = self.transport.url(route, &format!("{kind}/{digest}"))?;
+        let reply = self.get(route, &url).await?;
         let reply = reply
             .ok_or_else(|| ReadError::Malformed(format!("{digest} is listed but is not in the registry")))?;
         // A body that is too long is as likely a proxy's page as the thing itself.
@@ -161,8 +155,8 @@ impl Client {
         Ok(body)
     }
 
-    async fn get(&self, repository: &Repository, url: &Url) -> Result<Option<Reply>, Fault> {
-        self.transport.send(repository, Method::GET, url).await?.found()
+    async fn get(&self, route: &Route, url: &Url) -> Result<Option<Reply>, Fault> {
+        self.transport.send(route, Method::GET, url).await?.found()
     }
 }
 

@@ -18,6 +18,9 @@ pub const PLACEHOLDER_TYPES: [&str; 2] =
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
+    pub config: Option<Descriptor>,
+    #[serde(deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     pub layers: Vec<Descriptor>,
     #[serde(deserialize_with = "or_default")]
@@ -31,8 +34,15 @@ pub struct Descriptor {
     digest: String,
     pub size: usize,
     pub artifact_type: Option<String>,
+    platform: Option<Platform>,
     #[serde(deserialize_with = "or_default")]
     pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Platform {
+    os: String,
 }
 
 impl Manifest {
@@ -43,6 +53,11 @@ impl Manifest {
 }
 
 impl Descriptor {
+    /// False for the provenance that BuildKit lists in an index.
+    pub fn can_run(&self) -> bool {
+        self.platform.as_ref().is_none_or(|platform| platform.os != "unknown")
+    }
+
     pub fn digest(&self) -> Result<Digest, ReadError> {
         self.digest
             .parse()

@@ -6,60 +6,51 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use countersign_policy::{Fault, Reason};
-use countersign_workload::{Registry, Repository};
+use countersign_workload::Registry;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
-use reqwest::{Method, StatusCode, redirect};
+use reqwest::{Method, StatusCode};
 use url::{Position, Url};
 
 use super::auth::Authorizer;
 use super::credentials::DockerConfig;
+use super::hosts::Hosts;
+use super::reach::Route;
 use super::{ClientError, ReadError, oci};
 use crate::limits;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Transport {
-    http: reqwest::Client,
+    hosts: Hosts,
     insecure: HashSet<Registry>,
     authorizer: Authorizer,
-    /// When each registry that answered 429 may be asked again.
-    paused: moka::sync::Cache<Registry, Instant>,
 }
 
 pub(super) struct Reply(reqwest::Response);
 
 impl Transport {
     pub fn new(insecure: HashSet<Registry>, credentials: DockerConfig) -> Result<Self, ClientError> {
-        let http = reqwest::Client::builder()
-            .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(limits::CONNECT_TIME)
-            .timeout(limits::REQUEST_TIME)
-            .build()?;
-        let paused = moka::sync::Cache::builder().max_capacity(1_000).time_to_live(limits::BACK_OFF).build();
-        Ok(Self { http, insecure, authorizer: Authorizer::new(credentials), paused })
+        Ok(Self { hosts: Hosts::new()?, insecure, authorizer: Authorizer::new(credentials) })
     }
 
-    pub fn url(&self, repository: &Repository, path: &str) -> Result<Url, Fault> {
-        let registry = repository.registry();
+    pub fn url(&self, route: &Route, path: &str) -> Result<Url, Fault> {
+        let registry = route.repository.registry();
         let scheme = if self.insecure.contains(registry) { "http" } else { "https" };
-        Url::parse(&format!("{scheme}://{registry}/v2/{}/{path}", repository.path())).map_err(|error| {
+        Url::parse(&format!("{scheme}://{registry}/v2/{}/{path}", route.repository.path())).map_err(|error| {
             Fault::new(Reason::RegistryUnreachable, format!("{registry} is no address: {error}"))
         })
     }
 
     /// Any reply but one that asks us to come back later.
-    pub async fn send(&self, repository: &Repository, method: Method, url: &Url) -> Result<Reply, Fault> {
-        let registry = repository.registry();
+    pub async fn send(&self, route: &Route, method: Method, url: &Url) -> Result<Reply, Fault> {
         let mut attempt = 1;
         loop {
-            self.wait_out_pause(registry).await?;
+            self.hosts.take_turn(route).await?;
             let delay = FIRST_RETRY * attempt * attempt;
-            let fault = match self.send_authorized(repository, &method, url).await {
+            let fault = match self.send_authorized(route, &method, url).await {
                 Ok(reply) if reply.is_transient() => {
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS {
-                        self.paused
-                            .insert(registry.clone(), Instant::now() + reply.retry_after().unwrap_or(delay));
+                        self.hosts.pause(route, Instant::now() + reply.retry_after().unwrap_or(delay));
                     }
                     reply.fault()
                 }
@@ -74,33 +65,18 @@ impl Transport {
         }
     }
 
-    async fn wait_out_pause(&self, registry: &Registry) -> Result<(), Fault> {
-        let Some(until) = self.paused.get(registry) else { return Ok(()) };
-        if until.saturating_duration_since(Instant::now()) > limits::RETRY_WAIT {
-            let detail = format!("{registry} answered 429 Too Many Requests and asked us to wait");
-            return Err(Fault::new(Reason::RegistryUnreachable, detail));
-        }
-        tokio::time::sleep_until(until.into()).await;
-        Ok(())
-    }
-
-    async fn send_authorized(
-        &self,
-        repository: &Repository,
-        method: &Method,
-        url: &Url,
-    ) -> Result<Reply, Fault> {
-        let home = self.url(repository, "")?;
-        let known = self.authorizer.known(repository).await;
-        let reply = self.follow(&home, method, url, known.as_ref()).await?;
+    async fn send_authorized(&self, route: &Route, method: &Method, url: &Url) -> Result<Reply, Fault> {
+        let (http, home) = (self.hosts.http(route)?, self.url(route, "")?);
+        let known = self.authorizer.known(route).await;
+        let reply = self.follow(&http, &home, method, url, known.as_ref()).await?;
         // Only the registry itself may ask for its credential, not a host that it redirects to.
         if reply.status() != StatusCode::UNAUTHORIZED || reply.0.url().origin() != home.origin() {
             return Ok(reply);
         }
         let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
         let may_use = |realm: &Url| realm.scheme() == "https" || self.is_insecure(realm);
-        match self.authorizer.answer(&self.http, repository, challenge, known.as_ref(), may_use).await? {
-            Some(authorization) => self.follow(&home, method, url, Some(&authorization)).await,
+        match self.authorizer.answer(&http, route, challenge, known.as_ref(), may_use).await? {
+            Some(authorization) => self.follow(&http, &home, method, url, Some(&authorization)).await,
             None => Ok(reply),
         }
     }
@@ -108,6 +84,7 @@ impl Transport {
     /// Follows redirects, sending `authorization` to `home`'s origin only.
     async fn follow(
         &self,
+        http: &reqwest::Client,
         home: &Url,
         method: &Method,
         url: &Url,
@@ -119,7 +96,7 @@ impl Transport {
             if url.scheme() != "https" && home.scheme() == "https" && !self.is_insecure(&url) {
                 return Err(bad("sent us to an address without TLS"));
             }
-            let mut request = self.http.request(method.clone(), url.clone()).header(ACCEPT, oci::ACCEPT);
+            let mut request = http.request(method.clone(), url.clone()).header(ACCEPT, oci::ACCEPT);
             if let Some(authorization) = authorization.filter(|_| url.origin() == home.origin()) {
                 request = request.header(AUTHORIZATION, authorization);
             }

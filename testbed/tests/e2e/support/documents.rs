@@ -79,3 +79,28 @@ pub fn results_of(object: &Value) -> Value {
         .as_str()
         .map_or(Value::Null, |text| parse(text)["containerResults"].take())
 }
+
+/// The value with one field set. `pointer` is a JSON pointer whose parent exists.
+pub fn with(mut value: Value, pointer: &str, field: Value) -> Value {
+    let (parent, name) = pointer.rsplit_once('/').unwrap();
+    value.pointer_mut(parent).unwrap()[name.replace("~1", "/")] = field;
+    value
+}
+
+/// Trusts [`SUBJECT`] from [`ISSUER`], by the `TrustRoot` named `private`.
+pub fn keyless() -> Value {
+    json!({"name": "ci", "keyless": {"trustRootRef": "private", "identities": [{"subject": SUBJECT, "issuer": ISSUER}]}})
+}
+
+/// The same identity, for cosign.
+pub fn identity_flags() -> [String; 2] {
+    [format!("--certificate-identity={SUBJECT}"), format!("--certificate-oidc-issuer={ISSUER}")]
+}
+
+pub fn trust_root(spec: Value) -> Value {
+    json!({"apiVersion": "policy.sigstore.dev/v1alpha1", "kind": "TrustRoot", "metadata": {"name": "private"}, "spec": spec})
+}
+
+pub fn secret(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+}

@@ -141,5 +141,5 @@ impl Deref for Fleet {
 /// Tags are not cached, so that a test can move one and go on at once.
 fn serve(database: &str, store: &Store, options: &[&str]) -> Service {
     let usual = [&format!("--database-url={database}"), &store.insecure_flag(), "--keep-tag-for=0s"];
-    Service::start(&[&usual, options].concat(), None).unwrap()
+    Service::start(&[&usual, options].concat(), tools::find("cue").unwrap().parent()).unwrap()
 }

@@ -1,13 +1,22 @@
 //! What the tests say their sentences with.
 
 mod answer;
+mod attachments;
+mod bytes;
+mod check;
 mod documents;
 mod fleet;
 mod member;
+mod sigstore;
+mod stand_in;
+mod tuf;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+pub use self::bytes::*;
+pub use attachments::Attached;
+pub use check::*;
 pub use countersign_testbed::Format::{Bundle, Legacy};
 pub use countersign_testbed::*;
 pub use documents::*;
@@ -15,12 +24,17 @@ pub use fleet::{Fleet, Store};
 pub use member::Member;
 pub use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 pub use serde_json::{Value, json};
+pub use sigstore::*;
+pub use stand_in::*;
+pub use tuf::Tuf;
 
 pub const RESULTS: &str = "policy.sigstore.dev/policy-controller-results";
 
 /// The key that the tests' policies trust, and one that they do not.
 pub static RELEASE: LazyLock<Signer> = LazyLock::new(|| Signer::new().unwrap());
 pub static STRANGER: LazyLock<Signer> = LazyLock::new(|| Signer::new().unwrap());
+pub static PATH_WITH_CUE: LazyLock<std::ffi::OsString> =
+    LazyLock::new(|| tools::path_with(tools::find("cue").unwrap().parent()).unwrap());
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start().unwrap());
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyType {
     P256,
     P384,
@@ -24,7 +24,7 @@ impl HashAlgorithm {
         [("sha256", Self::Sha256), ("sha384", Self::Sha384), ("sha512", Self::Sha512)];
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey {
     key_type: KeyType,
     spki: Vec<u8>,
@@ -40,17 +40,22 @@ impl PublicKey {
         &self.spki
     }
 
+    pub fn to_pem(&self) -> String {
+        pem::encode_config(
+            &pem::Pem::new("PUBLIC KEY", self.spki.clone()),
+            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+        )
+    }
+
     /// Reads one or more PEM public keys. The error never quotes the text, which may be a secret.
     pub fn from_pem(text: &str) -> Result<Vec<Self>, &'static str> {
-        let blocks = pem::parse_many(text).map_err(|_| "the PEM text is damaged; paste the key again")?;
+        let blocks = pem_blocks(text)?;
         if blocks.is_empty() {
             return Err(
                 "no PEM public key here; paste the content of cosign.pub, with its BEGIN and END lines",
             );
         }
-        if blocks.len() != text.matches("-----BEGIN").count() {
-            return Err("a PEM block has no END line; paste the key again");
-        }
+
         let read = |block: pem::Pem| match block.tag() {
             "PUBLIC KEY" => Self::from_spki(block.contents()),
             tag if tag.contains("PRIVATE") => {
@@ -75,4 +80,14 @@ impl PublicKey {
             .ok_or("the key is damaged, or is not ECDSA P-256, P-384 or P-521, RSA or Ed25519")?;
         Ok(Self { key_type, spki: spki.to_vec() })
     }
+}
+
+/// Reads PEM however YAML has indented or folded it.
+pub(super) fn pem_blocks(text: &str) -> Result<Vec<pem::Pem>, &'static str> {
+    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let blocks = pem::parse_many(lines.join("\n")).map_err(|_| "the PEM text is damaged; paste it again")?;
+    if blocks.len() != text.matches("-----BEGIN").count() {
+        return Err("a PEM block has no END line; paste it again");
+    }
+    Ok(blocks)
 }

@@ -1,0 +1,140 @@
+//! What a document can refer to, and what it turns out to need from outside.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::data::Data;
+use super::rule::Language;
+use super::{Content, Document, Kind, check_name};
+use crate::fingerprint::Fingerprint;
+use crate::read::{Cursor, Fields, Problem};
+use crate::trust::{Material, Source, Supply};
+
+/// Where policy-controller keeps what its policies refer to.
+const USUAL_NAMESPACE: &str = "cosign-system";
+
+/// Documents are read twice: alone, when references lead nowhere, and then with the whole fleet's.
+#[derive(Default)]
+pub(crate) struct Library<'a> {
+    documents: Option<&'a [&'a Document]>,
+    demands: RefCell<Vec<Demand>>,
+}
+
+/// Something that only I/O can check, with the place that asks for it.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub wanted: Wanted,
+    place: Problem,
+}
+
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    Source(Arc<Source>),
+    Rule(Language, Arc<Material>),
+    RemoteRule(Language, Arc<Source>),
+    /// A trusted root that must be usable.
+    Root(Arc<Material>),
+}
+
+impl Demand {
+    pub fn problem(&self, message: String) -> Problem {
+        Problem { message, ..self.place.clone() }
+    }
+
+    /// The same for demands that the same check would meet.
+    pub fn key(&self) -> Fingerprint {
+        match &self.wanted {
+            Wanted::Source(source) => source.fingerprint(),
+            Wanted::Root(root) => root.fingerprint(),
+            Wanted::Rule(language, text) => Fingerprint::of(&(language.as_str(), text.fingerprint())),
+            Wanted::RemoteRule(language, source) => {
+                Fingerprint::of(&(language.as_str(), source.fingerprint()))
+            }
+        }
+    }
+
+    pub fn source(&self) -> Option<&Arc<Source>> {
+        match &self.wanted {
+            Wanted::Source(source) | Wanted::RemoteRule(_, source) => Some(source),
+            Wanted::Rule(..) | Wanted::Root(_) => None,
+        }
+    }
+}
+
+impl<'a> Library<'a> {
+    pub fn of(documents: &'a [&'a Document]) -> Self {
+        Self { documents: Some(documents), demands: RefCell::default() }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.documents.is_some()
+    }
+
+    pub fn into_demands(self) -> Vec<Demand> {
+        self.demands.into_inner()
+    }
+
+    pub fn demand(&self, at: &Cursor<'_>, wanted: Wanted) {
+        self.demands.borrow_mut().push(Demand { wanted, place: at.place() });
+    }
+
+    pub fn fetched(&self, at: &Cursor<'_>, source: Source) -> Supply {
+        let supply = Supply::fetched(source);
+        if let Supply::Fetched(source, _) = &supply {
+            self.demand(at, Wanted::Source(Arc::clone(source)));
+        }
+        supply
+    }
+
+    /// Follows `name` and `namespace` to a Secret or ConfigMap, and reads it. Before linking, gives
+    /// `T::default()`.
+    pub fn data<T: Default>(
+        &self,
+        kind: Kind,
+        reference: &Fields<'_>,
+        read: impl FnOnce(&Data) -> Result<T, String>,
+    ) -> Option<T> {
+        let namespace = reference.get("namespace").and_then(|at| at.checked(check_name));
+        let at = reference.require("name")?;
+        match self.find(kind, &at, namespace)? {
+            Some(Document { content: Content::Data(data), id, .. }) => {
+                read(data).map_err(|cause| at.error(format!("{id} cannot be used here: {cause}"))).ok()
+            }
+            _ => Some(T::default()),
+        }
+    }
+
+    /// Follows a `trustRootRef`.
+    pub fn trust_root(&self, at: &Cursor<'_>) -> Option<Supply> {
+        Some(match self.find(Kind::TrustRoot, at, None)?.map(|document| &document.content) {
+            Some(Content::TrustRoot(supply)) => supply.clone(),
+            _ => Supply::given(String::new()),
+        })
+    }
+
+    /// The inner None means that there is nothing to look in yet.
+    fn find(&self, kind: Kind, at: &Cursor<'_>, namespace: Option<&str>) -> Option<Option<&'a Document>> {
+        let name = at.text()?;
+        let Some(documents) = self.documents else { return Some(None) };
+        let named: Vec<&Document> = documents
+            .iter()
+            .copied()
+            .filter(|found| found.id.kind == kind && found.id.name == name)
+            .collect();
+        let within = |namespace: &str| named.iter().copied().find(|found| found.id.namespace == namespace);
+        match (
+            within(namespace.unwrap_or(USUAL_NAMESPACE)).or_else(|| within("")),
+            named.as_slice(),
+            namespace,
+        ) {
+            (Some(found), ..) | (None, &[found], None) => Some(Some(found)),
+            (None, [_, _, ..], None) => {
+                at.refuse(format!("several namespaces have a {kind} named {name:?}; keep one, or put the right one in {USUAL_NAMESPACE}"))
+            }
+            (None, _, Some(namespace)) => {
+                at.refuse(format!("{kind}/{namespace}/{name} is missing; apply it too"))
+            }
+            (None, ..) => at.refuse(format!("{kind}/{name} is missing; apply it too")),
+        }
+    }
+}

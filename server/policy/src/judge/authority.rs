@@ -1,0 +1,126 @@
+//! Holds an image against one authority.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::verdict::{AttestationMatch, AuthorityMatch, AuthorityReport};
+use super::walk::Walk;
+use crate::check::Check;
+use crate::documents::{Authority, RequiredAttestation, Signed, Trust};
+use crate::evidence::{Evidence, Rejection, Signature};
+use crate::reason::Reason;
+
+pub(super) fn assess(walk: &mut Walk<'_>, Authority { name, trust }: &Authority) -> AuthorityReport {
+    let (result, evidence) = match trust {
+        Trust::Pass => (Ok(AuthorityMatch { is_static: true, ..AuthorityMatch::default() }), None),
+        Trust::Fail { message } => (
+            Err(Rejection::new(Reason::StaticFail, message.as_deref().unwrap_or("The policy refuses it"))),
+            None,
+        ),
+        Trust::Signed(signed) => match gather(walk, signed) {
+            Ok(evidence) => (weigh(walk, signed, &evidence), Some(evidence)),
+            Err(why) => (Err(why), None),
+        },
+    };
+    AuthorityReport { name: name.clone(), result, evidence }
+}
+
+fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Arc<Evidence>, Rejection> {
+    // Both are asked for before either can fail, so that they are fetched together.
+    let (digest, anchors) = (walk.digest(), signed.anchors.try_map(|supply| walk.material(supply)));
+    walk.evidence(
+        digest?,
+        Check::with_fingerprint(signed.fingerprint, Arc::clone(&signed.criteria), anchors?),
+    )
+}
+
+fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<AuthorityMatch, Rejection> {
+    if signed.attestations.is_empty() {
+        let now = walk.question.now;
+        let signatures: Vec<_> = evidence
+            .signatures
+            .iter()
+            .filter(|signature| signature.holds_at(now))
+            .map(Signature::stated)
+            .collect();
+        return match evidence.rejections.iter().max() {
+            _ if !signatures.is_empty() => Ok(AuthorityMatch { signatures, ..AuthorityMatch::default() }),
+            _ if !evidence.signatures.is_empty() => Err(expired()),
+            Some(why) => Err(why.clone()),
+            None => Err(Rejection::new(Reason::NoSignature, "The registry has none for this digest")),
+        };
+    }
+    let (mut attestations, mut failures) = (BTreeMap::new(), Vec::new());
+    for required in &signed.attestations {
+        match find_attestations(walk, required, evidence) {
+            Ok(found) => drop(attestations.insert(required.name.clone(), found)),
+            Err(why) => failures.push(why),
+        }
+    }
+    // One that is surely missing settles it, whatever became of the others.
+    match failures.into_iter().min_by_key(|why| why.reason.is_fault()) {
+        Some(why) => Err(why),
+        None => Ok(AuthorityMatch { attestations, ..AuthorityMatch::default() }),
+    }
+}
+
+/// Those of the required type that pass its rule. There must be one.
+fn find_attestations(
+    walk: &mut Walk<'_>,
+    required: &RequiredAttestation,
+    evidence: &Evidence,
+) -> Result<Vec<AttestationMatch>, Rejection> {
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    for attestation in evidence
+        .attestations
+        .iter()
+        .filter(|attestation| attestation.predicate_type == required.predicate_type)
+    {
+        let result = match (&required.rule, &attestation.statement) {
+            _ if !attestation.signature.holds_at(walk.question.now) => Err(expired()),
+            (None, _) => Ok(()),
+            (Some(rule), Some(statement)) => {
+                walk.apply(rule, Arc::clone(statement), &format!("The attestation {:?}", required.name))
+            }
+            (Some(_), None) => {
+                Err(Rejection::new(Reason::RuleError, "The attestation's statement was not kept"))
+            }
+        };
+        match result {
+            Ok(()) => found.push(AttestationMatch {
+                signature: attestation.signature.stated(),
+                predicate_type: required.written_type.clone(),
+                digest: attestation.digest.clone(),
+            }),
+            Err(why) => failures.push(why),
+        }
+    }
+    // A rule that is still running could add one, which would change the annotation.
+    let is_settled = failures.iter().all(|why| why.reason != Reason::Timeout);
+    if !found.is_empty() && is_settled {
+        return Ok(found);
+    }
+    Err(failures.into_iter().max().unwrap_or_else(|| missing(required, evidence)))
+}
+
+fn missing(required: &RequiredAttestation, evidence: &Evidence) -> Rejection {
+    let is_relevant =
+        |why: &&Rejection| why.predicate_type.as_ref().is_none_or(|kind| *kind == required.predicate_type);
+    if let Some(why) = evidence.rejections.iter().filter(is_relevant).max() {
+        return why.clone();
+    }
+    let valid = evidence.attestations.iter().map(|attestation| attestation.predicate_type.as_str());
+    let mut others: Vec<&str> =
+        valid.chain(evidence.rejections.iter().filter_map(|why| why.predicate_type.as_deref())).collect();
+    others.sort_unstable();
+    others.dedup();
+    let instead = if others.is_empty() { String::new() } else { format!(", only {}", others.join(", ")) };
+    Rejection::new(Reason::NoAttestation, format!("It has none of type {}{instead}", required.predicate_type))
+}
+
+fn expired() -> Rejection {
+    Rejection::new(
+        Reason::UntrustedCertificate,
+        "The certificate has expired, and no log entry or timestamp shows when it was used",
+    )
+}

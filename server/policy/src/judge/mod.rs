@@ -1,0 +1,90 @@
+//! Judges one image. [`plan`] and [`decide`] take the same walk over the policies, so they cannot
+//! disagree about what is needed. A fact that is missing is a fault, never a pass.
+
+mod authority;
+mod facts;
+mod policy;
+mod question;
+mod verdict;
+mod walk;
+
+use countersign_workload::{ImageRef, ImageRefError, Spellings};
+
+pub use facts::{Fact, Facts, Need, Ruling};
+pub use question::{Question, Subject};
+pub use verdict::{
+    AttestationMatch, AuthorityMatch, AuthorityReport, Finding, Outcome, PolicyReport, PolicyResult, Verdict,
+};
+use walk::Walk;
+
+use crate::documents::{Mode, NoMatch};
+use crate::evidence::Rejection;
+use crate::reason::Reason;
+
+/// The needs that can be met now. Meet them and ask again, until there are none.
+pub fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {
+    let Ok(image) = question.image.parse() else { return Vec::new() };
+    let mut walk = Walk::new(question, facts, image);
+    assess(&mut walk);
+    walk.needs
+}
+
+/// Every policy that matches the image must pass; within a policy, any authority will do.
+pub fn decide(question: &Question<'_>, facts: &Facts) -> Verdict {
+    let written: ImageRef = match question.image.parse() {
+        Ok(image) => image,
+        Err(error) => {
+            return Verdict { findings: Vec::from_iter(unreadable(question, &error)), ..Verdict::default() };
+        }
+    };
+    let mut walk = Walk::new(question, facts, written.clone());
+    let policies = assess(&mut walk);
+    let shown = walk.image.to_string();
+    let finding = |report: &PolicyReport| {
+        Some(Finding::new(&shown, Some(&report.name), report.mode, report.result.as_ref().err()?))
+    };
+    let mut findings: Vec<Finding> = policies.iter().filter_map(finding).collect();
+    if policies.is_empty() {
+        findings.extend(uncovered(question, &shown));
+    }
+    Verdict { pinned: Some(walk.image).filter(|image| *image != written), policies, findings }
+}
+
+fn assess(walk: &mut Walk<'_>) -> Vec<PolicyReport> {
+    let (question, spellings) = (walk.question, Spellings::from(&walk.image));
+    let is_pinned = walk.image.digest().is_some();
+    let reports = question.policies.policies().filter_map(|policy| {
+        let matches = policy.globs.iter().any(|glob| glob.matches(&spellings));
+        let may_match =
+            !matches && !is_pinned && policy.globs.iter().any(|glob| glob.awaits_digest(&spellings));
+        if !(matches || may_match) || !question.subject.concerns(policy) {
+            return None;
+        }
+        Some(match may_match.then(|| walk.digest()) {
+            Some(Err(why)) => PolicyReport::new(policy, Err(why), Vec::new()),
+            _ => policy::assess(walk, policy),
+        })
+    });
+    reports.collect()
+}
+
+/// No glob can be held against such a name, so it is treated as strictly as any image could be.
+fn unreadable(question: &Question<'_>, error: &ImageRefError) -> Option<Finding> {
+    let mut policies = question.policies.policies().filter(|policy| question.subject.concerns(policy));
+    let enforced =
+        question.settings.no_match == NoMatch::Deny || policies.any(|policy| policy.mode == Mode::Enforce);
+    let why = Rejection::new(Reason::InvalidReference, format!("It cannot be checked: {error}"));
+    let mode = if enforced { Mode::Enforce } else { Mode::Warn };
+    question.subject.admitted_as.is_none().then(|| Finding::new(question.image, None, mode, &why))
+}
+
+fn uncovered(question: &Question<'_>, image: &str) -> Option<Finding> {
+    let (mode, setting) = match question.settings.no_match {
+        NoMatch::Allow => return None,
+        NoMatch::Warn => (Mode::Warn, "warn"),
+        NoMatch::Deny => (Mode::Enforce, "deny"),
+    };
+    let why =
+        Rejection::new(Reason::NoMatchingPolicy, format!("This cluster's settings say noMatch: {setting}"));
+    question.subject.admitted_as.is_none().then(|| Finding::new(image, None, mode, &why))
+}

@@ -1,0 +1,122 @@
+//! Evaluates Rego, CUE and CEL rules. Each runs in a child process with limits on time and memory,
+//! because none of the three evaluators can be stopped from inside.
+
+mod cel;
+mod cue;
+mod rego;
+mod worker;
+
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use countersign_policy::{Fault, Language, Reason, Ruling};
+use tokio::io::AsyncWriteExt as _;
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+
+use worker::Task;
+pub use worker::work;
+
+/// The subcommand with which the running program must call [`work`].
+pub const WORKER_COMMAND: &str = "rule-worker";
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+const MEMORY_LIMIT: u64 = 1 << 30;
+
+pub struct Evaluator {
+    turns: Semaphore,
+}
+
+impl Default for Evaluator {
+    fn default() -> Self {
+        Self {
+            turns: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8)),
+        }
+    }
+}
+
+impl Evaluator {
+    /// `input` is JSON.
+    pub async fn evaluate(&self, language: Language, text: &str, input: &str) -> Result<Ruling, Fault> {
+        let result = self.run(language, text, Some(input)).await;
+        result.map_err(|cause| {
+            Fault::new(Reason::RuleError, format!("The {language} rule gave no answer: {cause}"))
+        })
+    }
+
+    /// Finds the mistakes that show without an input.
+    pub async fn check(&self, language: Language, text: &str) -> Result<(), String> {
+        self.run(language, text, None)
+            .await
+            .map(drop)
+            .map_err(|cause| format!("the {language} rule cannot be used: {cause}"))
+    }
+
+    async fn run(&self, language: Language, text: &str, input: Option<&str>) -> Result<Ruling, String> {
+        let _turn = self.turns.acquire().await;
+        let (text, input) = (text.to_owned(), input.map(str::to_owned));
+        let task = match language {
+            Language::Cue => return cue::run(&text, input.as_deref()).await,
+            Language::Rego => Task::Rego { text, input },
+            Language::Cel => Task::Cel { text, input },
+        };
+        let output = finish(
+            worker().stdout(Stdio::piped()),
+            &serde_json::to_vec(&task).map_err(|error| error.to_string())?,
+        )
+        .await?;
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| Err(too_much()))
+    }
+}
+
+/// Whether the same input always gives the same ruling. It errs towards no.
+pub fn is_repeatable(language: Language, text: &str) -> bool {
+    let unsteady: &[&str] = match language {
+        Language::Rego => &["now_ns", "rand", "uuid"],
+        Language::Cel => &["now"],
+        Language::Cue => &[],
+    };
+    !unsteady.iter().any(|word| text.contains(word))
+}
+
+/// Whether rules in this language can be evaluated on this machine.
+pub fn is_installed(language: Language) -> bool {
+    language != Language::Cue || cue::program().is_ok()
+}
+
+fn worker() -> Command {
+    // Unlike its path, this still leads to the running program after an upgrade has replaced the file.
+    let program = if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe().unwrap_or_default()
+    };
+    let mut command = Command::new(program);
+    command.arg(WORKER_COMMAND).env_clear().stdin(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn finish(command: &mut Command, input: &[u8]) -> Result<Output, String> {
+    let run = async {
+        let mut child = command.spawn()?;
+        let stdin = child.stdin.take();
+        // A child that stops reading has failed, and its exit says so.
+        let feed = async move { stdin?.write_all(input).await.ok() };
+        tokio::join!(feed, child.wait_with_output()).1
+    };
+    let output = tokio::time::timeout(TIME_LIMIT, run).await.map_err(|_| too_much())?;
+    output.map_err(|error| format!("its evaluator cannot be started: {error}"))
+}
+
+fn too_much() -> String {
+    format!("it needs more than {} seconds or {} MiB", TIME_LIMIT.as_secs(), MEMORY_LIMIT >> 20)
+}
+
+/// An evaluator's message on one line.
+fn squeeze(message: impl std::fmt::Display) -> String {
+    message
+        .to_string()
+        .split_whitespace()
+        .filter(|word| !word.chars().all(|c| "|^.".contains(c)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}

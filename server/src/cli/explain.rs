@@ -1,0 +1,151 @@
+//! `countersign explain`, and how it and `check` show a verdict.
+
+use countersign_proto::MAX_MESSAGE_BYTES;
+use countersign_proto::v1::explain_service_client::ExplainServiceClient;
+use countersign_proto::v1::{ExplainRequest, Explanation, Outcome, PolicyExplanation, SignatureExplanation};
+use countersign_workload::text::one_line;
+use serde::Serialize;
+
+use super::events::Finding;
+use super::output::{self, Format, OutputArgs};
+use super::{Answer, Remote};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    image: String,
+    /// Judge it as in this cluster [default: as in one with no labels]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Judge it as in this namespace
+    #[arg(short, long, default_value = "default", value_name = "NAME")]
+    namespace: String,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Serialize)]
+pub(super) struct Explained {
+    image: String,
+    /// The manifest that names the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<String>,
+    /// What the tag resolved to, where a policy needed to know.
+    digest: Option<String>,
+    result: &'static str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    skipped: String,
+    policies: Vec<PolicyExplanation>,
+    findings: Vec<Finding>,
+}
+
+pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
+    let request = ExplainRequest {
+        image: args.image.clone(),
+        cluster: args.cluster.unwrap_or_default(),
+        namespace: args.namespace,
+    };
+    let mut client =
+        ExplainServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let explained = Explained::new(args.image, None, remote.call(client.explain(request)).await?);
+    match args.output.format {
+        Format::Table => explained.print()?,
+        _ => args.output.data(&explained)?,
+    }
+    answer(&[explained])
+}
+
+/// No, if an image is denied. If only faults deny, the job was not done.
+pub(super) fn answer(all: &[Explained]) -> anyhow::Result<Answer> {
+    let mut denials = all
+        .iter()
+        .flat_map(|explained| &explained.findings)
+        .filter(|finding| finding.result == Outcome::Deny.word())
+        .peekable();
+    if denials.peek().is_none() {
+        return Ok(Answer::Yes);
+    }
+    anyhow::ensure!(!denials.all(Finding::is_fault), "an image could not be checked");
+    Ok(Answer::No)
+}
+
+impl Explained {
+    pub fn new(image: String, resource: Option<String>, explanation: Explanation) -> Self {
+        let result = explanation.outcome().word();
+        let Explanation { digest, findings, policies, skipped, .. } = explanation;
+        let (digest, findings) = (
+            Some(digest).filter(|digest| !digest.is_empty()),
+            findings.into_iter().map(Finding::from).collect(),
+        );
+        Self { image, resource, digest, result, skipped, policies, findings }
+    }
+
+    pub fn print(&self) -> anyhow::Result<()> {
+        let digest = self.digest.as_ref().map(|digest| format!("@{digest}")).unwrap_or_default();
+        let place = self.resource.as_ref().map(|resource| format!(" in {resource}")).unwrap_or_default();
+        let mut lines = Vec::new();
+        for policy in &self.policies {
+            lines.push(format!(
+                "policy {} ({}): {}",
+                policy.name,
+                policy.mode,
+                result(policy.passed, &policy.reason, "")
+            ));
+            for authority in &policy.authorities {
+                let is_repeated =
+                    authority.signatures.iter().any(|signature| signature.detail == authority.detail);
+                let detail = if is_repeated { "" } else { &authority.detail };
+                lines.push(format!(
+                    "  authority {}: {}",
+                    authority.name,
+                    result(authority.passed, &authority.reason, detail)
+                ));
+                lines.extend(
+                    authority.signatures.iter().map(|signature| format!("    {}", describe(signature))),
+                );
+            }
+        }
+        lines.extend(self.findings.iter().map(|finding| format!("{}: {}", finding.result, finding.message)));
+        if lines.is_empty() {
+            lines.push(
+                if self.skipped.is_empty() { "no policy covers this image" } else { &self.skipped }
+                    .to_owned(),
+            );
+        }
+        output::print(one_line(&format!("{:<5}  {}{digest}{place}", self.result, self.image)))?;
+        lines.iter().try_for_each(|line| output::print(format!("       {}", one_line(line))))
+    }
+}
+
+fn describe(signature: &SignatureExplanation) -> String {
+    let SignatureExplanation { id, format, predicate_type, subject, issuer, passed, reason, detail } =
+        signature;
+    let mut name = match (predicate_type.as_str(), id.as_str()) {
+        ("", "") => return detail.clone(),
+        ("", _) => "signature".to_owned(),
+        (kind, _) => format!("attestation {kind}"),
+    };
+    if !id.is_empty() {
+        name += &format!(" {id:.12} ({format})");
+    }
+    if *passed && !subject.is_empty() {
+        name += &format!(" by {subject} from {issuer}");
+    }
+    format!(
+        "{name}: {}",
+        if *passed {
+            "valid"
+        } else if detail.is_empty() {
+            reason
+        } else {
+            detail
+        }
+    )
+}
+
+fn result(passed: bool, reason: &str, detail: &str) -> String {
+    match (passed, detail) {
+        (true, _) => "passed".to_owned(),
+        (false, "") => format!("failed, {reason}"),
+        (false, _) => format!("failed, {reason}. {detail}"),
+    }
+}

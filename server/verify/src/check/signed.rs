@@ -1,0 +1,143 @@
+//! The steps of verification that both formats share.
+
+use countersign_policy::{PublicKey, Reason, Rejection, Signature, SignatureFormat, Signer};
+use countersign_workload::Digest;
+use jiff::Timestamp;
+use sigstore_verify::tsa::verify_timestamp_for_authority;
+use sigstore_verify::types::{SignatureBytes, TimestampToken};
+
+use super::certificate::Certificate;
+use super::trusted::Trusted;
+use super::{chain, key, malformed, sct, untrusted};
+
+/// A signature as it was found.
+pub(super) struct Signed<'a> {
+    pub format: SignatureFormat,
+    pub signature: &'a [u8],
+    pub certificate: Option<Certificate>,
+    /// DER certificates that may lead from `certificate` to a trusted one.
+    pub intermediates: Vec<Vec<u8>>,
+}
+
+/// The timestamps that a trusted authority made, and what was wrong with the last of the others.
+#[derive(Default)]
+pub(super) struct Stamps {
+    pub valid: Vec<(TimestampToken, Timestamp)>,
+    pub flaw: Option<Rejection>,
+}
+
+impl Signed<'_> {
+    /// The key that signed `message`: one of the policy's, or the certificate's.
+    pub fn signer_key<'a>(
+        &'a self,
+        message: &[u8],
+        signer: &Signer,
+        trusted: &'a Trusted,
+    ) -> Result<&'a PublicKey, Rejection> {
+        match signer {
+            Signer::Key { hash } => trusted
+                .keys
+                .iter()
+                .find(|key| key::signed_by(key, *hash, message, self.signature))
+                .ok_or_else(wrong_key),
+            Signer::Keyless { .. } => Some(&self.certificate()?.key)
+                .filter(|key| key::signed_by(key, None, message, self.signature))
+                .ok_or_else(|| malformed("A signature was not made with its certificate's key")),
+        }
+    }
+
+    pub fn certificate(&self) -> Result<&Certificate, Rejection> {
+        let absent = || {
+            Rejection::new(
+                Reason::WrongKey,
+                "It is signed with a bare key, and the policy asks for a certificate",
+            )
+        };
+        self.certificate.as_ref().ok_or_else(absent)
+    }
+
+    /// The last step. `times` are those at which a trusted log or timestamp saw the signature.
+    pub fn accept(
+        &self,
+        times: &[Timestamp],
+        signer: &Signer,
+        trusted: &Trusted,
+    ) -> Result<Signature, Rejection> {
+        let Signer::Keyless { identities } = signer else {
+            return Ok(Signature { claims: Default::default(), ..self.describe() });
+        };
+        let (certificate, now) = (self.certificate()?, [Timestamp::now()]);
+        let mut expires = None;
+        for &time in if times.is_empty() { &now } else { times } {
+            let path = chain::verify(certificate, &self.intermediates, time, &trusted.root).map_err(|cause| match times {
+                [] if time > certificate.not_after => untrusted("The certificate has expired, and no trusted log entry or timestamp shows when it was used"),
+                _ => untrusted(cause),
+            })?;
+            // A Sigstore with no CT log, such as GitHub's, signs only bundles.
+            let has_no_ct_log = self.format == SignatureFormat::Bundle && trusted.root.ctlogs.is_empty();
+            if trusted.requires_sct && !has_no_ct_log {
+                sct::verify(certificate, &path.issuer_key, &trusted.root).map_err(untrusted)?;
+            }
+            expires = times.is_empty().then_some(path.not_after);
+        }
+        certificate.must_name_one_of(identities)?;
+        Ok(Signature { expires, ..self.describe() })
+    }
+
+    /// Says which signature a rejection is about. What it claims is not verified.
+    pub fn blame(&self, why: Rejection) -> Rejection {
+        Rejection { signature: Some(self.describe().into()), ..why }
+    }
+
+    /// With the `id` that policy-controller gives it.
+    fn describe(&self) -> Signature {
+        let pem = self.certificate.as_ref().map(Certificate::to_pem).unwrap_or_default();
+        Signature {
+            id: Digest::sha256(&[self.signature, pem.as_bytes()].concat()).hex().to_owned(),
+            format: Some(self.format),
+            expires: None,
+            claims: self
+                .certificate
+                .as_ref()
+                .map(|certificate| certificate.claims.clone())
+                .unwrap_or_default(),
+        }
+    }
+}
+
+impl Stamps {
+    /// `stamped` is what the authority was shown.
+    pub fn verify(
+        tokens: impl Iterator<Item = TimestampToken>,
+        stamped: &[u8],
+        trusted: &Trusted,
+    ) -> Result<Self, Rejection> {
+        let bad = |detail: String| Rejection::new(Reason::BadTimestamp, detail);
+        let (mut stamps, stamped, authorities) =
+            (Self::default(), SignatureBytes::from_bytes(stamped), trusted.root.tsa_authorities());
+        for token in tokens.take(crate::limits::PROOFS) {
+            let mut cause = "no timestamp authority is trusted".to_owned();
+            let verify = |authority| {
+                verify_timestamp_for_authority(&token, &stamped, authority)
+                    .map_err(|error| cause = error.to_string())
+                    .ok()
+            };
+            match authorities.iter().find_map(verify) {
+                Some(time) => stamps.valid.push((token, time)),
+                None => stamps.flaw = Some(bad(format!("The timestamp does not verify: {cause}"))),
+            }
+        }
+        if trusted.requires_timestamp && stamps.valid.is_empty() {
+            return Err(stamps.flaw.unwrap_or_else(|| bad("The signature has no timestamp".to_owned())));
+        }
+        Ok(stamps)
+    }
+
+    pub fn times(&self) -> Vec<Timestamp> {
+        self.valid.iter().map(|(_, time)| *time).collect()
+    }
+}
+
+pub(super) fn wrong_key() -> Rejection {
+    Rejection::new(Reason::WrongKey, "It is signed, but not by a key that the policy trusts")
+}

@@ -1,0 +1,78 @@
+//! What is kept for each registry host: its connections, its rate limit, and a pause that it asked for.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Instant;
+
+use countersign_policy::{Fault, Reason};
+use countersign_workload::{Credential, Registry};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use moka::sync::Cache;
+use reqwest::{Certificate, redirect};
+
+use super::reach::Route;
+use crate::limits;
+
+const MAX_HOSTS: u64 = 1_000;
+
+pub(super) struct Hosts {
+    usual_http: reqwest::Client,
+    /// By the certificates that they trust beside the system's.
+    special_http: Cache<Vec<Vec<u8>>, reqwest::Client>,
+    limiters: Cache<(Registry, NonZeroU32), Arc<DefaultDirectRateLimiter>>,
+    /// When each registry that answered 429 may be asked again. A limit is the login's own.
+    paused: Cache<(Registry, Option<Credential>), Instant>,
+}
+
+impl Hosts {
+    pub fn new() -> reqwest::Result<Self> {
+        Ok(Self {
+            usual_http: http_client(&[])?,
+            special_http: Cache::new(MAX_HOSTS),
+            limiters: Cache::new(MAX_HOSTS),
+            paused: Cache::builder().max_capacity(MAX_HOSTS).time_to_live(limits::BACK_OFF).build(),
+        })
+    }
+
+    pub fn http(&self, route: &Route) -> Result<reqwest::Client, Fault> {
+        let ca = &route.settings.ca;
+        if ca.is_empty() {
+            return Ok(self.usual_http.clone());
+        }
+        self.special_http.try_get_with_by_ref(ca, || http_client(ca)).map_err(|error| {
+            let registry = route.repository.registry();
+            Fault::new(Reason::RegistryUnreachable, format!("The CA of {registry} cannot be used: {error}"))
+        })
+    }
+
+    pub fn pause(&self, route: &Route, until: Instant) {
+        self.paused.insert((route.repository.registry().clone(), route.credential.clone()), until);
+    }
+
+    /// Returns when one more request may be sent.
+    pub async fn take_turn(&self, route: &Route) -> Result<(), Fault> {
+        let registry = route.repository.registry();
+        if let Some(until) = self.paused.get(&(registry.clone(), route.credential.clone())) {
+            if until.saturating_duration_since(Instant::now()) > limits::RETRY_WAIT {
+                let detail = format!("{registry} answered 429 Too Many Requests and asked us to wait");
+                return Err(Fault::new(Reason::RegistryUnreachable, detail));
+            }
+            tokio::time::sleep_until(until.into()).await;
+        }
+        if let Some(rate) = route.settings.requests_per_second {
+            let new = || Arc::new(RateLimiter::direct(Quota::per_second(rate)));
+            self.limiters.get_with((registry.clone(), rate), new).until_ready().await;
+        }
+        Ok(())
+    }
+}
+
+fn http_client(ca: &[Vec<u8>]) -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
+        .tls_certs_merge(ca.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?)
+        .redirect(redirect::Policy::none())
+        .connect_timeout(limits::CONNECT_TIME)
+        .timeout(limits::REQUEST_TIME)
+        .build()
+}
