@@ -7,13 +7,23 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 3] = ["PolicyExplanation", "AuthorityExplanation", "SignatureExplanation"];
+const PRINTED: [&str; 6] = [
+    "Adoption",
+    "OpenFinding",
+    "ExceptionUse",
+    "PolicyExplanation",
+    "AuthorityExplanation",
+    "SignatureExplanation",
+];
+const PRINTED_TIMES: [&str; 3] = ["OpenFinding.since", "ExceptionUse.expires", "ExceptionUse.last_used"];
+const AS_TEXT: &str = "#[serde(serialize_with = \"crate::serialize_time\")]";
 const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=countersign");
-    let files = ["admission", "clusters", "documents", "events", "explain"]
-        .map(|name| format!("countersign/v1/{name}.proto"));
+    let files =
+        ["admission", "clusters", "documents", "events", "explain", "inventory", "reports", "rollouts"]
+            .map(|name| format!("countersign/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     std::fs::write(
         PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"),
@@ -23,6 +33,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let builder = tonic_prost_build::configure().btree_map(".").skip_debug([".countersign.v1.Login"]);
     let as_json =
         |builder: Builder, name: &str| builder.message_attribute(format!(".countersign.v1.{name}"), AS_JSON);
+    let as_text =
+        |builder: Builder, name: &str| builder.field_attribute(format!(".countersign.v1.{name}"), AS_TEXT);
+    let builder = PRINTED_TIMES.into_iter().fold(builder, as_text);
     PRINTED.into_iter().fold(builder, as_json).compile_fds(descriptors)?;
     Ok(())
 }

@@ -4,6 +4,7 @@ mod access;
 mod scope;
 
 pub use access::{Access, AccessError, Connection};
+pub use prost_types::Timestamp as ProtoTime;
 pub use scope::{from_requirements, to_requirements};
 
 #[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
@@ -48,4 +49,11 @@ pub fn to_timestamp(time: jiff::Timestamp) -> prost_types::Timestamp {
 pub fn describe(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |&cause| cause.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+fn serialize_time<S: serde::Serializer>(
+    time: &Option<prost_types::Timestamp>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&time.and_then(from_timestamp), serializer)
 }

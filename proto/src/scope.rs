@@ -1,6 +1,6 @@
 //! Selectors and the like, to and from protobuf.
 
-use countersign_workload::{LabelSelector, Operator, Reads, Requirement, ResourceMatch};
+use countersign_workload::{LabelSelector, Mode, Operator, Reads, Requirement, ResourceMatch, Stage};
 
 use crate::v1;
 
@@ -47,5 +47,27 @@ impl From<Reads> for v1::Reads {
 impl From<v1::Reads> for Reads {
     fn from(v1::Reads { labels, metadata, spec }: v1::Reads) -> Self {
         Self { labels, metadata, spec }
+    }
+}
+
+impl From<&Stage> for v1::Stage {
+    fn from(stage: &Stage) -> Self {
+        let on_failure = match stage.mode {
+            None => v1::Outcome::Allow,
+            Some(Mode::Warn) => v1::Outcome::Warn,
+            Some(Mode::Enforce) => v1::Outcome::Deny,
+        };
+        Self { namespace_selector: to_requirements(&stage.namespaces), on_failure: on_failure.into() }
+    }
+}
+
+impl From<v1::Stage> for Stage {
+    fn from(stage: v1::Stage) -> Self {
+        let mode = match stage.on_failure() {
+            v1::Outcome::Allow => None,
+            v1::Outcome::Warn => Some(Mode::Warn),
+            v1::Outcome::Deny | v1::Outcome::Unspecified => Some(Mode::Enforce),
+        };
+        Self { namespaces: from_requirements(stage.namespace_selector), mode }
     }
 }

@@ -16,6 +16,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A connection that has gone silent must not hold up every later refresh.
 const REFRESH_TIME: Duration = Duration::from_secs(10);
 
+/// Lets a selector pick a cluster by name.
+const NAME_LABEL: &str = "countersign.dev/cluster";
+
 pub struct Fleet {
     store: Store,
     metrics: Metrics,
@@ -120,12 +123,20 @@ impl Snapshot {
                 revision,
                 policies: PolicySet::new(&documents).map_err(unreadable)?,
                 documents: documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(),
-                clusters: clusters.into_iter().map(|cluster| (cluster.id, cluster)).collect(),
+                clusters: clusters
+                    .into_iter()
+                    .map(|cluster| (cluster.id, with_name_label(cluster)))
+                    .collect(),
                 tokens: tokens.into_iter().collect(),
             })
         })
         .await?
     }
+}
+
+fn with_name_label(mut cluster: Cluster) -> Cluster {
+    cluster.labels.insert(NAME_LABEL.to_owned(), cluster.name.clone());
+    cluster
 }
 
 /// All or nothing: leaving out a policy that cannot be read would admit what it denies.

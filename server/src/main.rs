@@ -5,8 +5,10 @@ mod engine;
 mod fleet;
 mod grpc;
 mod metrics;
+mod scan;
 mod serve;
 mod token;
+mod web;
 
 use std::process::ExitCode;
 

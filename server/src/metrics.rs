@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_proto::v1::Outcome;
+use countersign_store::{Adoption, Counts};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Meter};
 
@@ -12,10 +13,22 @@ pub struct Metrics {
     admissions: Counter<u64>,
     decisions: Counter<u64>,
     verifications: Counter<u64>,
+    scans: Counter<u64>,
+    figures: Arc<Mutex<Option<Figures>>>,
     revision: Gauge<i64>,
     /// Each source of trust material in use, and whether its last refresh failed.
     trust: Arc<Mutex<BTreeMap<String, bool>>>,
 }
+
+/// From the SQL views, and so the same on every replica.
+pub struct Figures {
+    pub clusters: Vec<Adoption>,
+    pub policies: Vec<Adoption>,
+    pub scan_backlog: i64,
+    pub exceptions_expiring: i64,
+}
+
+type Series = Vec<(i64, Vec<KeyValue>)>;
 
 impl Metrics {
     pub fn new(meter: &Meter) -> Self {
@@ -32,7 +45,40 @@ impl Metrics {
                 }
             })
             .build();
+        let figures = Arc::new(Mutex::new(None));
+        let gauge = |name, description, series: fn(&Figures) -> Series| {
+            let figures = Arc::clone(&figures);
+            let gauge =
+                meter.i64_observable_gauge(name).with_description(description).with_callback(move |gauge| {
+                    let series = figures.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(series);
+                    series.into_iter().flatten().for_each(|(value, labels)| gauge.observe(value, &labels));
+                });
+            gauge.build();
+        };
+        gauge("countersign.workloads", "Workloads by cluster and state", |figures| {
+            by_state("cluster", &figures.clusters)
+        });
+        gauge("countersign.policy_workloads", "Workloads by policy and state", |figures| {
+            by_state("policy", &figures.policies)
+        });
+        gauge("countersign.cluster_stale", "1 while a cluster is not reporting", |figures| {
+            figures
+                .clusters
+                .iter()
+                .map(|cluster| {
+                    (cluster.counts.stale.into(), vec![KeyValue::new("cluster", cluster.name.clone())])
+                })
+                .collect()
+        });
+        gauge("countersign.scan_backlog", "Workloads that await a scan", |figures| {
+            vec![(figures.scan_backlog, Vec::new())]
+        });
+        gauge("countersign.exceptions_expiring", "Exceptions that end within 7 days", |figures| {
+            vec![(figures.exceptions_expiring, Vec::new())]
+        });
         Self {
+            figures,
+            scans: counter("countersign.scans", "Workloads that this replica has scanned"),
             trust,
             admissions: counter(
                 "countersign.admissions",
@@ -47,6 +93,14 @@ impl Metrics {
     pub fn admissions(&self, cluster: &str, policy: &str, outcome: Outcome, count: u64) {
         let labels = [("cluster", cluster), ("policy", policy), ("result", outcome.word())];
         self.admissions.add(count, &labels.map(|(key, value)| KeyValue::new(key, value.to_owned())));
+    }
+
+    pub fn scans(&self, count: u64) {
+        self.scans.add(count, &[]);
+    }
+
+    pub fn figures(&self, figures: Option<Figures>) {
+        *self.figures.lock().unwrap_or_else(PoisonError::into_inner) = figures;
     }
 
     pub fn decision(&self) {
@@ -65,4 +119,21 @@ impl Metrics {
     pub fn revision(&self, revision: i64) {
         self.revision.record(revision, &[]);
     }
+}
+
+fn by_state(label: &'static str, rows: &[Adoption]) -> Series {
+    let series = |row: &Adoption| {
+        let Counts { passing, failing, excepted, uncovered, unknown, .. } = row.counts;
+        let states = [
+            ("passing", passing),
+            ("failing", failing),
+            ("excepted", excepted),
+            ("uncovered", uncovered),
+            ("unknown", unknown),
+        ];
+        states.map(|(state, count)| {
+            (count, vec![KeyValue::new(label, row.name.clone()), KeyValue::new("state", state)])
+        })
+    };
+    rows.iter().flat_map(series).collect()
 }

@@ -43,6 +43,9 @@ pub struct Args {
     /// Send a Pod's pull secret for a registry to the service, when that registry refuses it
     #[arg(long, env = "COUNTERSIGN_FORWARD_PULL_SECRETS", value_parser = clap::builder::FalseyValueParser::new())]
     pub forward_pull_secrets: bool,
+    /// Do not report the cluster's workloads, so that only admission is judged
+    #[arg(long, env = "COUNTERSIGN_NO_INVENTORY", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_inventory: bool,
 }
 
 impl Args {

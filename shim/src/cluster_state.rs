@@ -8,7 +8,7 @@ use countersign_proto::Connection;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
-use countersign_workload::{Glob, LabelSelector, NamespaceScope, Reads, ResourceMatch};
+use countersign_workload::{Glob, LabelSelector, Mode, NamespaceScope, Reads, ResourceMatch, Staging};
 use prost::Message as _;
 use tokio::sync::watch;
 
@@ -31,7 +31,8 @@ pub struct ClusterState {
 
 pub struct PolicyScope {
     pub name: String,
-    pub enforced: bool,
+    pub staging: Staging,
+    pub background: bool,
     /// None stands for a glob that only a newer service can read, and matches everything.
     pub globs: Vec<Option<Glob>>,
     pub resources: Vec<ResourceMatch>,
@@ -43,13 +44,18 @@ impl ClusterState {
         let settings = state.settings.unwrap_or_default();
         let excluded =
             settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
-        let policy = |v1::PolicyScope { name, globs, enforced, resources, reads }| PolicyScope {
-            name,
-            enforced,
-            globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
-            resources: resources.into_iter().map(Into::into).collect(),
-            reads: reads.unwrap_or_default().into(),
-        };
+        let policy =
+            |v1::PolicyScope { name, globs, enforced, resources, reads, stages, background }| PolicyScope {
+                name,
+                staging: Staging::new(
+                    stages.into_iter().map(Into::into),
+                    if enforced { Mode::Enforce } else { Mode::Warn },
+                ),
+                background,
+                globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
+                resources: resources.into_iter().map(Into::into).collect(),
+                reads: reads.unwrap_or_default().into(),
+            };
         let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         Self {
             revision: state.revision,
@@ -61,7 +67,8 @@ impl ClusterState {
     }
 
     pub fn can_deny(&self) -> bool {
-        self.settings.no_match() == Outcome::Deny || self.policies.iter().any(|policy| policy.enforced)
+        self.settings.no_match() == Outcome::Deny
+            || self.policies.iter().any(|policy| policy.staging.mode(None) == Some(Mode::Enforce))
     }
 }
 

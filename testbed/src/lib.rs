@@ -1,6 +1,7 @@
 //! Starts the real parts that Countersign works with, on loopback: etcd, kube-apiserver, the
 //! controller manager, a registry and Postgres, with cosign to sign. Each part stops when dropped.
 
+mod browser;
 mod cluster;
 mod cosign;
 pub mod http;
@@ -13,6 +14,7 @@ mod service;
 mod shim;
 pub mod tools;
 
+pub use browser::browse;
 pub use cluster::{Cluster, Controllers};
 pub use cosign::{Format, Signer};
 pub use postgres::Postgres;

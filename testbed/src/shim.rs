@@ -32,13 +32,14 @@ impl Shim {
         name: &str,
         labels: &[&str],
         namespace: &str,
+        options: &[&str],
     ) -> anyhow::Result<Self> {
         let mut shim = Self {
             server: None,
             address: free_address()?,
             http_address: free_address()?,
             kubeconfig: cluster.kubeconfig("shim"),
-            options: Vec::new(),
+            options: options.iter().map(|&option| option.to_owned()).collect(),
             folder: scratch_dir("shim")?,
         };
         let out = format!("--out={}", shim.join_file().display());
@@ -63,9 +64,16 @@ impl Shim {
     /// Lets the shim keep these kinds of webhook configuration, and no others.
     pub fn grant(cluster: &Cluster, resources: &[&str]) -> anyhow::Result<()> {
         let (metadata, group) = (json!({"name": "countersign-shim"}), ["admissionregistration.k8s.io"]);
+        let watched: Vec<_> = countersign_workload::WorkloadKind::all()
+            .map(|kind| kind.resource)
+            .chain(["namespaces"])
+            .collect();
         let role = json!({"metadata": metadata, "rules": [
             {"apiGroups": group, "resources": resources, "verbs": ["create"]},
             {"apiGroups": group, "resources": resources, "verbs": ["get", "update"], "resourceNames": ["countersign"]},
+            {"apiGroups": ["", "apps", "batch"], "resources": watched, "verbs": ["get", "list", "watch"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
+            {"apiGroups": ["wgpolicyk8s.io"], "resources": ["policyreports"], "verbs": ["list", "create", "patch", "delete"]},
         ]});
         let binding = json!({
             "metadata": metadata,

@@ -14,9 +14,11 @@ enum Source {
     Conda(&'static str),
     /// The version is the one that the system's Debian or Ubuntu release has.
     Debian(&'static str),
+    /// Needs too many libraries to be unpacked by itself, so only root can install it.
+    System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 10] = [
+const TOOLS: [(&str, Source); 14] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -26,6 +28,10 @@ const TOOLS: [(&str, Source); 10] = [
     ("grpcurl", Source::Conda("grpcurl=1.9.3")),
     ("cue", Source::Conda("cue=0.15.4")),
     ("shellcheck", Source::Conda("shellcheck=0.11.0")),
+    ("prometheus", Source::Conda("prometheus=2.34.0")),
+    ("ruff", Source::Conda("ruff=0.16.9")),
+    ("mypy", Source::Conda("mypy=2.3.0")),
+    ("chromium", Source::System("chromium")),
     ("docker-registry", Source::Debian("docker-registry")),
 ];
 
@@ -73,7 +79,7 @@ fn is_suitable(name: &str, path: &Path) -> bool {
 fn install(name: &str) -> anyhow::Result<PathBuf> {
     let (_, source) =
         TOOLS.iter().find(|(tool, _)| *tool == name).with_context(|| format!("{name} is not a test tool"))?;
-    let (Source::Conda(package) | Source::Debian(package)) = source;
+    let (Source::Conda(package) | Source::Debian(package) | Source::System(package)) = source;
     let tools = repository_root().join(".tools");
     let prefix = tools.join(package.replace('=', "-"));
     fs::create_dir_all(&tools)?;
@@ -81,12 +87,18 @@ fn install(name: &str) -> anyhow::Result<PathBuf> {
     lock.lock()?;
     // Written last, so that an interrupted installation is started again.
     let complete = prefix.join("installed");
+    if let Source::System(package) = source {
+        eprintln!("Installing {package}");
+        return from_system(package).and_then(|()| Ok(which::which(name)?)).map_err(|cause| {
+            anyhow!("install {name} and put it on PATH; it cannot be installed here: {cause}")
+        });
+    }
     if !complete.exists() {
         eprintln!("Installing {package} into .tools/");
         fs::remove_dir_all(&prefix).ok();
         let result = match source {
             Source::Conda(package) => from_conda(package, &prefix),
-            Source::Debian(package) => from_debian(package, &prefix),
+            Source::Debian(package) | Source::System(package) => from_debian(package, &prefix),
         };
         result.map_err(|cause| {
             anyhow!("install {name} ({package}) and put it on PATH; it cannot be installed here: {cause}")
@@ -112,6 +124,14 @@ fn from_conda(package: &str, prefix: &Path) -> anyhow::Result<()> {
         "--prefix",
     ]);
     succeed(command.arg(prefix).arg(package))
+}
+
+fn from_system(package: &str) -> anyhow::Result<()> {
+    let apt = |arguments: &[&str]| {
+        succeed(Command::new("apt-get").env("DEBIAN_FRONTEND", "noninteractive").args(arguments))
+    };
+    apt(&["update"]).ok();
+    apt(&["install", "--yes", "--no-install-recommends", package])
 }
 
 /// Needs no root: the package lists go into the prefix too, and the package is only unpacked.

@@ -8,6 +8,7 @@ mod image;
 mod logins;
 mod object;
 mod scope;
+mod staging;
 pub mod text;
 
 pub use digest::{Digest, DigestError};
@@ -17,3 +18,4 @@ pub use image::{ImageRef, ImageRefError, Registry, Repository};
 pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
+pub use staging::{ExceptionScope, Mode, Stage, Staging, WorkloadName};

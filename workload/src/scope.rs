@@ -40,6 +40,21 @@ impl Operator {
 }
 
 impl LabelSelector {
+    /// Whether it is sure to match all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.0.iter().all(|requirement| other.0.contains(requirement))
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .chain(other.0.iter().filter(|requirement| !self.0.contains(requirement)))
+                .cloned()
+                .collect(),
+        )
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| {
             let value = labels.get(&requirement.key);

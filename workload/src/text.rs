@@ -26,6 +26,10 @@ pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// Cuts the middle out of text that has more than `limit` characters.
 pub fn shorten(text: &str, limit: usize) -> String {
     let length = text.chars().count();

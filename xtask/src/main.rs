@@ -10,9 +10,9 @@ Usage: cargo xtask TASK
 
   demo [--keep]    Watch two clusters admit, warn about and deny images; --keep leaves them running
   test [FILTER]    Run every test, or those with FILTER in their name
-  lint             Run rustfmt, cargo check, clippy and shellcheck";
+  lint             Run rustfmt, cargo check, clippy, shellcheck, ruff and mypy";
 
-const TEST_TOOLS: [&str; 9] = [
+const TEST_TOOLS: [&str; 11] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -22,8 +22,12 @@ const TEST_TOOLS: [&str; 9] = [
     "kubectl",
     "grpcurl",
     "cue",
+    "prometheus",
+    "chromium",
 ];
 const SCRIPTS: [&str; 2] = [".ci/run", "testbed/src/reaper.sh"];
+
+const PYTHON: &str = "testbed/grafana_schema.py";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -57,8 +61,17 @@ fn lint() -> io::Result<()> {
     run(&mut cargo("check --locked --workspace"))?;
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     build()?;
-    let shellcheck = Command::new(built("tool")?).arg("shellcheck").stderr(Stdio::inherit()).output()?.stdout;
-    run(Command::new(String::from_utf8_lossy(&shellcheck).trim()).args(SCRIPTS).current_dir(root()))
+    run(tool("shellcheck")?.args(SCRIPTS))?;
+    run(tool("ruff")?.args(["format", "--no-cache", "--check", PYTHON]))?;
+    run(tool("ruff")?.args(["check", "--no-cache", PYTHON]))?;
+    run(tool("mypy")?.args(["--strict", "--cache-dir=/dev/null", PYTHON]))
+}
+
+fn tool(name: &str) -> io::Result<Command> {
+    let path = Command::new(built("tool")?).arg(name).stderr(Stdio::inherit()).output()?.stdout;
+    let mut command = Command::new(String::from_utf8_lossy(&path).trim());
+    command.current_dir(root());
+    Ok(command)
 }
 
 /// With the tests too, or the dependencies would be built twice with different features.

@@ -17,14 +17,15 @@ pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
 pub use documents::{
-    ClusterSettings, Demand, Document, DocumentId, ImagePolicy, Kind, Language, Mirror, Mode, NoMatch,
-    OnOutage, Registries, RegistrySettings, Wanted, Workloads, check_label, check_name,
+    ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Mirror, Mode,
+    NoMatch, OnOutage, Registries, RegistrySettings, Rollout, Wanted, Workloads, check_label, check_name,
+    parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
 pub use judge::{
-    AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, PolicyReport,
-    PolicyResult, Question, Ruling, Subject, Verdict, decide, plan,
+    AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, Place,
+    PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, decide, plan,
 };
 pub use read::{Problem, Severity, read_manifests};
 pub use reason::Reason;

@@ -44,14 +44,7 @@ fn down() -> Result<Arc<Evidence>, Fault> {
 
 fn question<'a>(policies: &'a PolicySet, settings: &'a ClusterSettings, image: &'a str) -> Question<'a> {
     static BARE: std::sync::LazyLock<Subject> = std::sync::LazyLock::new(Subject::bare);
-    Question {
-        policies,
-        settings,
-        subject: &BARE,
-        image,
-        may_resolve_tag: true,
-        now: jiff::Timestamp::UNIX_EPOCH,
-    }
+    Question { settings, ..Question::new(policies, Place::nowhere(), &BARE, image) }
 }
 
 struct Run {

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::{Batch, PolicySet, Problem, Question, Subject, read_manifests};
-use countersign_workload::{Labels, Workload};
+use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Subject, read_manifests};
+use countersign_workload::{Labels, Workload, WorkloadName};
 use futures::{StreamExt as _, stream};
 use tokio::time::Instant;
 
 use super::explain::{self, Explained};
 use super::output::{self, Format, OutputArgs};
 use super::{Answer, Refusal, SourceArgs, files};
-use crate::engine::{Engine, Lifetimes};
+use crate::engine::{Engine, Lifetimes, Purpose};
 use crate::grpc::explanation;
 use crate::metrics::Metrics;
 
@@ -71,18 +71,21 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     for fault in engine.materials.refresh(policies).await {
         output::note(format!("warning: {}", fault.detail));
     }
-    let settings = policies.settings(&Labels::new());
     let judge = async |Case { image, subject, resource }| {
-        let question = Question {
-            policies,
-            settings,
-            subject: &subject,
-            image: &image,
-            may_resolve_tag: true,
-            now: jiff::Timestamp::now(),
+        let object = &subject.object;
+        let workload = WorkloadName {
+            kind: object.kind().kind.to_owned(),
+            name: object.metadata("name").unwrap_or_default().to_owned(),
         };
-        let explanation =
-            explanation(&image, &engine.judge(&question, Vec::new(), Instant::now() + TIME_PER_IMAGE).await);
+        let namespace = object.metadata("namespace").unwrap_or("default");
+        let labels = Labels::from([("kubernetes.io/metadata.name".to_owned(), namespace.to_owned())]);
+        let place =
+            Place { namespace, namespace_labels: Some(&labels), workload: &workload, ..Place::nowhere() };
+        let question = Question::new(policies, place, &subject, &image);
+        let explanation = explanation(
+            &image,
+            &engine.judge(&question, Purpose::Request, Vec::new(), Instant::now() + TIME_PER_IMAGE).await,
+        );
         Explained::new(image, resource, explanation)
     };
     let checked: Vec<Explained> = stream::iter(cases).map(judge).buffered(PARALLEL_IMAGES).collect().await;

@@ -7,11 +7,12 @@ use countersign_proto::Connection;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_client::DocumentServiceClient;
 use countersign_proto::v1::{self, ApplyRequest, DeleteRequest, EditResponse, ListDocumentsRequest};
+use countersign_workload::text::{count, one_line};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::output::{self, Format, OutputArgs, Tabular};
-use super::{Answer, Refusal, Remote, files};
+use super::{Answer, Refusal, Remote, files, rollout};
 use crate::grpc::wire;
 
 #[derive(clap::Args)]
@@ -22,6 +23,12 @@ pub(super) struct ApplyArgs {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Mark the documents as this owner's, such as a Git repository's
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+    /// Delete the owner's documents that are not in these files
+    #[arg(long, requires = "owner")]
+    prune: bool,
 }
 
 #[derive(clap::Args)]
@@ -49,12 +56,19 @@ struct Listed {
     id: v1::DocumentId,
     #[serde(skip)]
     revision: i64,
+    #[serde(skip)]
+    has_rollout: bool,
 }
 
 pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<Answer> {
     let files =
         files::read(&args.files)?.into_iter().map(|file| v1::File { name: file.name, content: file.content });
-    let request = ApplyRequest { files: files.collect(), dry_run: args.dry_run };
+    let request = ApplyRequest {
+        files: files.collect(),
+        dry_run: args.dry_run,
+        owner: args.owner.unwrap_or_default(),
+        prune: args.prune,
+    };
     show_edit(remote.call(client(remote).apply(request)).await?, args.dry_run)
 }
 
@@ -75,44 +89,68 @@ pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer
     };
     let read = |document: v1::Document| {
         let body = serde_json::from_str(&document.json)?;
-        Ok(Listed { body, id: document.id.unwrap_or_default(), revision: document.revision })
+        Ok(Listed {
+            body,
+            id: document.id.unwrap_or_default(),
+            revision: document.revision,
+            has_rollout: document.has_rollout,
+        })
     };
     let documents = remote.call(client(remote).list_documents(request)).await?.documents;
     let documents = documents.into_iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
     match documents.as_slice() {
-        [named] if args.name.is_some() && args.output.format != Format::Table => args.output.data(named)?,
+        [named] if args.name.is_some() && matches!(args.output.format, Format::Json | Format::Yaml) => {
+            args.output.data(named)?
+        }
         all => args.output.list(all)?,
     }
     Ok(Answer::Yes)
 }
 
-fn client(remote: &Remote) -> DocumentServiceClient<Connection> {
+pub(super) fn client(remote: &Remote) -> DocumentServiceClient<Connection> {
     DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
 }
 
-fn show_edit(edit: EditResponse, dry_run: bool) -> anyhow::Result<Answer> {
+pub(super) fn show_edit(edit: EditResponse, dry_run: bool) -> anyhow::Result<Answer> {
     let problems: Vec<Problem> = edit.problems.into_iter().map(wire::read_problem).collect();
     files::show(&problems);
     if problems.iter().any(Problem::is_error) {
         return Err(Refusal("nothing was changed".to_owned()).into());
     }
-    for change in &edit.changes {
-        let verb = match change.action() {
-            Action::Created => "created",
-            Action::Configured | Action::Unspecified => "configured",
-            Action::Unchanged => "unchanged",
-            Action::Deleted => "deleted",
-        };
-        let id = change.id.clone().unwrap_or_default();
-        output::print(format!(
-            "{}/{} {verb}{}",
-            id.kind,
-            full_name(&id),
-            if dry_run { " (dry run)" } else { "" }
-        ))?;
+    show_changes(&edit.changes, edit.revision, dry_run)?;
+    let affected: Vec<rollout::Listed> = edit.affected.into_iter().map(Into::into).collect();
+    let workloads = count(affected.len(), "workload");
+    if dry_run && !affected.is_empty() {
+        output::print(format!("The verdict on restart would change for {workloads}:"))?;
+        OutputArgs { format: Format::Table }.list(&affected)?;
+    } else if !affected.is_empty() {
+        output::note(format!(
+            "warning: {workloads} will now be denied on restart; see `countersign findings`"
+        ));
     }
-    output::print(format!("The fleet is at revision {}.", edit.revision))?;
+    if edit.affected_incomplete {
+        output::note("warning: there was no time to judge every workload, so more may be affected");
+    }
     Ok(Answer::Yes)
+}
+
+pub(super) fn show_changes(changes: &[v1::Change], revision: i64, dry_run: bool) -> anyhow::Result<()> {
+    for change in changes {
+        output::print(format!("{}{}", describe(change), if dry_run { " (dry run)" } else { "" }))?;
+        change.diff.lines().try_for_each(|line| output::print(format!("  {}", one_line(line))))?;
+    }
+    output::print(format!("The fleet is at revision {revision}."))
+}
+
+pub(super) fn describe(change: &v1::Change) -> String {
+    let verb = match change.action() {
+        Action::Created => "created",
+        Action::Configured | Action::Unspecified => "configured",
+        Action::Unchanged => "unchanged",
+        Action::Deleted => "deleted",
+    };
+    let id = change.id.clone().unwrap_or_default();
+    format!("{}/{} {verb}", id.kind, full_name(&id))
 }
 
 fn full_name(id: &v1::DocumentId) -> String {
@@ -131,7 +169,7 @@ impl Tabular for Listed {
         vec![vec![
             self.id.kind.clone(),
             full_name(&self.id),
-            mode.to_owned(),
+            if self.has_rollout { "by Rollout" } else { mode }.to_owned(),
             globs.join(","),
             self.revision.to_string(),
         ]]

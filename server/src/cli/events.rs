@@ -8,26 +8,9 @@ use countersign_workload::text::brief;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::output::{self, OutputArgs, Tabular};
+use super::listing::ListArgs;
+use super::output::{self, Tabular};
 use super::{Answer, Remote};
-
-#[derive(clap::Args)]
-pub(super) struct Args {
-    /// Only events in this cluster
-    #[arg(long, value_name = "NAME")]
-    cluster: Option<String>,
-    /// Only events in this namespace
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
-    /// Only events with a finding of this policy
-    #[arg(long, value_name = "NAME")]
-    policy: Option<String>,
-    /// Show at most this many; 0 shows all
-    #[arg(long, default_value_t = 100, value_name = "N")]
-    limit: u32,
-    #[command(flatten)]
-    output: OutputArgs,
-}
 
 #[derive(Serialize)]
 struct Event {
@@ -37,6 +20,8 @@ struct Event {
     namespace: String,
     kind: String,
     name: String,
+    workload: String,
+    team: String,
     user: String,
     result: &'static str,
     revision: i64,
@@ -47,33 +32,24 @@ struct Event {
 #[derive(Serialize)]
 pub(super) struct Finding {
     policy: String,
-    image: String,
-    reason: String,
+    pub image: String,
+    container: String,
+    pub reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub exception: String,
     pub message: String,
     pub result: &'static str,
 }
 
-pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
-    let request = ListEventsRequest {
-        cluster: args.cluster.unwrap_or_default(),
-        namespace: args.namespace.unwrap_or_default(),
-        policy: args.policy.unwrap_or_default(),
-        // One more than is shown tells whether there are more.
-        limit: if args.limit == 0 { 0 } else { args.limit.saturating_add(1) },
-    };
+pub(super) async fn run(remote: &Remote, list: ListArgs) -> anyhow::Result<Answer> {
+    let [cluster, namespace, team, policy] = list.filter();
+    let request = ListEventsRequest { cluster, namespace, team, policy, limit: list.limit_to_ask() };
     let mut client =
         EventServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let mut stream = remote.call(client.list_events(request)).await?;
-    let mut events = Vec::new();
-    while let Some(event) = stream.message().await.map_err(|status| remote.explain(&status))? {
-        events.push(Event::from(event));
-    }
-    let cut_short = args.limit > 0 && events.len() > args.limit as usize && events.pop().is_some();
-    args.output.list(&events)?;
-    if cut_short {
-        output::note(format!("These are the newest {}. Use --limit 0 for all.", args.limit));
-    }
-    Ok(Answer::Yes)
+    list.show(
+        remote.collect(client.list_events(request)).await?.into_iter().map(Event::from).collect(),
+        "newest",
+    )
 }
 
 impl From<v1::Event> for Event {
@@ -86,6 +62,8 @@ impl From<v1::Event> for Event {
             namespace: event.namespace,
             kind: event.kind,
             name: event.name,
+            workload: format!("{}/{}", event.workload_kind, event.workload_name),
+            team: event.team,
             user: event.user,
             revision: event.revision,
             degraded: event.degraded,
@@ -95,6 +73,13 @@ impl From<v1::Event> for Event {
 }
 
 impl Finding {
+    /// One field of each, without repeats.
+    pub fn join(findings: &[Self], field: fn(&Self) -> String) -> String {
+        let values: std::collections::BTreeSet<String> =
+            findings.iter().map(field).filter(|value| !value.is_empty()).collect();
+        Vec::from_iter(values).join(",")
+    }
+
     pub fn is_fault(&self) -> bool {
         Reason::from_code(&self.reason).is_some_and(Reason::is_fault)
     }
@@ -103,8 +88,8 @@ impl Finding {
 impl From<v1::Finding> for Finding {
     fn from(finding: v1::Finding) -> Self {
         let result = finding.outcome().word();
-        let v1::Finding { policy, image, reason, message, .. } = finding;
-        Self { policy, image, reason, message, result }
+        let v1::Finding { policy, image, reason, message, container, exception, .. } = finding;
+        Self { policy, image, reason, message, container, exception, result }
     }
 }
 
@@ -112,15 +97,43 @@ impl Tabular for Event {
     const HEADER: &[&str] =
         &["TIME", "CLUSTER", "NAMESPACE", "OBJECT", "RESULT", "POLICY", "REASON", "IMAGE"];
     const NONE: &str = "No events.";
+    const CSV_HEADER: &[&str] = &[
+        "id",
+        "time",
+        "cluster",
+        "namespace",
+        "kind",
+        "name",
+        "workload",
+        "team",
+        "user",
+        "result",
+        "policy",
+        "container",
+        "image",
+        "reason",
+        "message",
+        "exception",
+    ];
+
+    fn records(&self) -> Vec<Vec<String>> {
+        let Self { id, cluster, namespace, kind, name, workload, team, user, result, .. } = self;
+        let own =
+            [id, &output::time(self.time), cluster, namespace, kind, name, workload, team, user, *result]
+                .map(str::to_owned);
+        let fields: [fn(&Finding) -> String; 6] = [
+            |finding| finding.policy.clone(),
+            |finding| finding.container.clone(),
+            |finding| finding.image.clone(),
+            |finding| finding.reason.clone(),
+            |finding| finding.message.clone(),
+            |finding| finding.exception.clone(),
+        ];
+        vec![own.into_iter().chain(fields.map(|field| Finding::join(&self.findings, field))).collect()]
+    }
 
     fn rows(&self) -> Vec<Vec<String>> {
-        let joined = |field: fn(&Finding) -> String| {
-            let mut values: Vec<String> =
-                self.findings.iter().map(field).filter(|value| !value.is_empty()).collect();
-            values.sort();
-            values.dedup();
-            values.join(",")
-        };
+        let joined = |field| Finding::join(&self.findings, field);
         vec![vec![
             output::time(self.time),
             self.cluster.clone(),

@@ -104,7 +104,10 @@ impl Explained {
                 );
             }
         }
-        lines.extend(self.findings.iter().map(|finding| format!("{}: {}", finding.result, finding.message)));
+        lines.extend(self.findings.iter().map(|finding| match finding.exception.as_str() {
+            "" => format!("{}: {}", finding.result, finding.message),
+            exception => format!("excepted by {exception}: {}", finding.message),
+        }));
         if lines.is_empty() {
             lines.push(
                 if self.skipped.is_empty() { "no policy covers this image" } else { &self.skipped }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use countersign_policy::{Batch, Document, Problem};
+use countersign_workload::text::count;
 use serde_json::json;
 
-use super::output::{self, Format, OutputArgs, count};
+use super::output::{self, Format, OutputArgs};
 use super::{Answer, files};
 
 #[derive(clap::Args)]

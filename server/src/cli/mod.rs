@@ -6,9 +6,13 @@ mod documents;
 mod events;
 mod explain;
 mod files;
+mod history;
 mod lint;
+mod listing;
 mod output;
 mod remote;
+mod reports;
+mod rollout;
 mod sources;
 mod verify_bundle;
 
@@ -38,7 +42,7 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run the central service
-    Serve(ServeArgs),
+    Serve(Box<ServeArgs>),
     /// Apply policies and settings to the fleet, all of them or none
     Apply(documents::ApplyArgs),
     /// Show the fleet's policies and settings
@@ -49,7 +53,23 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// List warnings and denials, newest first
-    Events(events::Args),
+    Events(listing::ListArgs),
+    /// List the workloads that fail a policy now
+    Findings(reports::FindingsArgs),
+    /// Count the workloads that pass and fail
+    Adoption(reports::AdoptionArgs),
+    /// Enforce a policy, if that breaks nothing
+    Promote(rollout::PromoteArgs),
+    /// Take a policy back to warn
+    Demote(rollout::DemoteArgs),
+    /// List exceptions with their uses, the soonest to expire first
+    Exceptions(output::OutputArgs),
+    /// Judge workloads again, with nothing taken from the cache
+    Rescan(reports::RescanArgs),
+    /// List who changed what, newest first
+    History(history::HistoryArgs),
+    /// Restore the documents of an earlier revision
+    Rollback(history::RollbackArgs),
     /// Say why an image passes or fails the fleet's policies
     Explain(explain::Args),
     /// Check policy files for mistakes (needs no service)
@@ -92,12 +112,20 @@ impl Cli {
     async fn dispatch(self) -> anyhow::Result<Answer> {
         let remote = || Remote::open(self.config.as_deref());
         match self.command {
-            Command::Serve(args) => serve::run(args).await.map(|()| Answer::Yes),
+            Command::Serve(args) => serve::run(*args).await.map(|()| Answer::Yes),
             Command::Apply(args) => documents::apply(&remote()?, args).await,
             Command::Get(args) => documents::get(&remote()?, args).await,
             Command::Delete(args) => documents::delete(&remote()?, args).await,
             Command::Cluster(command) => cluster::run(&remote()?, command).await,
             Command::Events(args) => events::run(&remote()?, args).await,
+            Command::Findings(args) => reports::findings(&remote()?, args).await,
+            Command::Adoption(args) => reports::adoption(&remote()?, args).await,
+            Command::Promote(args) => rollout::promote(&remote()?, args).await,
+            Command::Demote(args) => rollout::demote(&remote()?, args).await,
+            Command::Exceptions(args) => reports::exceptions(&remote()?, args).await,
+            Command::Rescan(args) => reports::rescan(&remote()?, args).await,
+            Command::History(args) => history::history(&remote()?, args).await,
+            Command::Rollback(args) => history::rollback(&remote()?, args).await,
             Command::Lint(args) => lint::run(&args).await,
             Command::Explain(args) => explain::run(&remote()?, args).await,
             Command::VerifyBundle(args) => verify_bundle::run(args),

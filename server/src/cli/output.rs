@@ -1,4 +1,4 @@
-//! Prints results as a table, JSON or YAML. Results go to standard output and the rest to standard error.
+//! Prints results as a table, CSV, JSON or YAML. Results go to standard output and the rest to standard error.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write as _};
@@ -13,6 +13,7 @@ pub(super) enum Format {
     Table,
     Json,
     Yaml,
+    Csv,
 }
 
 #[derive(clap::Args)]
@@ -28,7 +29,14 @@ pub(super) trait Tabular: Serialize {
     /// Said instead of an empty table.
     const NONE: &str;
 
+    const CSV_HEADER: &[&str] = Self::HEADER;
+
     fn rows(&self) -> Vec<Vec<String>>;
+
+    /// The rows of a CSV file, which has room for more.
+    fn records(&self) -> Vec<Vec<String>> {
+        self.rows()
+    }
 }
 
 impl OutputArgs {
@@ -39,6 +47,9 @@ impl OutputArgs {
                 Ok(())
             }
             Format::Table => print(table(T::HEADER, items.iter().flat_map(T::rows))),
+            Format::Csv => {
+                print(csv(T::CSV_HEADER, items.iter().flat_map(T::records))?.trim_end_matches('\n'))
+            }
             Format::Json | Format::Yaml => self.data(&items),
         }
     }
@@ -47,6 +58,7 @@ impl OutputArgs {
     pub fn data(&self, value: &impl Serialize) -> anyhow::Result<()> {
         match self.format {
             Format::Json => print(serde_json::to_string_pretty(value)?),
+            Format::Csv => anyhow::bail!("this result is not a list; use -o json or -o yaml"),
             Format::Yaml | Format::Table => print(serde_saphyr::to_string(value)?.trim_end_matches('\n')),
         }
     }
@@ -81,6 +93,26 @@ pub(super) fn time(time: Option<Timestamp>) -> String {
     time.map(|time| format!("{time:.0}")).unwrap_or_default()
 }
 
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub(super) fn stamp(given: Option<countersign_proto::ProtoTime>) -> String {
+    time(given.and_then(countersign_proto::from_timestamp))
+}
+
+/// A spreadsheet would run a cell that begins like a formula, so such a cell gets a `'` first.
+fn csv(header: &[&str], records: impl Iterator<Item = Vec<String>>) -> anyhow::Result<String> {
+    let cell = |text: &String| {
+        let text = one_line(text);
+        if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+            format!("'{text}")
+        } else {
+            text
+        }
+    };
+    // Every text is quoted, for spreadsheets that would also split at semicolons.
+    let mut writer =
+        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    writer.write_record(header.iter().map(|name| name.to_lowercase()))?;
+    for record in records {
+        writer.write_record(record.iter().map(cell))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
 }

@@ -50,6 +50,16 @@ impl Remote {
         }
     }
 
+    /// Every item of a stream.
+    pub async fn collect<T>(
+        &self,
+        call: impl Future<Output = Result<Response<tonic::Streaming<T>>, Status>>,
+    ) -> anyhow::Result<Vec<T>> {
+        futures::TryStreamExt::try_collect(self.call(call).await?)
+            .await
+            .map_err(|status| self.explain(&status))
+    }
+
     pub fn explain(&self, status: &Status) -> anyhow::Error {
         let (message, config) = (countersign_proto::describe(status), self.config.display());
         // Only a status that was made on this side has a source.

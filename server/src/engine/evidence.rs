@@ -9,7 +9,7 @@ use countersign_verify::{Search, Trusted};
 use moka::future::Cache;
 
 use super::lease::{self, Turn};
-use super::{Lifetimes, detached};
+use super::{Lifetimes, Purpose, Renewal, detached};
 use crate::metrics::Metrics;
 
 const MEMORY_BYTES: u64 = 128 << 20;
@@ -26,7 +26,7 @@ pub(super) struct EvidenceCache {
     metrics: Metrics,
     memory: Cache<EvidenceKey, Entry>,
     refreshing: Cache<EvidenceKey, ()>,
-    renewing: Cache<EvidenceKey, ()>,
+    renewing: Cache<(EvidenceKey, i64), ()>,
     trusted: moka::sync::Cache<Fingerprint, Arc<Trusted>>,
 }
 
@@ -63,7 +63,12 @@ impl EvidenceCache {
 
     /// Concurrent calls for one key share one load. What is in `refused` is served no longer than a
     /// failure, if the registry answers.
-    pub async fn get(&self, job: Job, refused: &[Arc<Evidence>]) -> Result<Arc<Evidence>, Fault> {
+    pub async fn get(
+        &self,
+        job: Job,
+        purpose: Purpose,
+        refused: &[Arc<Evidence>],
+    ) -> Result<Arc<Evidence>, Fault> {
         let Lifetimes { pass, refresh, failure, .. } = self.lifetimes;
         let entry = match self.memory.get(&job.key).await {
             Some(entry) => entry,
@@ -75,11 +80,24 @@ impl EvidenceCache {
                 .await?
             }
         };
-        if entry.age() >= failure && refused.iter().any(|refused| Arc::ptr_eq(refused, &entry.evidence)) {
+        let is_refused = refused.iter().any(|refused| Arc::ptr_eq(refused, &entry.evidence));
+        // Nobody waits for a scan, so it does not go on with evidence that is due for a refresh.
+        let renewal = match purpose {
+            Purpose::Scan { renewal: Some(renewal), .. } => Some(renewal),
+            _ if is_refused => Some(Renewal { round: 0, older_than: failure }),
+            Purpose::Scan { .. } => Some(Renewal { round: 0, older_than: refresh }),
+            Purpose::Request => None,
+        };
+        if let Some(Renewal { round, older_than }) =
+            renewal.filter(|renewal| entry.age() >= renewal.older_than)
+        {
             let this = self.clone();
             let renew = async move {
                 this.renewing
-                    .get_with_by_ref(&job.key, Box::pin(this.clone().refresh(job.clone(), failure)))
+                    .get_with(
+                        (job.key.clone(), round),
+                        Box::pin(this.clone().refresh(job.clone(), older_than)),
+                    )
                     .await;
                 Ok(this.memory.get(&job.key).await)
             };
@@ -103,7 +121,10 @@ impl EvidenceCache {
 
     async fn load(&self, job: &Job, oldest_pass: Duration) -> Result<Entry, Fault> {
         let Some(store) = &self.store else { return self.verify(job).await.map(Entry::from) };
-        let fresh = Freshness { pass: oldest_pass.min(self.lifetimes.pass), failure: self.lifetimes.failure };
+        let fresh = Freshness {
+            pass: oldest_pass.min(self.lifetimes.pass),
+            failure: self.lifetimes.failure.min(oldest_pass),
+        };
         match lease::take_turn(store, &job.key, fresh).await {
             Turn::Stored(StoredEvidence { evidence, age }) => {
                 Ok(Entry { age_when_loaded: age, ..evidence.into() })

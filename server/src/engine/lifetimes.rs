@@ -2,30 +2,30 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Cache")]
 pub struct Lifetimes {
     /// Verify a pass again, in the background, once it is this old
     #[arg(long = "refresh-pass-after", env = "COUNTERSIGN_REFRESH_PASS_AFTER", default_value = "1h")]
-    #[arg(value_name = "TIME", value_parser = parse)]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
     pub refresh: Duration,
     /// Serve a pass for this long while it cannot be verified again
     #[arg(long = "keep-pass-for", env = "COUNTERSIGN_KEEP_PASS_FOR", default_value = "24h")]
-    #[arg(value_name = "TIME", value_parser = parse)]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
     pub pass: Duration,
     /// Look again for an image with no valid signature after this long
     #[arg(long = "keep-failure-for", env = "COUNTERSIGN_KEEP_FAILURE_FOR", default_value = "10s")]
-    #[arg(value_name = "TIME", value_parser = parse)]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
     pub failure: Duration,
     /// Ask again what a tag points to after this long
     #[arg(long = "keep-tag-for", env = "COUNTERSIGN_KEEP_TAG_FOR", default_value = "5s")]
-    #[arg(value_name = "TIME", value_parser = parse)]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
     pub tag: Duration,
     /// Fetch KMS keys and trust roots again after this long
     #[arg(long = "refresh-trust-after", env = "COUNTERSIGN_REFRESH_TRUST_AFTER", default_value = "15m")]
-    #[arg(value_name = "TIME", value_parser = parse)]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
     pub trust: Duration,
 }
 
@@ -37,9 +37,12 @@ impl Lifetimes {
     };
 }
 
-fn parse(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().filter(|duration| duration.as_hours() <= 24 * 365);
+/// A day is 24 hours.
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = duration.ok().filter(|duration| duration.as_hours() <= 24 * 3650);
     duration
         .and_then(|duration| duration.try_into().ok())
-        .ok_or("write a time of up to a year, such as 30s, 5m or 24h")
+        .ok_or("write a time of up to ten years, such as 30s, 5m, 24h or 30d")
 }

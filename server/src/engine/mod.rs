@@ -8,30 +8,37 @@ mod materials;
 mod memo;
 
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use countersign_policy::{
-    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, Question, Reason, Ruling, Verdict, decide,
-    plan,
+    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Reason, Ruling, Verdict,
+    decide, plan,
 };
 use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};
 use countersign_trust::Fetcher;
 use countersign_verify::{Client, Reach, Search};
-use countersign_workload::{Credential, Digest};
+use countersign_workload::{Credential, Digest, ImageRef};
 use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 pub use demands::lint;
 use evidence::{EvidenceCache, Job};
-pub use lifetimes::Lifetimes;
+pub use lifetimes::{Lifetimes, parse_time};
 pub use materials::Materials;
 use memo::Memo;
 
 use crate::metrics::Metrics;
 
+/// How long a scan waits before each image while requests are being answered.
+const YIELD_TIME: Duration = Duration::from_millis(20);
+
 pub struct Engine {
+    /// Each request in progress holds a copy.
+    busy: Arc<()>,
     client: Arc<Client>,
     rules: Arc<Evaluator>,
     pub materials: Materials,
@@ -41,9 +48,25 @@ pub struct Engine {
     rulings: Memo<Ruling>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Someone is waiting.
+    Request,
+    /// `rate` is in requests a second to one registry.
+    Scan { rate: NonZeroU32, renewal: Option<Renewal> },
+}
+
+/// Evidence is made again if it is older than this, once in each round.
+#[derive(Clone, Copy)]
+pub struct Renewal {
+    pub round: i64,
+    pub older_than: Duration,
+}
+
 /// The work for one image.
 struct Errand {
     reach: Reach,
+    purpose: Purpose,
     refused: Vec<Arc<Evidence>>,
     /// Shared by the authorities, so that the image's signatures are fetched once.
     search: OnceLock<Arc<Search>>,
@@ -59,6 +82,7 @@ impl Engine {
         metrics: Metrics,
     ) -> Self {
         Self {
+            busy: Arc::default(),
             client: Arc::new(client),
             rules: Arc::default(),
             materials: Materials::new(fetcher, store.clone(), lifetimes.trust, metrics.clone()),
@@ -76,17 +100,28 @@ impl Engine {
     pub async fn judge(
         &self,
         question: &Question<'_>,
+        purpose: Purpose,
         forwarded: Vec<Credential>,
         deadline: Instant,
     ) -> Verdict {
+        let (scan_rate, _busy) = match purpose {
+            Purpose::Request => (None, Some(Arc::clone(&self.busy))),
+            Purpose::Scan { rate, .. } => (Some(rate), None),
+        };
+        if scan_rate.is_some() && Arc::strong_count(&self.busy) > 1 {
+            tokio::time::sleep(YIELD_TIME).await;
+        }
         let reach = Reach {
+            scan_rate,
             client: Arc::clone(&self.client),
             registries: Arc::clone(question.policies.registries()),
             forwarded: forwarded.into(),
         };
         let attempt = async |refused| {
-            let (errand, mut facts) =
-                (Errand { reach: reach.clone(), refused, search: OnceLock::new() }, Facts::default());
+            let (errand, mut facts) = (
+                Errand { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
+                Facts::default(),
+            );
             let is_whole =
                 tokio::time::timeout_at(deadline, self.gather(question, &errand, &mut facts)).await.is_ok();
             (decide(question, &facts), is_whole)
@@ -103,6 +138,22 @@ impl Engine {
         }
     }
 
+    /// What a tag points to, if the registry says so in time.
+    pub async fn resolve(&self, policies: &PolicySet, image: &ImageRef, deadline: Instant) -> Option<Digest> {
+        let reach = Reach {
+            client: Arc::clone(&self.client),
+            registries: Arc::clone(policies.registries()),
+            forwarded: Arc::default(),
+            scan_rate: None,
+        };
+        tokio::time::timeout_at(deadline, self.digest_of(reach, image.clone())).await.ok()?.ok()
+    }
+
+    async fn digest_of(&self, reach: Reach, image: ImageRef) -> Result<Digest, Fault> {
+        let key = reach.private_to_login(Fingerprint::of_bytes(image.to_string().as_bytes()));
+        self.tags.get(key, async move { reach.resolve(&image).await }).await
+    }
+
     async fn gather(&self, question: &Question<'_>, errand: &Errand, facts: &mut Facts) {
         let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
         loop {
@@ -116,10 +167,7 @@ impl Engine {
     async fn meet(&self, need: Need, errand: &Errand) -> Result<Fact, Fault> {
         let (key, reach) = (need.key(), errand.reach.clone());
         match need {
-            Need::Digest(image) => {
-                let key = reach.private_to_login(Fingerprint::of_bytes(image.to_string().as_bytes()));
-                self.tags.get(key, async move { reach.resolve(&image).await }).await.map(Fact::Digest)
-            }
+            Need::Digest(image) => self.digest_of(reach, image).await.map(Fact::Digest),
             Need::Material(source, _) => self.materials.get(&source, key).await.map(Fact::Material),
             Need::Evidence(repository, digest, check) => {
                 let key = EvidenceKey { repository, digest, fingerprint: reach.private_to_login(key) };
@@ -127,7 +175,7 @@ impl Engine {
                     .search
                     .get_or_init(|| Arc::new(Search::new(reach, key.repository.clone(), key.digest.clone())));
                 self.evidence
-                    .get(Job { key, check, search: Arc::clone(search) }, &errand.refused)
+                    .get(Job { key, check, search: Arc::clone(search) }, errand.purpose, &errand.refused)
                     .await
                     .map(Fact::Evidence)
             }

@@ -1,18 +1,19 @@
 //! What shims call.
 
-use countersign_policy::{Question, Subject};
+use countersign_policy::{Place, Question, Subject};
 use countersign_proto::v1::admission_service_server::AdmissionService;
 use countersign_proto::v1::{
     self, ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,
 };
 use countersign_workload::text::{one_line, shorten};
-use countersign_workload::{Credential, Workload, WorkloadKind};
+use countersign_workload::{Credential, Workload, WorkloadKind, WorkloadName};
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, deadline, errors, events, state, wire};
+use crate::engine::Purpose;
 
 /// Each is tried against the registry.
 const MAX_LOGINS: usize = 8;
@@ -24,8 +25,15 @@ impl AdmissionService for Api {
     async fn decide(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        let (policies, request, now) = (&snapshot.policies, request.get_ref(), jiff::Timestamp::now());
-        let settings = policies.settings(&cluster.labels);
+        let (policies, request) = (&snapshot.policies, request.get_ref());
+        let v1::Owner { kind, name, .. } = request.owner.clone().unwrap_or_default();
+        let place = Place {
+            cluster: &cluster.name,
+            cluster_labels: &cluster.labels,
+            namespace: &request.namespace,
+            namespace_labels: request.namespace_labels.as_ref().map(|labels| &labels.values),
+            workload: &WorkloadName { kind, name },
+        };
         let fresh = &Subject { object: object(request, &request.object)?, admitted_as: None };
         let is_update = !request.old_object.is_empty();
         let old = is_update.then(|| object(request, &request.old_object)).transpose()?;
@@ -33,11 +41,13 @@ impl AdmissionService for Api {
         let verdicts = join_all(request.images.iter().zip(0..).map(|(image, index)| async move {
             let subject =
                 kept.as_ref().filter(|_| request.unchanged_images.contains(&index)).unwrap_or(fresh);
-            let question =
-                Question { policies, settings, subject, image, may_resolve_tag: request.resolve_tags, now };
+            let question = Question {
+                may_resolve_tag: request.resolve_tags,
+                ..Question::new(policies, place, subject, image)
+            };
             let logins =
                 request.logins.iter().filter(|login| login.image == *image).take(MAX_LOGINS).map(credential);
-            wire::verdict(image, &self.engine.judge(&question, logins.collect(), due).await)
+            wire::verdict(image, &self.engine.judge(&question, Purpose::Request, logins.collect(), due).await)
         }));
         self.metrics.decision();
         Ok(Response::new(DecideResponse { revision: snapshot.revision, verdicts: verdicts.await }))

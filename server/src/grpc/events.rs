@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use countersign_proto::v1::event_service_server::EventService;
 use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
 use countersign_proto::{from_timestamp, to_timestamp};
-use countersign_store::{ClusterId, Event, EventFilter, EventFinding, ListedEvent, Store};
+use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::Timestamp;
@@ -16,7 +16,6 @@ use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
 
 const PAGE_SIZE: u32 = 500;
-const MAX_NAME_LENGTH: usize = 512;
 const MAX_MESSAGE_LENGTH: usize = 4096;
 /// Counts for a policy that no longer exists, so that a shim cannot invent label values.
 const DELETED_POLICY: &str = "(deleted)";
@@ -42,7 +41,7 @@ async fn store_and_count(
     }
     let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
     let count = |policy: &str, outcome, times| {
-        let exists = policy.is_empty() || snapshot.policies.policies().any(|known| known.name == policy);
+        let exists = policy.is_empty() || snapshot.policies.is_scanned(policy).is_some();
         metrics.admissions(&cluster.name, if exists { policy } else { DELETED_POLICY }, outcome, times);
     };
     for (event, _) in report.events.iter().zip(&rows).filter(|(_, row)| new.remove(&row.uid)) {
@@ -68,7 +67,8 @@ fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
 
 /// Makes any event storable, since one that Postgres refused would block a shim's spool for good.
 fn to_row(event: &v1::Event) -> Event {
-    let name = |text: &str| one_line(&shorten(text, MAX_NAME_LENGTH));
+    let name = super::wire::storable;
+    let or = |text: &str, otherwise: &str| name(if text.is_empty() { otherwise } else { text });
     let result = |outcome: Outcome| outcome.max(Outcome::Allow).word().to_owned();
     let finding = |finding: &v1::Finding| EventFinding {
         policy: name(&finding.policy),
@@ -76,6 +76,8 @@ fn to_row(event: &v1::Event) -> Event {
         reason: name(&finding.reason),
         message: one_line(&shorten(&finding.message, MAX_MESSAGE_LENGTH)),
         result: result(finding.outcome()),
+        container: name(&finding.container),
+        exception: name(&finding.exception),
     };
     let now = Timestamp::now();
     Event {
@@ -84,6 +86,9 @@ fn to_row(event: &v1::Event) -> Event {
         namespace: name(&event.namespace),
         kind: name(&event.kind),
         name: name(&event.name),
+        workload_kind: or(&event.workload_kind, &event.kind),
+        workload_name: or(&event.workload_name, &event.name),
+        team: or(&event.team, "unowned"),
         username: name(&event.user),
         result: result(event.outcome()),
         revision: event.revision,
@@ -97,12 +102,8 @@ fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
         let mut outcomes = [Outcome::Allow, Outcome::Warn, Outcome::Deny].into_iter();
         outcomes.find(|outcome| outcome.word() == word).unwrap_or_default().into()
     };
-    let finding = |EventFinding { policy, image, reason, message, result }| v1::Finding {
-        policy,
-        image,
-        reason,
-        message,
-        outcome: outcome(&result),
+    let finding = |EventFinding { policy, image, reason, message, result, container, exception }| {
+        v1::Finding { policy, image, reason, message, outcome: outcome(&result), container, exception }
     };
     v1::Event {
         id: event.uid,
@@ -112,6 +113,9 @@ fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
         kind: event.kind,
         name: event.name,
         user: event.username,
+        workload_kind: event.workload_kind,
+        workload_name: event.workload_name,
+        team: event.team,
         outcome: outcome(&event.result),
         findings: event.findings.into_iter().map(finding).collect(),
         passed_policies: Vec::new(),
@@ -128,13 +132,8 @@ impl EventService for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Result<Response<Self::ListEventsStream>, Status> {
-        let ListEventsRequest { cluster, namespace, policy, limit } = request.into_inner();
-        if !cluster.is_empty() && self.fleet.now().cluster_named(&cluster).is_none() {
-            return Err(errors::no_cluster(&cluster));
-        }
-        let given = |text: String| Some(one_line(&text)).filter(|text| !text.is_empty());
-        let filter =
-            EventFilter { cluster: given(cluster), namespace: given(namespace), policy: given(policy) };
+        let ListEventsRequest { cluster, namespace, team, policy, limit } = request.into_inner();
+        let filter = self.filter([cluster, namespace, team, policy])?;
         let start = (self.store.clone(), filter, None, if limit == 0 { u32::MAX } else { limit });
         let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
             let page = store.events(&filter, after, left.min(PAGE_SIZE)).await.map_err(errors::database)?;

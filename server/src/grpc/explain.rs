@@ -1,7 +1,7 @@
 //! Says why an image passes or fails.
 
 use countersign_policy::{
-    AuthorityReport, Evidence, PolicyReport, Question, Rejection, Signature, Subject, Verdict,
+    AuthorityReport, Evidence, Place, PolicyReport, Question, Rejection, Signature, Subject, Verdict,
 };
 use countersign_proto::v1::explain_service_server::ExplainService;
 use countersign_proto::v1::{
@@ -11,18 +11,31 @@ use countersign_workload::Labels;
 use tonic::{Request, Response, Status};
 
 use super::{Api, deadline, errors, wire};
+use crate::engine::Purpose;
+use crate::scan::Item;
 
 #[tonic::async_trait]
 impl ExplainService for Api {
     async fn explain(&self, request: Request<ExplainRequest>) -> Result<Response<Explanation>, Status> {
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let ExplainRequest { image, cluster, namespace } = request.into_inner();
-        let labels = match cluster.as_str() {
-            "" => Labels::new(),
-            name => snapshot.cluster_named(name).ok_or_else(|| errors::no_cluster(name))?.labels.clone(),
-        };
-        let (policies, settings) = (&snapshot.policies, snapshot.policies.settings(&labels));
-        if !settings.namespaces.covers(&namespace, None) {
+        let cluster = (!cluster.is_empty())
+            .then(|| snapshot.cluster_named(&cluster).ok_or_else(|| errors::no_cluster(&cluster)))
+            .transpose()?;
+        let mut place = Place { namespace: &namespace, ..Place::nowhere() };
+        let mut labels = None;
+        if let Some(cluster) = cluster {
+            (place.cluster, place.cluster_labels) = (&cluster.name, &cluster.labels);
+            let neighbour =
+                self.store.workload_in(cluster.id, &wire::storable(&namespace)).await.ok().flatten();
+            labels = neighbour
+                .and_then(|stored| Item::read(&snapshot, &stored))
+                .map(|item| item.reported.namespace_labels);
+        }
+        let named = Labels::from([("kubernetes.io/metadata.name".to_owned(), namespace.clone())]);
+        place.namespace_labels = Some(labels.as_ref().unwrap_or(&named));
+        let settings = snapshot.policies.settings(place.cluster_labels);
+        if !settings.namespaces.covers(&namespace, labels.as_ref()) {
             let skipped = format!("the cluster's settings leave out the namespace {namespace}");
             return Ok(Response::new(Explanation {
                 outcome: Outcome::Allow.into(),
@@ -30,9 +43,12 @@ impl ExplainService for Api {
                 ..Explanation::default()
             }));
         }
-        let (subject, now) = (&Subject::bare(), jiff::Timestamp::now());
-        let question = Question { policies, settings, subject, image: &image, may_resolve_tag: true, now };
-        Ok(Response::new(explanation(&image, &self.engine.judge(&question, Vec::new(), due).await)))
+        let subject = Subject::bare();
+        let question = Question::new(&snapshot.policies, place, &subject, &image);
+        Ok(Response::new(explanation(
+            &image,
+            &self.engine.judge(&question, Purpose::Request, Vec::new(), due).await,
+        )))
     }
 }
 

@@ -1,13 +1,18 @@
 //! The gRPC services, and the layers around them.
 
 mod admission;
+mod apply;
 mod auth;
 mod clusters;
 mod deadline;
 mod documents;
+mod edit;
 mod errors;
 mod events;
 mod explain;
+mod inventory;
+mod reports;
+mod rollouts;
 mod state;
 pub mod wire;
 
@@ -20,6 +25,9 @@ use countersign_proto::v1::cluster_service_server::ClusterServiceServer;
 use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
+use countersign_proto::v1::inventory_service_server::InventoryServiceServer;
+use countersign_proto::v1::report_service_server::ReportServiceServer;
+use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
 use countersign_store::Store;
 use countersign_support::pki::Identity;
 use tokio::net::TcpListener;
@@ -79,6 +87,11 @@ pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyh
         .add_service(
             DocumentServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
+        .add_service(
+            InventoryServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(ReportServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(RolloutServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))

@@ -51,13 +51,19 @@ pub(super) fn watch(
 }
 
 fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
-    let settings = snapshot.policies.settings(&snapshot.clusters.get(&cluster)?.labels);
-    let policies = snapshot.policies.policies().map(|policy| v1::PolicyScope {
-        name: policy.name.clone(),
-        globs: policy.globs.iter().map(ToString::to_string).collect(),
-        enforced: policy.mode == Mode::Enforce,
-        resources: policy.resources.iter().map(Into::into).collect(),
-        reads: Some(policy.reads().into()),
+    let labels = &snapshot.clusters.get(&cluster)?.labels;
+    let settings = snapshot.policies.settings(labels);
+    let policies = snapshot.policies.policies().map(|policy| {
+        let staging = snapshot.policies.staging(policy, labels);
+        v1::PolicyScope {
+            name: policy.name.clone(),
+            globs: policy.globs.iter().map(ToString::to_string).collect(),
+            enforced: staging.mode(None) == Some(Mode::Enforce),
+            resources: policy.resources.iter().map(Into::into).collect(),
+            reads: Some(policy.reads().into()),
+            stages: staging.stages().iter().map(Into::into).collect(),
+            background: policy.background,
+        }
     });
     Some(ClusterState {
         revision: snapshot.revision,
@@ -88,5 +94,6 @@ fn describe_settings(settings: &ClusterSettings) -> v1::Settings {
         no_match: no_match.into(),
         annotate_results: settings.annotate_results,
         on_outage: on_outage.into(),
+        team_label: settings.team_label.clone(),
     }
 }

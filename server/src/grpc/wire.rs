@@ -4,6 +4,16 @@ use countersign_policy::{
     DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Severity, Verdict,
 };
 use countersign_proto::v1;
+use countersign_workload::text::{one_line, shorten};
+
+const MAX_NAME_LENGTH: usize = 512;
+
+/// Text from outside, in a form that Postgres can store and index.
+pub fn storable(text: &str) -> String {
+    let mut text = one_line(&shorten(text, MAX_NAME_LENGTH));
+    text.truncate(text.floor_char_boundary(MAX_NAME_LENGTH));
+    text
+}
 
 pub fn outcome(outcome: Outcome) -> v1::Outcome {
     match outcome {
@@ -20,7 +30,9 @@ pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
         image: image.clone(),
         reason: finding.reason.code().to_owned(),
         message: finding.message.clone(),
-        outcome: outcome(finding.mode.into()).into(),
+        outcome: outcome(finding.outcome()).into(),
+        exception: finding.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default(),
+        container: String::new(),
     };
     let pass = |report: &PolicyReport| {
         Some(v1::PolicyPass {

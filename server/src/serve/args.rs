@@ -1,14 +1,16 @@
 //! The flags of `countersign serve`.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use countersign_store::PgConnectOptions;
 use url::Url;
 
 use crate::cli::SourceArgs;
-use crate::engine::Lifetimes;
+use crate::engine::{Lifetimes, parse_time};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -24,13 +26,35 @@ pub struct ServeArgs {
     /// The https:// URL at which shims and the command line reach the service [default: from --listen]
     #[arg(long, env = "COUNTERSIGN_ADVERTISE_URL", value_name = "URL")]
     advertise_url: Option<Url>,
-    /// Where to serve /healthz, /readyz and /metrics
+    /// Where to serve the web page, /healthz, /readyz and /metrics
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
     #[command(flatten)]
     pub(super) sources: SourceArgs,
     #[command(flatten)]
     pub(super) lifetimes: Lifetimes,
+    #[command(flatten)]
+    pub(super) scans: ScanArgs,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Scans and figures")]
+pub struct ScanArgs {
+    /// Judge each workload again at least this often
+    #[arg(long, env = "COUNTERSIGN_SCAN_EVERY", default_value = "1h", value_name = "TIME", value_parser = parse_time)]
+    pub scan_every: Duration,
+    /// How many requests a second this replica's scans may send to one registry
+    #[arg(long, env = "COUNTERSIGN_SCAN_RATE", default_value = "20", value_name = "N")]
+    pub scan_rate: NonZeroU32,
+    /// Show a cluster as stale once it has not reported for this long
+    #[arg(long, env = "COUNTERSIGN_STALE_AFTER", default_value = "5m", value_name = "TIME", value_parser = parse_time)]
+    pub stale_after: Duration,
+    /// Delete events after this long; their daily counts are kept
+    #[arg(long, env = "COUNTERSIGN_KEEP_EVENTS_FOR", default_value = "30d", value_name = "TIME", value_parser = parse_time)]
+    pub keep_events_for: Duration,
+    /// Read the figures for /metrics again after this long
+    #[arg(long, env = "COUNTERSIGN_REFRESH_FIGURES_AFTER", default_value = "15s", value_name = "TIME", value_parser = parse_time)]
+    pub refresh_figures_after: Duration,
 }
 
 impl ServeArgs {

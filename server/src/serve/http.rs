@@ -1,4 +1,4 @@
-//! The plain HTTP port: probes and metrics. It answers only once a revision is loaded.
+//! The plain HTTP port: probes, metrics and the web page. It answers only once a revision is loaded.
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) async fn serve(
     listener: TcpListener,
+    pages: Router,
     exporter: Exporter,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -19,7 +20,7 @@ pub(super) async fn serve(
             (StatusCode::OK, "ok\n")
         }
     };
-    let routes = Router::new()
+    let routes = pages
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(move || async move { exporter.render() }));

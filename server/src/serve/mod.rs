@@ -4,6 +4,7 @@ mod admin_file;
 mod args;
 mod http;
 mod private_postgres;
+mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,15 +18,15 @@ use countersign_support::{files, process};
 use tokio_util::sync::CancellationToken;
 
 pub use admin_file::NAME as ADMIN_FILE;
-pub use args::{ServeArgs, default_data_dir};
+pub use args::{ScanArgs, ServeArgs, default_data_dir};
 use private_postgres::PrivatePostgres;
 
-use crate::engine::{Engine, Materials};
+use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::grpc::{self, Api};
 use crate::metrics::Metrics;
+use crate::scan::Scanner;
 
-const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// After a signal, calls in progress have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
@@ -63,6 +64,7 @@ async fn serve(
 
     let Some(store) = shutdown.run_until_cancelled(Store::open(database)).await else { return Ok(()) };
     let store = store.context("cannot open the database")?;
+    store.set_stale_after(args.scans.stale_after).await?;
     let ca = fleet_ca(&store).await?;
     let hosts = [url.host_str().unwrap_or_default(), "localhost", "127.0.0.1", "::1"].map(str::to_owned);
     // Its key is only ever in memory, and each start makes a new one.
@@ -72,27 +74,37 @@ async fn serve(
     let metrics = Metrics::new(&exporter.meter());
     let fleet = Arc::new(Fleet::load(store.clone(), metrics.clone()).await?);
     let admin_file = admin_file::ensure(data_dir, &store, &fleet, &address, &ca.certificate).await?;
-    tracing::info!("serving gRPC at {address} and HTTP at http://{}", http_listener.local_addr()?);
+    tracing::info!("serving gRPC at {address} and the web page at http://{}", http_listener.local_addr()?);
     tracing::info!("the admin's config is {}", admin_file.display());
 
     let engine = Arc::new(Engine::new(client, fetcher, Some(store.clone()), args.lifetimes, metrics.clone()));
+    let scanner = Scanner {
+        store: store.clone(),
+        fleet: Arc::clone(&fleet),
+        engine: Arc::clone(&engine),
+        metrics: metrics.clone(),
+        args: args.scans,
+    };
+    let pages = crate::web::routes(store.clone(), Arc::clone(&fleet));
     let api = Api {
         store: store.clone(),
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),
-        metrics,
+        metrics: metrics.clone(),
         address,
         ca: ca.certificate,
         shutdown: shutdown.clone(),
     };
     tokio::select! {
-        result = grpc::serve(api, listener, &identity) => result,
-        result = http::serve(http_listener, exporter, shutdown.clone()) => result,
-        () = fleet.follow() => Ok(()),
-        () = refresh_trust(&engine.materials, &fleet) => Ok(()),
-        () = prune(&store, args.lifetimes.pass.max(args.lifetimes.failure)) => Ok(()),
-        () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
-    }
+            result = grpc::serve(api, listener, &identity) => result,
+            result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
+            () = fleet.follow() => Ok(()),
+            () = scanner.run() => Ok(()),
+    () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
+    () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
+            () = upkeep::prune(&store, args.lifetimes.pass.max(args.lifetimes.failure), args.scans.keep_events_for) => Ok(()),
+            () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
+        }
 }
 
 /// The first replica to start makes the CA; the others find it in the database.
@@ -100,26 +112,4 @@ async fn fleet_ca(store: &Store) -> anyhow::Result<Identity> {
     let Identity { certificate, key } = Identity::new_ca("Countersign fleet CA")?;
     let CaFiles { certificate, key } = store.adopt_ca(&CaFiles { certificate, key }).await?;
     Ok(Identity { certificate, key })
-}
-
-async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
-    let (mut changes, mut logged) = (fleet.subscribe(), Vec::new());
-    loop {
-        let snapshot = Arc::clone(&changes.borrow_and_update());
-        let faults = materials.refresh(&snapshot.policies).await;
-        for fault in faults.iter().filter(|fault| !logged.contains(*fault)) {
-            tracing::warn!("{}; the last good copy stays in use", fault.detail);
-        }
-        logged = faults;
-        tokio::time::timeout(materials.check_interval(), changes.changed()).await.ok();
-    }
-}
-
-async fn prune(store: &Store, older_than: Duration) {
-    loop {
-        tokio::time::sleep(PRUNE_INTERVAL).await;
-        if let Err(error) = store.prune_evidence(older_than).await {
-            tracing::warn!("cannot delete old evidence: {error}");
-        }
-    }
 }

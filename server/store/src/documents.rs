@@ -1,9 +1,12 @@
 //! Documents and the revisions that change them.
 
 use countersign_policy::{Document, DocumentId};
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 use sqlx::{PgConnection, Postgres, Transaction};
 
+use crate::time::SqlTime;
 use crate::{Result, Store, fleet};
 
 #[derive(Debug, sqlx::FromRow)]
@@ -11,6 +14,7 @@ pub struct StoredDocument {
     pub body: Value,
     /// The revision that wrote this version.
     pub since: i64,
+    pub owner: String,
 }
 
 /// The current documents, which no one else can change until this is committed or dropped.
@@ -18,6 +22,26 @@ pub struct DocumentEdit {
     transaction: Transaction<'static, Postgres>,
     pub revision: i64,
     pub documents: Vec<StoredDocument>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Revision {
+    pub number: i64,
+    #[sqlx(try_from = "SqlTime")]
+    pub made_at: Timestamp,
+    pub author: String,
+    pub action: String,
+    #[sqlx(json)]
+    pub changes: Vec<RevisionChange>,
+}
+
+#[derive(Deserialize)]
+pub struct RevisionChange {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub existed: bool,
+    pub exists: bool,
 }
 
 impl Store {
@@ -28,45 +52,90 @@ impl Store {
         let documents = current(&mut transaction).await?;
         Ok(DocumentEdit { transaction, revision, documents })
     }
+
+    pub async fn documents_at(&self, revision: i64) -> Result<Vec<StoredDocument>> {
+        let query = sqlx::query_as(
+            "SELECT body, since, owner FROM documents WHERE since <= $1 AND (until IS NULL OR until > $1)",
+        );
+        Ok(query.bind(revision).fetch_all(&self.pool).await?)
+    }
+
+    /// Newest first.
+    pub async fn revisions(&self, limit: Option<u32>) -> Result<Vec<Revision>> {
+        let query = sqlx::query_as(
+            "SELECT r.*, (
+                 SELECT coalesce(jsonb_agg(c ORDER BY kind, namespace, name), '[]') FROM (
+                     SELECT kind, namespace, name, bool_or(since < r.number) AS existed, bool_or(since = r.number) AS exists
+                     FROM documents WHERE since = r.number OR until = r.number GROUP BY 1, 2, 3
+                 ) c
+             ) AS changes
+             FROM revisions r ORDER BY number DESC LIMIT $1",
+        );
+        Ok(query.bind(limit.map(i64::from)).fetch_all(&self.pool).await?)
+    }
 }
 
 impl DocumentEdit {
-    /// Makes one revision of the changes, or none if there are none. Returns the fleet's revision.
+    /// A change of owner alone makes no revision.
+    pub async fn set_owner(&mut self, id: &DocumentId, owner: &str) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE documents SET owner = $4 WHERE (kind, namespace, name) = ($1, $2, $3) AND until IS NULL",
+        );
+        query
+            .bind(id.kind.as_str())
+            .bind(&id.namespace)
+            .bind(&id.name)
+            .bind(owner)
+            .execute(&mut *self.transaction)
+            .await?;
+        Ok(())
+    }
+
+    /// Makes one revision of the changes, or none if there are none. `written` has each document's
+    /// owner. Returns the fleet's revision.
     pub async fn commit(
         mut self,
         author: &str,
-        written: &[&Document],
+        action: &str,
+        written: &[(&Document, &str)],
         deleted: &[&DocumentId],
     ) -> Result<i64> {
         if written.is_empty() && deleted.is_empty() {
+            self.transaction.commit().await?;
             return Ok(self.revision);
         }
         let (revision, transaction) = (self.revision + 1, &mut *self.transaction);
-        let query = sqlx::query("INSERT INTO revisions (number, author) VALUES ($1, $2)");
-        query.bind(revision).bind(author).execute(&mut *transaction).await?;
-        for id in written.iter().map(|document| document.id()).chain(deleted.iter().copied()) {
-            let query = sqlx::query(
-                "UPDATE documents SET until = $4 WHERE (kind, namespace, name) = ($1, $2, $3) AND until IS NULL",
-            );
-            query
-                .bind(id.kind.as_str())
-                .bind(&id.namespace)
-                .bind(&id.name)
+        let query = sqlx::query("INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)");
+        query.bind(revision).bind(author).bind(action).execute(&mut *transaction).await?;
+
+        // The written come first, so they pair up with their bodies.
+        let ids: Vec<&DocumentId> =
+            written.iter().map(|(document, _)| document.id()).chain(deleted.iter().copied()).collect();
+        let column = |field: fn(&DocumentId) -> &str| ids.iter().map(|id| field(id)).collect::<Vec<_>>();
+        let by_id = |sql| {
+            sqlx::query(sql)
                 .bind(revision)
-                .execute(&mut *transaction)
-                .await?;
-        }
-        for document in written {
-            let id = document.id();
-            sqlx::query("INSERT INTO documents (kind, namespace, name, since, body) VALUES ($1, $2, $3, $4, $5::json)")
-                .bind(id.kind.as_str())
-                .bind(&id.namespace)
-                .bind(&id.name)
-                .bind(revision)
-                .bind(document.body().to_string())
-                .execute(&mut *transaction)
-                .await?;
-        }
+                .bind(column(|id| id.kind.as_str()))
+                .bind(column(|id| &id.namespace))
+                .bind(column(|id| &id.name))
+        };
+        by_id(
+            "UPDATE documents SET until = $1
+             WHERE until IS NULL AND (kind, namespace, name) IN (SELECT * FROM unnest($2::text[], $3::text[], $4::text[]))",
+        )
+        .execute(&mut *transaction)
+        .await?;
+        by_id(
+            "INSERT INTO documents (since, kind, namespace, name, owner, body)
+             SELECT $1, kind, namespace, name, owner, body::json
+             FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[]) d(kind, namespace, name, owner, body)
+             WHERE body IS NOT NULL",
+        )
+        .bind(written.iter().map(|(_, owner)| *owner).collect::<Vec<_>>())
+        .bind(written.iter().map(|(document, _)| document.body().to_string()).collect::<Vec<_>>())
+        .execute(&mut *transaction)
+        .await?;
+
         sqlx::query("UPDATE fleet SET revision = $1").bind(revision).execute(&mut *transaction).await?;
         fleet::announce(transaction).await?;
         self.transaction.commit().await?;
@@ -76,7 +145,7 @@ impl DocumentEdit {
 
 pub(crate) async fn current(connection: &mut PgConnection) -> Result<Vec<StoredDocument>> {
     let query = sqlx::query_as(
-        "SELECT body, since FROM documents WHERE until IS NULL ORDER BY kind, namespace, name",
+        "SELECT body, since, owner FROM documents WHERE until IS NULL ORDER BY kind, namespace, name",
     );
     Ok(query.fetch_all(connection).await?)
 }

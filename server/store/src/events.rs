@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
 use crate::time::SqlTime;
-use crate::{ClusterId, Result, Store};
+use crate::{ClusterId, Filter, Result, Store};
 
 #[derive(Debug, Serialize, sqlx::FromRow)]
 pub struct Event {
@@ -15,6 +15,9 @@ pub struct Event {
     pub namespace: String,
     pub kind: String,
     pub name: String,
+    pub workload_kind: String,
+    pub workload_name: String,
+    pub team: String,
     pub username: String,
     pub result: String,
     pub revision: i64,
@@ -29,6 +32,10 @@ pub struct EventFinding {
     pub image: String,
     pub reason: String,
     pub message: String,
+    #[serde(default)]
+    pub container: String,
+    #[serde(default)]
+    pub exception: String,
     pub result: String,
 }
 
@@ -38,13 +45,6 @@ pub struct ListedEvent {
     #[sqlx(flatten)]
     pub event: Event,
     serial: i64,
-}
-
-#[derive(Debug, Default)]
-pub struct EventFilter {
-    pub cluster: Option<String>,
-    pub namespace: Option<String>,
-    pub policy: Option<String>,
 }
 
 /// A place in the list of events, for reading the next page.
@@ -64,18 +64,45 @@ impl Store {
     /// Returns the uids of the events that were not stored before.
     pub async fn add_events(&self, cluster: ClusterId, events: &[Event]) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
-            "INSERT INTO events (cluster_id, uid, time, namespace, kind, name, username, result, revision, degraded, findings)
-             SELECT $1, uid, time, namespace, kind, name, username, result, revision, degraded, findings
-             FROM jsonb_populate_recordset(NULL::events, $2)
-             ON CONFLICT DO NOTHING RETURNING uid",
+            "WITH added AS (
+                 INSERT INTO events (cluster_id, uid, time, namespace, kind, name, username, result, revision, degraded,
+                                     findings, workload_kind, workload_name, team)
+                 SELECT $1, e.uid, time, e.namespace, e.kind, e.name, username, result, e.revision, degraded,
+                        findings, workload_kind, workload_name, coalesce(w.team, e.team)
+                 FROM jsonb_populate_recordset(NULL::events, $2) e
+                 LEFT JOIN workloads w
+                     ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
+                 ON CONFLICT DO NOTHING RETURNING *
+             ), counted AS (
+                 INSERT INTO event_days AS d
+                 SELECT (time AT TIME ZONE 'UTC')::date, $1, f.policy, f.result, f.exception,
+                        concat_ws('/', namespace, workload_kind, workload_name), count(*), max(time)
+                 FROM added, LATERAL (
+                     SELECT * FROM jsonb_to_recordset(findings) f(policy text, result text, exception text)
+                     UNION SELECT '*', added.result, ''
+                 ) f
+                 GROUP BY 1, 3, 4, 5, 6 ORDER BY 1, 3, 4, 5, 6
+                 ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
+                 SET events = d.events + excluded.events, last_time = greatest(d.last_time, excluded.last_time)
+             )
+             SELECT uid FROM added",
         );
         Ok(query.bind(cluster).bind(Json(events)).fetch_all(&self.pool).await?)
+    }
+
+    /// In small steps, so that no long transaction holds back Postgres's own clean-up.
+    pub async fn prune_events(&self, older_than: std::time::Duration) -> Result<()> {
+        let sql = "DELETE FROM events WHERE ctid = ANY(ARRAY(
+                   SELECT ctid FROM events WHERE time < now() - make_interval(secs => $1) LIMIT 10000))";
+        while sqlx::query(sql).bind(older_than.as_secs_f64()).execute(&self.pool).await?.rows_affected() > 0 {
+        }
+        Ok(())
     }
 
     /// Newest first.
     pub async fn events(
         &self,
-        filter: &EventFilter,
+        filter: &Filter,
         after: Option<EventCursor>,
         limit: u32,
     ) -> Result<Vec<ListedEvent>> {
@@ -84,12 +111,19 @@ impl Store {
              WHERE ($1::text IS NULL OR c.name = $1)
                AND ($2::text IS NULL OR e.namespace = $2)
                AND ($3::text IS NULL OR e.findings @> jsonb_build_array(jsonb_build_object('policy', $3)))
+               AND ($7::text IS NULL OR e.team = $7)
                AND (e.time, e.serial) < (coalesce($4, 'infinity'::timestamptz), $5)
              ORDER BY e.time DESC, e.serial DESC LIMIT $6",
         );
         let query = query.bind(&filter.cluster).bind(&filter.namespace).bind(&filter.policy);
         let time = after.map(|cursor| SqlTime(cursor.time));
         let serial = after.map_or(0, |cursor| cursor.serial);
-        Ok(query.bind(time).bind(serial).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+        Ok(query
+            .bind(time)
+            .bind(serial)
+            .bind(i64::from(limit))
+            .bind(&filter.team)
+            .fetch_all(&self.pool)
+            .await?)
     }
 }

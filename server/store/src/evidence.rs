@@ -74,8 +74,16 @@ impl Store {
         Ok(())
     }
 
+    /// Where this reverses what was known, the workloads with that digest become due for a scan.
     pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
-        let sql = "INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
+        let sql = "WITH due AS (
+                       UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
+                           SELECT id FROM workloads WHERE digests @> ARRAY[$2] AND EXISTS (
+                               SELECT FROM evidence WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND passes <> $5
+                           ) FOR UPDATE SKIP LOCKED
+                       )
+                   )
+                   INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
                    VALUES ($1, $2, $3, $4::json, $5, now())
                    ON CONFLICT (repository, digest, fingerprint) DO UPDATE
                    SET evidence = excluded.evidence, passes = $5, verified_at = now(), leased_until = NULL";

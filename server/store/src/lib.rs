@@ -5,17 +5,25 @@ mod documents;
 mod events;
 mod evidence;
 mod fleet;
+mod inventory;
 mod materials;
+mod reports;
+mod scans;
 mod time;
 
 use std::time::Duration;
 
 pub use clusters::{Cluster, ClusterId, Contact, Holder, TokenHash};
-pub use documents::{DocumentEdit, StoredDocument};
-pub use events::{Event, EventCursor, EventFilter, EventFinding, ListedEvent};
+pub use documents::{DocumentEdit, Revision, RevisionChange, StoredDocument};
+pub use events::{Event, EventCursor, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
+pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
 pub use materials::StoredMaterial;
+pub use reports::{
+    Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
+};
+pub use scans::{PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
 pub use sqlx::postgres::PgConnectOptions;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection as _, PgConnection, PgPool};

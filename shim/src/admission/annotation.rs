@@ -32,6 +32,9 @@ struct Entry {
     /// Reason codes, not messages, whose details vary from one try to the next.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     policy_errors: BTreeMap<String, Vec<String>>,
+    /// By policy, the exception that let the image through.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    exceptions: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     degraded: bool,
 }
@@ -73,7 +76,10 @@ pub(super) fn contradiction<'a>(
             _ => true,
         };
         let passed = verdict.passes.iter().filter(|pass| pass.enforced).map(|pass| pass.policy.as_str());
-        let denied = verdict.findings.iter().filter(|finding| finding.outcome() == Outcome::Deny);
+        let denied = verdict
+            .findings
+            .iter()
+            .filter(|finding| finding.outcome() == Outcome::Deny || !finding.exception.is_empty());
         let mut enforcing = passed.chain(denied.map(|finding| finding.policy.as_str()));
         enforcing.find(is_misstated).map(|policy| (slot, policy))
     })
@@ -108,6 +114,12 @@ impl Entry {
             result_msg,
             policy_results: results.collect(),
             policy_errors,
+            exceptions: verdict
+                .findings
+                .iter()
+                .filter(|finding| !finding.exception.is_empty())
+                .map(|finding| (finding.policy.clone(), finding.exception.clone()))
+                .collect(),
             degraded: false,
         }
     }

@@ -142,11 +142,10 @@ fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
     Digest::sha256(&bytes)
 }
 
-fn question(Call { request, subject, state, .. }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
-    let owner = subject.new.controller().map(|owner| {
-        let field = |name| owner.get(name).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
-        v1::Owner { api_version: field("apiVersion"), kind: field("kind"), name: field("name") }
-    });
+fn question(
+    Call { request, subject, state, owner, namespace_labels, .. }: &Call<'_>,
+    images: &[ImageSlot],
+) -> DecideRequest {
     let excerpt = |object: &Workload| state.reads.excerpt(object.object()).to_string().into_bytes();
     let user = &request.user_info;
     DecideRequest {
@@ -165,7 +164,8 @@ fn question(Call { request, subject, state, .. }: &Call<'_>, images: &[ImageSlot
             groups: user.groups.clone(),
         }),
         labels: subject.new.labels(),
-        owner,
+        owner: Some(owner.clone()),
+        namespace_labels: namespace_labels.clone().map(|values| v1::Labels { values }),
         object: Some(&subject.new).filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
         old_object: subject.old.as_ref().filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
         images: images.iter().map(|slot| slot.image.clone()).collect(),

@@ -2,7 +2,7 @@
 
 use countersign_proto::v1::{Finding, ImageVerdict, Outcome};
 use countersign_workload::text::headline;
-use countersign_workload::{ImageRef, ResourceMatch, Spellings};
+use countersign_workload::{ImageRef, Mode, ResourceMatch, Spellings};
 
 use super::Call;
 use crate::cluster_state::PolicyScope;
@@ -20,6 +20,7 @@ pub(super) fn verdict(call: &Call<'_>, image: &str, is_unchanged: bool) -> Image
             headline("Countersign unreachable", image, policy)
         ),
         outcome: if enforced && !lenient { Outcome::Deny } else { Outcome::Warn }.into(),
+        ..Finding::default()
     };
     let findings = match image.parse::<ImageRef>() {
         Err(_) if is_unchanged => Vec::new(),
@@ -39,11 +40,14 @@ pub(super) fn verdict(call: &Call<'_>, image: &str, is_unchanged: bool) -> Image
                 ResourceMatch::any_selects(&policy.resources, new.kind(), &new.labels())
                     && old.is_none_or(|old| policy.reads.changed(old.object(), new.object()))
             };
-            let matching = state.policies.iter().filter(matches).filter(concerns);
-            let findings: Vec<_> =
-                matching.map(|policy| finding(Some(&policy.name), policy.enforced)).collect();
+            let matching: Vec<_> = state.policies.iter().filter(matches).filter(concerns).collect();
+            let mode = |policy: &PolicyScope| policy.staging.mode(call.namespace_labels.as_ref());
+            let findings: Vec<_> = matching
+                .iter()
+                .filter_map(|policy| Some(finding(Some(&policy.name), mode(policy)? == Mode::Enforce)))
+                .collect();
             match state.settings.no_match() {
-                no_match if findings.is_empty() && !is_unchanged && no_match != Outcome::Allow => {
+                no_match if matching.is_empty() && !is_unchanged && no_match != Outcome::Allow => {
                     // No service is needed to know this, so `onOutage` does not soften it.
                     vec![Finding {
                         reason: "no-matching-policy".to_owned(),

@@ -19,6 +19,8 @@ use axum::extract::{DefaultBodyLimit, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
+use countersign_proto::v1::Owner;
+use countersign_workload::Labels;
 use tokio::time::Instant;
 
 use decisions::Decisions;
@@ -27,6 +29,7 @@ use review::{Answer, Review};
 use subject::Subject;
 
 use crate::cluster_state::{ClusterState, CurrentState, Service};
+use crate::directory::Directory;
 use crate::events::Recorder;
 use crate::metrics::Metrics;
 
@@ -40,6 +43,7 @@ const MAX_REVIEW_BYTES: usize = 8 << 20;
 pub struct Webhooks {
     state: CurrentState,
     decisions: Decisions,
+    directory: Arc<Directory>,
     recorder: Arc<Recorder>,
     metrics: Metrics,
 }
@@ -55,6 +59,8 @@ struct Call<'a> {
     request: &'a review::Request,
     subject: Subject,
     state: &'a ClusterState,
+    namespace_labels: Option<Labels>,
+    owner: Owner,
     deadline: Instant,
     /// The caller allowed less than the usual time, so running out of it shows no outage.
     is_hurried: bool,
@@ -77,11 +83,18 @@ impl Webhooks {
     pub fn new(
         service: Service,
         pull_secrets: Option<PullSecrets>,
+        directory: Arc<Directory>,
         state: CurrentState,
         recorder: Arc<Recorder>,
         metrics: Metrics,
     ) -> Self {
-        Self { state, decisions: Decisions::new(service, pull_secrets, metrics.clone()), recorder, metrics }
+        Self {
+            state,
+            directory,
+            decisions: Decisions::new(service, pull_secrets, metrics.clone()),
+            recorder,
+            metrics,
+        }
     }
 
     async fn handle(&self, phase: Phase, query: Option<&str>, body: Bytes) -> Response {
@@ -105,7 +118,13 @@ impl Webhooks {
         let answer = match Subject::take_from(&mut request, &state) {
             None => Answer::default(),
             Some(subject) => {
+                let (namespace_labels, owner) = tokio::join!(
+                    self.directory.labels(&request.namespace),
+                    self.directory.top_owner(&request.namespace, &subject.new, subject.old.is_none())
+                );
                 let call = Call {
+                    namespace_labels,
+                    owner,
                     request: &request,
                     subject,
                     state: &state,

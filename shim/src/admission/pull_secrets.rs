@@ -11,6 +11,7 @@ use kube::Api;
 use serde_json::Value;
 
 use super::Call;
+use crate::directory::is_name;
 
 /// For this long the service's asking stands, so that it need not be refused again for each Pod.
 const ASKED_FOR: Duration = Duration::from_secs(600);
@@ -89,12 +90,6 @@ impl PullSecrets {
         data.filter_map(|data| Logins::from_secret(|key| data.get(key).map(|value| value.0.as_slice())).ok())
             .collect()
     }
-}
-
-/// The object is not validated yet, and a name goes into a URL's path.
-fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
 fn logged<T>(result: kube::Result<Option<T>>) -> Option<T> {

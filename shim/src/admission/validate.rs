@@ -97,6 +97,7 @@ async fn check_annotation(
             "{opening} {KEY} is not what was decided. Remove it from the manifest and try again."
         ),
         outcome: outcome.into(),
+        ..Finding::default()
     })
 }
 
@@ -108,10 +109,14 @@ fn denies(finding: &Finding) -> bool {
 fn explain(findings: &[Finding]) -> Answer {
     let (denials, warnings): (Vec<&Finding>, Vec<&Finding>) =
         findings.iter().partition(|finding| denies(finding));
+    let (excepted, warnings): (Vec<&Finding>, Vec<&Finding>) =
+        warnings.into_iter().partition(|finding| finding.outcome() == Outcome::Allow);
     let mut answer = Answer::default();
-    for (key, findings, lines) in
-        [("denials", denials, &mut answer.denials), ("warnings", warnings, &mut answer.warnings)]
-    {
+    for (key, findings, lines) in [
+        ("denials", denials, &mut answer.denials),
+        ("warnings", warnings, &mut answer.warnings),
+        ("exceptions", excepted, &mut Vec::new()),
+    ] {
         let audited = findings.iter().take(AUDITED_FINDINGS).map(|finding| {
             json!({"policy": finding.policy, "image": shorten(&finding.image, RECORDED_LENGTH), "reason": finding.reason})
         });
@@ -123,10 +128,25 @@ fn explain(findings: &[Finding]) -> Answer {
     answer
 }
 
-fn event(Call { request, subject, .. }: &Call<'_>, findings: Vec<Finding>) -> Event {
+fn event(
+    Call { request, subject, state, owner, namespace_labels, .. }: &Call<'_>,
+    findings: Vec<Finding>,
+) -> Event {
     let outcome =
         findings.iter().map(|finding| if denies(finding) { Outcome::Deny } else { finding.outcome() }).max();
+    let (slots, labels, label) = (subject.new.images(), subject.new.labels(), &state.settings.team_label);
+    let containers = |image: &str| {
+        // A workload's finding names the digest that its tag resolved to.
+        let named = slots.iter().filter(|slot| {
+            image
+                .strip_prefix(&slot.image)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('@') || rest.starts_with(":latest@"))
+        });
+        named.map(|slot| slot.name.as_str()).collect::<Vec<_>>().join(",")
+    };
+    let team = labels.get(label).or_else(|| namespace_labels.as_ref()?.get(label));
     let bounded = |finding: Finding| Finding {
+        container: shorten(&containers(&finding.image), RECORDED_LENGTH),
         image: shorten(&finding.image, RECORDED_LENGTH),
         message: shorten(&finding.message, RECORDED_LENGTH),
         ..finding
@@ -137,6 +157,9 @@ fn event(Call { request, subject, .. }: &Call<'_>, findings: Vec<Finding>) -> Ev
         time: Some(to_timestamp(jiff::Timestamp::now())),
         namespace: shorten(&request.namespace, RECORDED_LENGTH),
         kind: request.kind.kind.clone(),
+        workload_kind: shorten(&owner.kind, RECORDED_LENGTH),
+        workload_name: shorten(&owner.name, RECORDED_LENGTH),
+        team: shorten(team.map_or("", String::as_str), RECORDED_LENGTH),
         name: shorten(name, RECORDED_LENGTH),
         user: shorten(&request.user_info.username, RECORDED_LENGTH),
         outcome: outcome.unwrap_or(Outcome::Allow).into(),

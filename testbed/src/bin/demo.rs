@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: two real API servers admit, warn about and deny images by one policy.
+//! `cargo xtask demo`: two real API servers go from warn to enforce, and no workload breaks.
 
 use std::io::Write as _;
 use std::process::ExitCode;
@@ -51,20 +51,31 @@ impl Demo {
         let service =
             Service::start(&[&database, &format!("--insecure-registry={}", registry.address)], None)?;
 
-        say("Starting two Kubernetes API servers, staging and prod, each with a shim");
+        say("Starting two Kubernetes API servers, staging and prod");
         let (staging, prod) = std::thread::scope(|scope| {
             let staging = scope.spawn(|| Cluster::start(Controllers::Off));
             let prod = Cluster::start(Controllers::Off);
             (staging.join().ok().context("the cluster did not start").flatten(), prod)
         });
         let (staging, prod) = (staging?, prod?);
-        let join = |name, cluster| Shim::join(&service, cluster, name, &[&format!("env={name}")], "default");
-        let shims = [join("staging", &staging)?, join("prod", &prod)?];
 
         say("Pushing shop/web:v1 and shop/legacy:v1, and signing only the first with cosign");
         let (signed, unsigned) = (registry.push("shop/web", "v1")?, registry.push("shop/legacy", "v1")?);
         let signer = Signer::new()?;
         signer.sign(&signed, Format::Bundle)?;
+        say("Deploying both images, and then adding a shim to each cluster");
+        let join = |name, cluster: &Cluster| {
+            for (team, app, image) in [
+                ("storefront", "shop", &signed),
+                ("storefront", "search", &signed),
+                ("finance", "invoices", &unsigned),
+            ] {
+                cluster.kubectl(&["create", "deployment", app, "--image", &image.tagged()], "")?.ok()?;
+                cluster.kubectl(&["label", "deployment", app, &format!("team={team}")], "")?.ok()?;
+            }
+            Shim::join(&service, cluster, name, &[&format!("env={name}")], "default", &[])
+        };
+        let shims = [join("staging", &staging)?, join("prod", &prod)?];
         let clusters = [("staging", staging), ("prod", prod)];
         Ok(Self { _shims: shims, service, clusters, signer, signed, unsigned, registry, _postgres: postgres })
     }
@@ -72,10 +83,26 @@ impl Demo {
     fn tell(&self) -> anyhow::Result<()> {
         let [staging, prod] = &self.clusters;
         say("\n1. One policy for the whole fleet, in warn mode");
-        say(&indent(&self.write_policy("warn")?));
+        say(&indent(&self.write_policy()?));
         self.countersign(&["apply", "-f", "policy.yaml"])?;
 
-        say("\n2. The signed image is admitted, pinned to the digest that was verified, and annotated");
+        say("\n2. What was running before is scanned, so we see who is behind");
+        wait_for("both inventories", || {
+            self.service
+                .cli(&["adoption", "--by=fleet", "-o=csv"], "")
+                .ok()?
+                .stdout
+                .contains("\"fleet\",6,")
+                .then_some(())
+        })?;
+        self.countersign(&["rescan", "--wait"])?;
+        self.countersign(&["adoption", "--by", "team"])?;
+        ensure!(
+            self.countersign(&["findings"])?.matches("Deployment/invoices").count() == 2,
+            "the findings are wrong"
+        );
+
+        say("\n3. A signed image is admitted, pinned to the digest that was verified, and annotated");
         kubectl(staging, &["run", "web", "--image", &self.signed.tagged()])?.ok()?;
         let stored = show(
             "kubectl get pod web -o jsonpath=...   # in staging",
@@ -83,31 +110,39 @@ impl Demo {
         );
         ensure!(stored.stdout.starts_with(&self.signed.pinned()), "the image was not pinned");
 
-        say("\n3. The unsigned image is admitted too, with a warning");
-        let warned = kubectl(staging, &["run", "legacy", "--image", &self.unsigned.tagged()])?;
+        say("\n4. An unsigned one is admitted too, with a warning");
+        let warned =
+            kubectl(staging, &["run", "legacy", "--image", &self.unsigned.tagged(), "--dry-run=server"])?;
         ensure!(warned.is_ok() && warned.stderr.contains("no signature"), "there was no warning");
 
-        say("\n4. With mode: enforce, it is denied in every cluster");
-        self.write_policy("enforce")?;
-        self.countersign(&["apply", "-f", "policy.yaml"])?;
+        say("\n5. Enforcing now would break a workload, so promote refuses");
+        let refused = show("countersign promote signed", self.service.cli(&["promote", "signed"], "")?);
+        ensure!(refused.code == Some(1), "promote did not refuse");
+
+        say(
+            "\n6. With 30 days of grace it goes ahead: old workloads restart, and new unsigned ones are denied",
+        );
+        self.countersign(&["promote", "signed", "--grandfather", "30d"])?;
+        kubectl(prod, &["rollout", "restart", "deployment/invoices"])?.ok()?;
         let denied = kubectl(prod, &["run", "legacy", "--image", &self.unsigned.tagged()])?;
         ensure!(!denied.is_ok() && denied.stderr.contains("no signature"), "there was no denial");
-        kubectl(prod, &["run", "web", "--image", &self.signed.tagged()])?.ok()?;
-
-        say("\n5. The warning and the denial are on record");
         wait_for("two events", || {
             (self.service.cli(&["events"], "").ok()?.stdout.lines().count() == 3).then_some(())
         })?;
         self.countersign(&["events"])?;
-        let passes = self.service.metric("countersign_verifications_total", &[("result", "pass")])?;
-        say(&format!("\nThe signed image ran in two clusters. Times that it was verified: {passes}."));
+        self.countersign(&["rescan", "--wait"])?;
+        self.countersign(&["adoption"])?;
+        say(&format!(
+            "\nThe web page is at http://{}, for as long as the demo runs (see --keep).",
+            self.service.http_address
+        ));
         Ok(())
     }
 
-    fn write_policy(&self, mode: &str) -> anyhow::Result<String> {
+    fn write_policy(&self) -> anyhow::Result<String> {
         let policy = format!(
             "apiVersion: policy.sigstore.dev/v1beta1\nkind: ClusterImagePolicy\nmetadata:\n  name: signed\nspec:\n  \
-             mode: {mode}\n  images:\n    - glob: {}/shop/**\n  authorities:\n    - key:\n        data: |\n          {}\n",
+             mode: warn\n  images:\n    - glob: {}/shop/**\n  authorities:\n    - key:\n        data: |\n          {}\n",
             self.registry.address,
             self.signer.public_key.trim_end().replace('\n', "\n          ")
         );
@@ -135,7 +170,10 @@ impl Demo {
             }
             say(&format!("\n  policy:   {}", self.service.home().join("policy.yaml").display()));
             say(&format!("  signed:   {}\n  unsigned: {}", self.signed.tagged(), self.unsigned.tagged()));
-            say(&format!("  metrics:  http://{}/metrics", self.service.http_address));
+            say(&format!(
+                "  web page: http://{}   # the token is in COUNTERSIGN_CONFIG",
+                self.service.http_address
+            ));
             interrupted.cancelled().await;
             Ok(())
         })
@@ -147,7 +185,7 @@ fn kubectl((name, cluster): &(&str, Cluster), arguments: &[&str]) -> anyhow::Res
 }
 
 fn show(command: &str, output: Output) -> Output {
-    say(&indent(&format!("$ {command}\n{}{}", output.stderr, output.stdout)));
+    say(&indent(&format!("$ {command}\n{}{}", output.stdout, output.stderr)));
     output
 }
 

@@ -18,10 +18,6 @@ fn assert_reapplying_changes_nothing(cluster: &Member, apply: &str, manifest: &V
     }
 }
 
-fn pods_of(cluster: &Member, app: &str) -> Vec<Value> {
-    cluster.get(&format!("pods -l app={app}"))["items"].as_array().unwrap().clone()
-}
-
 #[test]
 fn every_kind_is_judged_and_under_pin_is_pinned() {
     let fleet = Fleet::start(&[signed("enforce"), settings(json!({"workloads": "pin"}))]);
@@ -55,8 +51,8 @@ fn under_check_and_skip_workloads_stay_as_written_and_their_pods_are_judged() {
             let manifest = workload(kind, &name, &image.tagged());
             let stored = cluster.kubectl_with(apply, &manifest).admitted();
             assert_eq!((image_of(&stored), results_of(&stored)), (image.tagged().as_str(), Value::Null));
-            eventually("a Pod", || !pods_of(&cluster, &name).is_empty());
-            assert_eq!(image_of(&pods_of(&cluster, &name)[0]), image.pinned());
+            eventually("a Pod", || !cluster.pods_of(&name).is_empty());
+            assert_eq!(image_of(&cluster.pods_of(&name)[0]), image.pinned());
 
             fleet.unsigned(&name);
             assert_reapplying_changes_nothing(&cluster, apply, &manifest);
@@ -66,7 +62,7 @@ fn under_check_and_skip_workloads_stay_as_written_and_their_pods_are_judged() {
     }
     let is_denied_pod = |event: &Value| event["kind"] == "Pod" && event["result"] == "deny";
     eventually("a Pod of the skipped Deployment to be denied", || fleet.events().iter().any(is_denied_pod));
-    assert_eq!(pods_of(&cluster, "bad"), [] as [Value; 0]);
+    assert_eq!(cluster.pods_of("bad"), [] as [Value; 0]);
 }
 
 #[test]
@@ -80,20 +76,20 @@ fn under_pin_applying_again_changes_nothing_and_there_is_one_replica_set() {
         let image = fleet.signed(&name);
         let manifest = workload(kind, &name, &image.tagged());
         assert_eq!(image_of(&cluster.kubectl_with(apply, &manifest).admitted()), image.pinned());
-        eventually("a Pod", || !pods_of(&cluster, &name).is_empty());
+        eventually("a Pod", || !cluster.pods_of(&name).is_empty());
 
         fleet.signed(&name);
         assert_reapplying_changes_nothing(&cluster, apply, &manifest);
         if kind == "Deployment" {
             // The controller has seen all that came before once it has made the second Pod.
             cluster.kubectl(&format!("scale deployment/{name} --replicas=2")).admitted();
-            eventually("a second Pod", || pods_of(&cluster, &name).len() == 2);
+            eventually("a second Pod", || cluster.pods_of(&name).len() == 2);
             assert_eq!(
                 cluster.get(&format!("replicasets -l app={name}"))["items"].as_array().unwrap().len(),
                 1
             );
         }
-        assert!(pods_of(&cluster, &name).iter().all(|pod| image_of(pod) == image.pinned()));
+        assert!(cluster.pods_of(&name).iter().all(|pod| image_of(pod) == image.pinned()));
         cluster.kubectl(&format!("delete {kind}/{name} --cascade=foreground --timeout=60s")).admitted();
     }
     let marker = pod(&fleet.unsigned("marker").tagged());

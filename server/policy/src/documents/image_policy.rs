@@ -2,37 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use countersign_workload::{Glob, Reads, ResourceMatch, WorkloadKind};
+use countersign_workload::{Glob, Mode, Reads, ResourceMatch, WorkloadKind};
 
-use super::authority::Authority;
+use super::authority::{Authority, Trust};
 use super::library::Library;
 use super::rule::{Level, Rule};
 use super::selector;
+use crate::check::Signer;
 use crate::read::{Cursor, Fields};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
-    Warn,
-    Enforce,
-}
 
 #[derive(Debug)]
 pub struct ImagePolicy {
     pub name: String,
     pub globs: Vec<Glob>,
     pub mode: Mode,
+    pub background: bool,
     pub resources: Vec<ResourceMatch>,
     pub(crate) authorities: Vec<Authority>,
     pub(crate) rule: Option<Rule>,
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Warn => "warn",
-            Self::Enforce => "enforce",
-        }
-    }
 }
 
 impl ImagePolicy {
@@ -40,6 +27,15 @@ impl ImagePolicy {
     pub fn reads(&self) -> Reads {
         let labels = self.resources.iter().any(|entry| !entry.selector.0.is_empty());
         Reads { labels, ..self.rule.as_ref().map(|rule| rule.includes.object).unwrap_or_default() }
+    }
+
+    /// Whether it has a keyless authority with no identities.
+    pub(crate) fn trusts_anyone(&self) -> bool {
+        let is_open =
+            |signer: &Signer| matches!(signer, Signer::Keyless { identities } if identities.is_empty());
+        self.authorities.iter().any(
+            |authority| matches!(&authority.trust, Trust::Signed(signed) if is_open(&signed.criteria.signer)),
+        )
     }
 
     pub(super) fn read(name: &str, top: &Fields<'_>, library: &Library<'_>) -> Option<Self> {
@@ -51,7 +47,7 @@ impl ImagePolicy {
             "policy",
             "background",
         ])?;
-        spec.refuse_unsupported(&["background"]);
+        let background = super::metadata::read_background(top, &spec);
         let globs = spec.require("images").and_then(|at| at.non_empty_list(read_glob));
         // A mode that is misspelt is one mistake, not also an enforcing policy's.
         let modes = [("enforce", Mode::Enforce), ("warn", Mode::Warn)];
@@ -59,7 +55,15 @@ impl ImagePolicy {
         let resources = spec.get("match").and_then(|at| at.list(read_match)).unwrap_or_default();
         let rule = spec.get("policy").and_then(|at| Rule::read(&at, Level::Policy, library));
         let authorities = spec.require("authorities").and_then(|at| read_authorities(&at, mode, library));
-        Some(Self { name: name.to_owned(), globs: globs?, mode, resources, authorities: authorities?, rule })
+        Some(Self {
+            name: name.to_owned(),
+            globs: globs?,
+            mode,
+            background,
+            resources,
+            authorities: authorities?,
+            rule,
+        })
     }
 }
 

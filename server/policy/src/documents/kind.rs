@@ -12,19 +12,23 @@ pub enum Kind {
     TrustRoot,
     ClusterSettings,
     Registry,
+    Rollout,
+    Exception,
     Secret,
     ConfigMap,
 }
 
-const UNSUPPORTED: [&str; 5] =
-    ["Rollout", "Exception", "Revocation", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
+const UNSUPPORTED: [&str; 3] =
+    ["Revocation", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
 
 impl Kind {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
         Self::Registry,
+        Self::Rollout,
+        Self::Exception,
         Self::Secret,
         Self::ConfigMap,
     ];
@@ -35,6 +39,8 @@ impl Kind {
             Self::TrustRoot => "TrustRoot",
             Self::ClusterSettings => "ClusterSettings",
             Self::Registry => "Registry",
+            Self::Rollout => "Rollout",
+            Self::Exception => "Exception",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
         }
@@ -45,9 +51,15 @@ impl Kind {
             Self::ClusterImagePolicy | Self::TrustRoot => {
                 &["policy.sigstore.dev/v1beta1", "policy.sigstore.dev/v1alpha1"]
             }
-            Self::ClusterSettings | Self::Registry => &["countersign.dev/v1"],
+            Self::ClusterSettings | Self::Registry | Self::Rollout | Self::Exception => {
+                &["countersign.dev/v1"]
+            }
             Self::Secret | Self::ConfigMap => &["v1"],
         }
+    }
+
+    pub fn is_policy(self) -> bool {
+        self == Self::ClusterImagePolicy
     }
 
     pub(super) fn has_namespace(self) -> bool {
@@ -70,6 +82,8 @@ impl Kind {
             Self::TrustRoot => &["trustroots"],
             Self::ClusterSettings => &["settings"],
             Self::Registry => &["registries"],
+            Self::Rollout => &["rollouts"],
+            Self::Exception => &["exceptions"],
             Self::Secret => &["secrets"],
             Self::ConfigMap => &["configmaps", "cm"],
         }

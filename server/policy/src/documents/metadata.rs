@@ -4,8 +4,9 @@ use countersign_workload::Labels;
 use serde::Serialize;
 
 use super::Kind;
-use crate::read::Cursor;
+use crate::read::{Cursor, Fields};
 
+const BACKGROUND: &str = "countersign.dev/background";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The four that people write, then those that `kubectl get` adds.
@@ -48,6 +49,18 @@ pub(super) fn read(at: &Cursor<'_>, kind: Kind) -> Option<Metadata> {
         fields.get("namespace").filter(|_| kind.has_namespace()).and_then(|at| at.checked(check_name));
     let name = fields.require("name")?.checked(check_name)?.to_owned();
     Some(Metadata { name, namespace: namespace.unwrap_or_default().to_owned(), labels, annotations })
+}
+
+/// From `spec.background`, or from the annotation for files that other tools must accept too.
+pub(super) fn read_background(top: &Fields<'_>, spec: &Fields<'_>) -> bool {
+    let annotation =
+        top.get("metadata").and_then(|at| at.mapping()?.get("annotations")?.mapping()?.get(BACKGROUND));
+    let annotated = annotation.as_ref().and_then(|at| at.choice(&[("true", true), ("false", false)]));
+    let field = spec.get("background").and_then(|at| at.boolean());
+    if field.zip(annotated).is_some_and(|(field, annotated)| field != annotated) {
+        spec.absent("background").error(format!("the annotation {BACKGROUND} says otherwise; remove one"));
+    }
+    field.or(annotated).unwrap_or(true)
 }
 
 pub(super) fn read_texts(at: &Cursor<'_>) -> Option<Labels> {

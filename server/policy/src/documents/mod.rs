@@ -2,11 +2,13 @@
 
 mod authority;
 mod data;
+mod exception;
 mod image_policy;
 mod kind;
 mod library;
 mod metadata;
 mod registry;
+mod rollout;
 mod rule;
 mod selector;
 mod settings;
@@ -20,15 +22,19 @@ use countersign_workload::Registry;
 use serde_json::{Map, Value, json};
 
 pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
+pub use countersign_workload::Mode;
 use data::Data;
-pub use image_policy::{ImagePolicy, Mode};
+pub use exception::Exception;
+pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
 pub use library::{Demand, Wanted};
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
+pub use rollout::Rollout;
 pub use rule::Language;
 pub(crate) use rule::Rule;
+pub use selector::parse as parse_selector;
 pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
 
 use crate::read::{Cursor, Node, Problem, Report};
@@ -61,6 +67,8 @@ pub(crate) enum Content {
     TrustRoot(Supply),
     Registry(Registry, Arc<RegistrySettings>),
     Data(Data),
+    Rollout(Rollout),
+    Exception(Arc<Exception>),
 }
 
 impl Document {
@@ -131,6 +139,13 @@ impl Document {
             Kind::Registry => {
                 let (host, settings) = RegistrySettings::read(&top, &library)?;
                 Content::Registry(host, Arc::new(settings))
+            }
+            Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
+            Kind::Exception => {
+                let exception = Exception::read(&name, &top)?;
+                // In one form, since the SQL views read it too.
+                *body.get_mut("spec")?.get_mut("expires")? = json!(exception.expires);
+                Content::Exception(Arc::new(exception))
             }
             Kind::Secret | Kind::ConfigMap => {
                 let data;

@@ -15,6 +15,8 @@ pub struct ClusterSettings {
     pub no_match: NoMatch,
     pub annotate_results: bool,
     pub on_outage: OnOutage,
+    /// The label that names a workload's team, on it or else on its namespace.
+    pub team_label: String,
 }
 
 /// What happens to Deployments, Jobs and the like. Their Pods are always judged.
@@ -54,6 +56,7 @@ impl Default for ClusterSettings {
             no_match: NoMatch::Allow,
             annotate_results: true,
             on_outage: OnOutage::Deny,
+            team_label: "team".to_owned(),
         }
     }
 }
@@ -71,6 +74,7 @@ impl ClusterSettings {
             "noMatch",
             "annotateResults",
             "onOutage",
+            "teamLabel",
         ])?;
         let selector = |field| spec.get(field).and_then(|at| selector::read(&at)).unwrap_or_default();
         let workloads = [("check", Workloads::Check), ("pin", Workloads::Pin), ("skip", Workloads::Skip)];
@@ -79,6 +83,10 @@ impl ClusterSettings {
         let excluded = spec.get("excludeNamespaces").and_then(|at| read_exclusions(&at));
         Some(Self {
             name: default.name,
+            team_label: spec
+                .get("teamLabel")
+                .and_then(|at| at.checked(|key| super::check_label(key, "")))
+                .map_or(default.team_label, str::to_owned),
             cluster_selector: selector("clusterSelector"),
             priority: spec.get("priority").and_then(|at| at.integer()).unwrap_or(default.priority),
             namespaces: NamespaceScope {
@@ -96,16 +104,17 @@ impl ClusterSettings {
     }
 }
 
+pub(super) fn check_namespace_pattern(pattern: &str) -> Result<(), &'static str> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '*';
+    let valid = pattern.len() <= 63
+        && pattern.starts_with(plain)
+        && pattern.ends_with(plain)
+        && pattern.chars().all(|c| plain(c) || c == '-');
+    if valid { Ok(()) } else { Err("write a namespace's name, with * for any run of characters") }
+}
+
 fn read_exclusions(at: &Cursor<'_>) -> Option<Vec<String>> {
-    let check = |pattern: &str| {
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '*';
-        let valid = pattern.len() <= 63
-            && pattern.starts_with(plain)
-            && pattern.ends_with(plain)
-            && pattern.chars().all(|c| plain(c) || c == '-');
-        if valid { Ok(()) } else { Err("write a namespace's name, with * for any run of characters") }
-    };
-    let excluded = at.list(|item| item.checked(check).map(str::to_owned))?;
+    let excluded = at.list(|item| item.checked(check_namespace_pattern).map(str::to_owned))?;
     let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
     if scope.covers("kube-system", None) {
         at.warn("this replaces the default list, so kube-system is judged; add it unless that is meant");

@@ -8,16 +8,18 @@ mod question;
 mod verdict;
 mod walk;
 
+use std::sync::Arc;
+
 use countersign_workload::{ImageRef, ImageRefError, Spellings};
 
 pub use facts::{Fact, Facts, Need, Ruling};
-pub use question::{Question, Subject};
+pub use question::{Place, Question, Selection, Subject};
 pub use verdict::{
     AttestationMatch, AuthorityMatch, AuthorityReport, Finding, Outcome, PolicyReport, PolicyResult, Verdict,
 };
 use walk::Walk;
 
-use crate::documents::{Mode, NoMatch};
+use crate::documents::{Exception, Mode, NoMatch};
 use crate::evidence::Rejection;
 use crate::reason::Reason;
 
@@ -38,19 +40,22 @@ pub fn decide(question: &Question<'_>, facts: &Facts) -> Verdict {
         }
     };
     let mut walk = Walk::new(question, facts, written.clone());
-    let policies = assess(&mut walk);
+    let (policies, is_covered) = assess(&mut walk);
     let shown = walk.image.to_string();
     let finding = |report: &PolicyReport| {
-        Some(Finding::new(&shown, Some(&report.name), report.mode, report.result.as_ref().err()?))
+        let finding = Finding::new(&shown, Some(&report.name), report.mode, report.result.as_ref().err()?);
+        Some(Finding { exception: report.exception.clone(), ..finding })
     };
     let mut findings: Vec<Finding> = policies.iter().filter_map(finding).collect();
-    if policies.is_empty() {
+    if !is_covered && !matches!(question.selection, Selection::Named(_)) {
         findings.extend(uncovered(question, &shown));
     }
     Verdict { pinned: Some(walk.image).filter(|image| *image != written), policies, findings }
 }
 
-fn assess(walk: &mut Walk<'_>) -> Vec<PolicyReport> {
+/// Also says whether any policy covers the image. One that is off does, or turning it off could deny.
+fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
+    let mut is_covered = false;
     let (question, spellings) = (walk.question, Spellings::from(&walk.image));
     let is_pinned = walk.image.digest().is_some();
     let reports = question.policies.policies().filter_map(|policy| {
@@ -60,19 +65,41 @@ fn assess(walk: &mut Walk<'_>) -> Vec<PolicyReport> {
         if !(matches || may_match) || !question.subject.concerns(policy) {
             return None;
         }
-        Some(match may_match.then(|| walk.digest()) {
-            Some(Err(why)) => PolicyReport::new(policy, Err(why), Vec::new()),
+        is_covered = true;
+        let mode = question.mode_of(policy)?;
+        let (result, authorities) = match may_match.then(|| walk.digest()) {
+            Some(Err(why)) => (Err(why), Vec::new()),
             _ => policy::assess(walk, policy),
-        })
+        };
+        let exception = result.is_err().then(|| find_exception(walk, &policy.name, &spellings)).flatten();
+        Some(PolicyReport { name: policy.name.clone(), mode, result, authorities, exception })
     });
-    reports.collect()
+    (reports.collect(), is_covered)
+}
+
+/// Of several, the one that lasts longest.
+fn find_exception(walk: &mut Walk<'_>, policy: &str, image: &Spellings) -> Option<Arc<Exception>> {
+    let question = walk.question;
+    let mut covers = |exception: &&Arc<Exception>| {
+        if exception.scope.images.iter().any(|glob| glob.awaits_digest(image)) {
+            // Asked for here, since a static authority would not have the tag resolved.
+            walk.digest().ok();
+        }
+        exception.scope.covers_image(image)
+    };
+    question
+        .place
+        .exceptions(question.policies, policy, question.now)
+        .filter(&mut covers)
+        .max_by_key(|exception| exception.expires)
+        .cloned()
 }
 
 /// No glob can be held against such a name, so it is treated as strictly as any image could be.
 fn unreadable(question: &Question<'_>, error: &ImageRefError) -> Option<Finding> {
     let mut policies = question.policies.policies().filter(|policy| question.subject.concerns(policy));
-    let enforced =
-        question.settings.no_match == NoMatch::Deny || policies.any(|policy| policy.mode == Mode::Enforce);
+    let enforced = question.settings.no_match == NoMatch::Deny
+        || policies.any(|policy| question.mode_of(policy) == Some(Mode::Enforce));
     let why = Rejection::new(Reason::InvalidReference, format!("It cannot be checked: {error}"));
     let mode = if enforced { Mode::Enforce } else { Mode::Warn };
     question.subject.admitted_as.is_none().then(|| Finding::new(question.image, None, mode, &why))

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::authority;
-use super::verdict::{AuthorityReport, PolicyReport, PolicyResult};
+use super::verdict::{AuthorityReport, PolicyResult};
 use super::walk::Walk;
 use crate::documents::{ImagePolicy, Rule, Trust};
 use crate::evidence::Rejection;
 use crate::reason::Reason;
 
-pub(super) fn assess(walk: &mut Walk<'_>, policy: &ImagePolicy) -> PolicyReport {
+pub(super) fn assess(
+    walk: &mut Walk<'_>,
+    policy: &ImagePolicy,
+) -> (Result<PolicyResult, Rejection>, Vec<AuthorityReport>) {
     // Unless a rule reads them, the others cannot add to a static pass, so the registry is left alone.
     let is_settled = policy.rule.is_none()
         && policy.authorities.iter().any(|authority| matches!(authority.trust, Trust::Pass));
@@ -20,7 +23,7 @@ pub(super) fn assess(walk: &mut Walk<'_>, policy: &ImagePolicy) -> PolicyReport 
         policy.authorities.iter().filter(|authority| !is_settled || matches!(authority.trust, Trust::Pass));
     let authorities: Vec<AuthorityReport> =
         considered.map(|authority| authority::assess(walk, authority)).collect();
-    PolicyReport::new(policy, conclude(walk, policy, &authorities), authorities)
+    (conclude(walk, policy, &authorities), authorities)
 }
 
 fn conclude(

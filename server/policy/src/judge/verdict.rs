@@ -7,7 +7,7 @@ use countersign_workload::ImageRef;
 use countersign_workload::text::{headline, one_line};
 use serde::Serialize;
 
-use crate::documents::{ImagePolicy, Mode};
+use crate::documents::{Exception, Mode};
 use crate::evidence::{Evidence, Rejection, Signature};
 use crate::reason::Reason;
 
@@ -33,6 +33,8 @@ pub struct PolicyReport {
     pub mode: Mode,
     pub result: Result<PolicyResult, Rejection>,
     pub authorities: Vec<AuthorityReport>,
+    /// What lets the image through although the policy failed.
+    pub exception: Option<Arc<Exception>>,
 }
 
 #[derive(Debug)]
@@ -69,7 +71,7 @@ pub struct AttestationMatch {
     pub digest: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Finding {
     /// None where the finding comes from no policy in particular.
     pub policy: Option<String>,
@@ -77,6 +79,7 @@ pub struct Finding {
     pub reason: Reason,
     /// One line: cause, image and policy, then the detail, then what to do.
     pub message: String,
+    pub exception: Option<Arc<Exception>>,
 }
 
 impl Verdict {
@@ -94,26 +97,20 @@ impl Verdict {
     }
 
     pub fn outcome(&self) -> Outcome {
-        self.findings.iter().map(|finding| finding.mode.into()).max().unwrap_or(Outcome::Allow)
-    }
-}
-
-impl PolicyReport {
-    pub(super) fn new(
-        policy: &ImagePolicy,
-        result: Result<PolicyResult, Rejection>,
-        authorities: Vec<AuthorityReport>,
-    ) -> Self {
-        Self { name: policy.name.clone(), mode: policy.mode, result, authorities }
+        self.findings.iter().map(Finding::outcome).max().unwrap_or(Outcome::Allow)
     }
 }
 
 impl Finding {
+    pub fn outcome(&self) -> Outcome {
+        if self.exception.is_some() { Outcome::Allow } else { self.mode.into() }
+    }
+
     pub(super) fn new(image: &str, policy: Option<&str>, mode: Mode, why: &Rejection) -> Self {
         let detail = why.detail.trim_end_matches('.');
         let fix = why.reason.fix().replace("IMAGE", image);
         let message = one_line(&format!("{} {detail}. {fix}", headline(why.reason.cause(), image, policy)));
-        Self { policy: policy.map(str::to_owned), mode, reason: why.reason, message }
+        Self { policy: policy.map(str::to_owned), mode, reason: why.reason, message, exception: None }
     }
 }
 

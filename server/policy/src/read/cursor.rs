@@ -184,13 +184,6 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Refuses fields of the schema that are not honoured, so that none is ignored.
-    pub fn refuse_unsupported(&self, names: &[&str]) {
-        for field in names.iter().filter_map(|name| self.get(name)) {
-            field.error("this field is not supported yet; remove it");
-        }
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, Cursor<'a>)> {
         self.entries.iter().map(|(key, node)| (key.as_str(), self.at.child(key, node)))
     }

@@ -19,7 +19,8 @@ pub(super) struct Hosts {
     usual_http: reqwest::Client,
     /// By the certificates that they trust beside the system's.
     special_http: Cache<Vec<Vec<u8>>, reqwest::Client>,
-    limiters: Cache<(Registry, NonZeroU32), Arc<DefaultDirectRateLimiter>>,
+    /// The flag tells the scans' limiter from the one for all requests.
+    limiters: Cache<(Registry, NonZeroU32, bool), Arc<DefaultDirectRateLimiter>>,
     /// When each registry that answered 429 may be asked again. A limit is the login's own.
     paused: Cache<(Registry, Option<Credential>), Instant>,
 }
@@ -59,9 +60,13 @@ impl Hosts {
             }
             tokio::time::sleep_until(until.into()).await;
         }
-        if let Some(rate) = route.settings.requests_per_second {
+        let limit = route.settings.requests_per_second;
+        // Scans leave at least half of a host's limit to admission.
+        let half = limit.map(|rate| NonZeroU32::new(rate.get() / 2).unwrap_or(rate));
+        let for_scans = route.scan_rate.map(|rate| (half.map_or(rate, |half| half.min(rate)), true));
+        for (rate, is_scan) in for_scans.into_iter().chain(limit.map(|rate| (rate, false))) {
             let new = || Arc::new(RateLimiter::direct(Quota::per_second(rate)));
-            self.limiters.get_with((registry.clone(), rate), new).until_ready().await;
+            self.limiters.get_with((registry.clone(), rate, is_scan), new).until_ready().await;
         }
         Ok(())
     }

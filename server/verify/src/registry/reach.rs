@@ -1,5 +1,6 @@
 //! The ways to a repository: its mirrors and itself, each with the logins to try.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use countersign_policy::{Fault, Fingerprint, Reason, Registries, RegistrySettings};
@@ -14,6 +15,8 @@ pub struct Reach {
     pub registries: Arc<Registries>,
     /// From a cluster's pull secrets, for the image's own repository.
     pub forwarded: Arc<[Credential]>,
+    /// For a scan: how many requests a second all scans together may send to one host.
+    pub scan_rate: Option<NonZeroU32>,
 }
 
 /// One repository with one login.
@@ -23,6 +26,7 @@ pub(crate) struct Route {
     /// None for whatever the Docker config has.
     pub credential: Option<Credential>,
     pub settings: Arc<RegistrySettings>,
+    pub scan_rate: Option<NonZeroU32>,
 }
 
 /// One host that may have what is looked for.
@@ -73,6 +77,7 @@ impl Reach {
                 repository: repository.clone(),
                 credential,
                 settings: Arc::clone(&settings),
+                scan_rate: self.scan_rate,
             };
             Stop {
                 routes: given.map(Some).chain([own]).map(route).collect(),

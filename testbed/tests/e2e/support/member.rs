@@ -24,10 +24,35 @@ impl Member {
         let reusable = controllers == Controllers::Off;
         let idle = reusable.then(|| IDLE.lock().unwrap().pop()).flatten();
         let cluster = idle.unwrap_or_else(|| Cluster::start(controllers).unwrap());
+        // With no inventory, the registry hears only of what the test admits.
+        let mut member = Self::on(cluster, service, name, labels, &["--no-inventory"]);
+        member.reusable = reusable;
+        member
+    }
+
+    /// `options` are the shim's.
+    pub fn on(cluster: Cluster, service: &Service, name: &str, labels: &[&str], options: &[&str]) -> Self {
         let namespace = format!("test-{:08x}", rand::random::<u32>());
         cluster.allow_pods_in(&namespace).unwrap();
-        let shim = Shim::join(service, &cluster, name, labels, &namespace).unwrap();
-        Self { shim, namespace, cluster: Some(cluster), reusable }
+        let shim = Shim::join(service, &cluster, name, labels, &namespace, options).unwrap();
+        Self { shim, namespace, cluster: Some(cluster), reusable: false }
+    }
+
+    /// A namespaced custom resource with any fields.
+    pub fn install_crd(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let crd = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+            },
+        });
+        self.create(&crd).admitted();
+        eventually("the new kind", || self.kubectl(&format!("get {plural}")).0.is_ok());
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -1,0 +1,136 @@
+//! `Rollout`: a policy's mode by cluster and namespace.
+
+use countersign_workload::{LabelSelector, Labels, Stage, Staging};
+use serde_json::{Value, json};
+
+use super::{Mode, selector};
+use crate::read::{Cursor, Fields};
+
+#[derive(Clone, Debug, Default)]
+pub struct Rollout {
+    /// The first that matches wins.
+    stages: Vec<RolloutStage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct RolloutStage {
+    clusters: LabelSelector,
+    namespaces: LabelSelector,
+    /// None for off.
+    mode: Option<Mode>,
+}
+
+impl Rollout {
+    pub(crate) const NONE: Self = Self { stages: Vec::new() };
+
+    pub(super) fn read(top: &Fields<'_>) -> Option<Self> {
+        let spec = top.require("spec")?.fields(&["stages"])?;
+        Some(Self { stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))? })
+    }
+
+    /// Where a policy whose own mode is `own` stands in one cluster.
+    pub fn staging(&self, own: Mode, cluster: &Labels) -> Staging {
+        let stages = self.stages.iter().filter(|stage| stage.clusters.matches(cluster));
+        let stages = stages.map(|stage| Stage { namespaces: stage.namespaces.clone(), mode: stage.mode });
+        Staging::new(stages, own)
+    }
+
+    pub fn has_stages(&self) -> bool {
+        !self.stages.is_empty()
+    }
+
+    pub(crate) fn enforces_somewhere(&self) -> bool {
+        self.stages.iter().any(|stage| stage.mode == Some(Mode::Enforce))
+    }
+
+    /// With `mode` in the selected clusters, except in those parts of them where it is off.
+    pub fn with_mode(&self, clusters: &LabelSelector, mode: Mode) -> Self {
+        let covers_all =
+            |stage: &&RolloutStage| stage.namespaces.0.is_empty() && stage.clusters.includes(clusters);
+        let parts = self.stages.iter().take_while(|stage| !covers_all(stage));
+        let mut parts: Vec<&RolloutStage> = parts.collect();
+        // Those before the last `off` keep their place, since they may carve something out of it.
+        parts.truncate(parts.iter().rposition(|stage| stage.mode.is_none()).map_or(0, |last| last + 1));
+        let kept = parts.into_iter().map(|stage| RolloutStage {
+            clusters: stage.clusters.and(clusters),
+            namespaces: stage.namespaces.clone(),
+            mode: stage.mode.and(Some(mode)),
+        });
+        let new = RolloutStage {
+            clusters: clusters.clone(),
+            namespaces: LabelSelector::default(),
+            mode: Some(mode),
+        };
+
+        let mut stages: Vec<RolloutStage> = Vec::new();
+        for stage in kept.chain([new]).chain(self.stages.iter().cloned()) {
+            let hides = |earlier: &RolloutStage| {
+                earlier.clusters.includes(&stage.clusters) && earlier.namespaces.includes(&stage.namespaces)
+            };
+            if !stages.iter().any(hides) {
+                stages.push(stage);
+            }
+        }
+        Self { stages }
+    }
+
+    pub fn to_json(&self, policy: &str) -> Value {
+        let stage = |stage: &RolloutStage| {
+            let selectors = [("clusterSelector", &stage.clusters), ("namespaceSelector", &stage.namespaces)];
+            let selectors = selectors.into_iter().filter(|(_, selector)| !selector.0.is_empty());
+            let selectors = selectors.map(|(field, selector)| (field, selector::to_json(selector)));
+            selectors.chain([("mode", stage.mode.map_or("off", Mode::as_str).into())]).collect::<Value>()
+        };
+        let spec = json!({"stages": self.stages.iter().map(stage).collect::<Value>()});
+        json!({"apiVersion": "countersign.dev/v1", "kind": "Rollout", "metadata": {"name": policy}, "spec": spec})
+    }
+}
+
+fn read_stage(at: Cursor<'_>) -> Option<RolloutStage> {
+    let fields = at.fields(&["clusterSelector", "namespaceSelector", "mode"])?;
+    let selector = |field| fields.get(field).and_then(|at| selector::read(&at)).unwrap_or_default();
+    let (clusters, namespaces) = (selector("clusterSelector"), selector("namespaceSelector"));
+    let mode = fields.require("mode")?.choice(&[
+        ("off", None),
+        ("warn", Some(Mode::Warn)),
+        ("enforce", Some(Mode::Enforce)),
+    ])?;
+    Some(RolloutStage { clusters, namespaces, mode })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::parse_selector;
+
+    #[test]
+    fn promoting_changes_the_selected_clusters_only_and_leaves_off_what_is_off() {
+        let select = |text| parse_selector(text).unwrap();
+        let sandbox = RolloutStage { clusters: select(""), namespaces: select("sandbox"), mode: None };
+        let promoted = Rollout { stages: vec![sandbox] }.with_mode(&select("env=prod"), Mode::Enforce);
+        let mode = |rollout: &Rollout, env: &str, namespace: &str| {
+            rollout
+                .staging(Mode::Warn, &[("env".into(), env.into())].into())
+                .mode(Some(&[(namespace.into(), String::new())].into()))
+        };
+        assert_eq!(mode(&promoted, "prod", "shop"), Some(Mode::Enforce));
+        assert_eq!(mode(&promoted, "prod", "sandbox"), None);
+        assert_eq!(mode(&promoted, "dev", "shop"), Some(Mode::Warn));
+        assert_eq!(promoted.with_mode(&select("env=prod"), Mode::Enforce).stages, promoted.stages);
+
+        let strict =
+            RolloutStage { clusters: select("env=prod"), namespaces: select(""), mode: Some(Mode::Enforce) };
+        let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat() }
+            .with_mode(&select(""), Mode::Enforce);
+        assert_eq!(
+            (mode(&carved, "prod", "sandbox"), mode(&carved, "dev", "sandbox")),
+            (Some(Mode::Enforce), None)
+        );
+
+        let demoted = promoted.with_mode(&select(""), Mode::Warn);
+        assert_eq!(
+            (mode(&demoted, "prod", "shop"), mode(&demoted, "prod", "sandbox")),
+            (Some(Mode::Warn), None)
+        );
+    }
+}

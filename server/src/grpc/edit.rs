@@ -1,0 +1,132 @@
+//! One change to the fleet's documents. Every command that makes a revision goes through here.
+
+use std::collections::BTreeMap;
+
+use countersign_policy::{Document, DocumentId, PolicySet, Problem};
+use countersign_proto::v1::Change;
+use countersign_proto::v1::change::Action;
+use countersign_store::{DocumentEdit, StoredDocument};
+use tokio::task::block_in_place;
+use tonic::Status;
+
+use super::{Api, errors, wire};
+use crate::fleet::read_stored;
+
+/// The owner of what `promote` and `demote` make. No `--owner` can have this name.
+pub(super) const PROMOTE: &str = "(promote)";
+
+#[derive(Clone)]
+pub(super) struct Owned {
+    pub document: Document,
+    pub owner: String,
+}
+
+pub(super) type Documents = BTreeMap<DocumentId, Owned>;
+
+pub(super) struct Edit {
+    lock: DocumentEdit,
+    before: Documents,
+    pub after: Documents,
+}
+
+pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents, Status> {
+    let documents = block_in_place(|| read_stored(stored)).map_err(errors::internal)?;
+    Ok(documents
+        .into_iter()
+        .zip(stored)
+        .map(|(document, row)| (document.id().clone(), Owned { document, owner: row.owner.clone() }))
+        .collect())
+}
+
+impl Edit {
+    /// Holds off other edits until it is committed or dropped.
+    pub async fn begin(api: &Api) -> Result<Self, Status> {
+        let lock = api.store.edit_documents().await.map_err(errors::database)?;
+        let before = read_owned(&lock.documents)?;
+        Ok(Self { lock, after: before.clone(), before })
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.lock.revision
+    }
+
+    /// With no `owner`, a document keeps the one it has. So does one of `promote`'s, until it is changed.
+    pub fn put(&mut self, document: Document, owner: Option<&str>) {
+        let old = self.before.get(document.id());
+        let is_promoted =
+            old.is_some_and(|old| old.owner == PROMOTE && old.document.body() == document.body());
+        let owner = owner
+            .filter(|_| !is_promoted)
+            .or(old.map(|old| old.owner.as_str()))
+            .unwrap_or_default()
+            .to_owned();
+        self.after.insert(document.id().clone(), Owned { document, owner });
+    }
+
+    pub fn policies(&self) -> Result<PolicySet, Vec<Problem>> {
+        block_in_place(|| PolicySet::new(self.after.values().map(|owned| &owned.document)))
+    }
+
+    pub fn change(&self, id: &DocumentId) -> Change {
+        Change { id: Some(wire::document_id(id)), action: self.action(id).into(), diff: String::new() }
+    }
+
+    /// Without what is unchanged.
+    pub fn changed(&self) -> Vec<&DocumentId> {
+        let deleted = self.before.keys().filter(|id| !self.after.contains_key(id));
+        self.after.keys().filter(|id| self.action(id) != Action::Unchanged).chain(deleted).collect()
+    }
+
+    /// A unified diff of the document as `get` shows it.
+    pub fn diff(&self, id: &DocumentId) -> String {
+        let yaml = |documents: &Documents| {
+            documents
+                .get(id)
+                .and_then(|owned| serde_saphyr::to_string(&owned.document.shown()).ok())
+                .unwrap_or_default()
+        };
+        similar::TextDiff::from_lines(&yaml(&self.before), &yaml(&self.after)).unified_diff().to_string()
+    }
+
+    /// Returns the fleet's revision.
+    pub fn abandon(self) -> i64 {
+        self.revision()
+    }
+
+    /// Returns the fleet's revision.
+    pub async fn commit(mut self, api: &Api, author: &str, action: &str) -> Result<i64, Status> {
+        let (mut written, was) = (Vec::new(), self.revision());
+        for (id, Owned { document, owner }) in &self.after {
+            match self.before.get(id).filter(|old| old.document.body() == document.body()) {
+                None => written.push((document, owner.as_str())),
+                Some(old) if old.owner != *owner => {
+                    self.lock.set_owner(id, owner).await.map_err(errors::database)?
+                }
+                Some(_) => {}
+            }
+        }
+        let deleted: Vec<_> = self.before.keys().filter(|id| !self.after.contains_key(id)).collect();
+        let revision =
+            self.lock.commit(author, action, &written, &deleted).await.map_err(errors::database)?;
+        if revision != was {
+            tracing::info!(
+                author,
+                action,
+                written = written.len(),
+                deleted = deleted.len(),
+                "made revision {revision}"
+            );
+        }
+        api.fleet.catch_up().await;
+        Ok(revision)
+    }
+
+    fn action(&self, id: &DocumentId) -> Action {
+        match (self.before.get(id), self.after.get(id)) {
+            (None, _) => Action::Created,
+            (_, None) => Action::Deleted,
+            (Some(old), Some(new)) if old.document.body() == new.document.body() => Action::Unchanged,
+            _ => Action::Configured,
+        }
+    }
+}

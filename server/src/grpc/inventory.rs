@@ -1,0 +1,57 @@
+//! Stores what shims report of their workloads.
+
+use countersign_proto::v1::inventory_service_server::InventoryService;
+use countersign_proto::v1::{InventoryItem, ListOwnFindingsRequest, SyncRequest, SyncResponse, WorkloadId};
+use countersign_store::{Filter, InventoryReport, ReportedWorkload, WorkloadKey};
+use prost::Message as _;
+use tonic::{Request, Response, Status};
+
+use super::reports::Findings;
+use super::wire::storable;
+use super::{Api, auth, errors};
+
+#[tonic::async_trait]
+impl InventoryService for Api {
+    type ListOwnFindingsStream = Findings;
+
+    async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncResponse>, Status> {
+        let cluster = auth::cluster(&request)?;
+        let SyncRequest { epoch, sequence, changed, removed, whole } = request.into_inner();
+        let report = InventoryReport {
+            epoch: storable(&epoch),
+            sequence,
+            changed: changed.iter().filter_map(row).collect(),
+            removed: removed.iter().map(key).collect(),
+            is_whole: whole,
+        };
+        let version = self.store.sync_inventory(cluster, &report).await.map_err(errors::database)?;
+        Ok(Response::new(SyncResponse {
+            start_over: version.is_none(),
+            findings_version: version.unwrap_or_default(),
+        }))
+    }
+
+    async fn list_own_findings(
+        &self,
+        request: Request<ListOwnFindingsRequest>,
+    ) -> Result<Response<Findings>, Status> {
+        let snapshot = self.fleet.now();
+        let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
+        self.findings(&Filter { cluster: Some(cluster.name.clone()), ..Filter::default() }, "failing", None)
+            .await
+    }
+}
+
+fn row(item: &InventoryItem) -> Option<ReportedWorkload> {
+    Some(ReportedWorkload {
+        key: key(item.id.as_ref()?),
+        api_version: storable(&item.api_version),
+        uid: storable(&item.uid),
+        team: storable(&item.team),
+        body: item.encode_to_vec(),
+    })
+}
+
+fn key(id: &WorkloadId) -> WorkloadKey {
+    WorkloadKey { namespace: storable(&id.namespace), kind: storable(&id.kind), name: storable(&id.name) }
+}

@@ -1,0 +1,127 @@
+//! The background scan: judges the inventory by the same path as admission, a batch at a time.
+
+mod impact;
+mod item;
+mod outcome;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_policy::Selection;
+use countersign_store::{ScanJob, Scanned, State, Store};
+use futures::{StreamExt as _, stream};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout};
+
+pub use impact::Impact;
+pub use item::Item;
+
+use crate::engine::{Engine, Purpose, Renewal};
+use crate::fleet::{Fleet, Snapshot};
+use crate::metrics::Metrics;
+use crate::serve::ScanArgs;
+
+const BATCH: u32 = 64;
+const PARALLEL_WORKLOADS: usize = 8;
+/// What has not been found out by then is unknown until the next try.
+const BATCH_TIME: Duration = Duration::from_secs(60);
+/// Short, and renewed by its holder, so that a replica that dies delays the others little.
+const LEASE_TIME: Duration = Duration::from_secs(15);
+const IDLE_TIME: Duration = Duration::from_millis(500);
+const FIRST_RETRY: Duration = Duration::from_secs(30);
+
+pub struct Scanner {
+    pub store: Store,
+    pub fleet: Arc<Fleet>,
+    pub engine: Arc<Engine>,
+    pub metrics: Metrics,
+    pub args: ScanArgs,
+}
+
+impl Scanner {
+    pub async fn run(self) {
+        let (mut changes, mut healthy) = (self.fleet.subscribe(), true);
+        loop {
+            let snapshot = Arc::clone(&changes.borrow_and_update());
+            let result = self.scan_batch(&snapshot).await;
+            if let Some(error) = result.as_ref().err().filter(|_| healthy) {
+                tracing::warn!("cannot scan, and will keep trying: {error}");
+            }
+            healthy = result.is_ok();
+            if !matches!(result, Ok(1..)) {
+                timeout(IDLE_TIME, changes.changed()).await.ok();
+            }
+        }
+    }
+
+    /// Returns how many workloads it scanned.
+    async fn scan_batch(&self, snapshot: &Snapshot) -> countersign_store::Result<usize> {
+        let jobs = self.store.claim_scans(snapshot.revision, BATCH, LEASE_TIME).await?;
+        let (ids, deadline) =
+            (Vec::from_iter(jobs.iter().map(|job| job.workload.id)), Instant::now() + BATCH_TIME);
+        let scans: Vec<_> = jobs.into_iter().map(|job| self.scan(snapshot, job, deadline)).collect();
+        // Saved as they come, so that one slow registry does not hold back the rest.
+        let save = async {
+            let mut done =
+                stream::iter(scans).buffer_unordered(PARALLEL_WORKLOADS).ready_chunks(BATCH as usize);
+            while let Some(scanned) = done.next().await {
+                let scanned: Vec<Scanned> = scanned.into_iter().flatten().collect();
+                self.store.save_scans(snapshot.revision, &scanned).await?;
+                self.metrics.scans(scanned.len() as u64);
+            }
+            Ok(ids.len())
+        };
+        let renew = async {
+            loop {
+                sleep(LEASE_TIME / 3).await;
+                self.store.extend_scan_leases(&ids, LEASE_TIME).await?;
+            }
+        };
+        tokio::select! {
+            result = save => result,
+            result = renew => result,
+        }
+    }
+
+    /// None for a cluster that this replica has not heard of yet. Its lease then runs out.
+    async fn scan(&self, snapshot: &Snapshot, job: ScanJob, deadline: Instant) -> Option<Scanned> {
+        let item = Item::read(snapshot, &job.workload)?;
+        let age = job.rescan_age.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+        let renewal = job.rescan_at.zip(age).map(|(round, older_than)| Renewal { round, older_than });
+        let purpose = Purpose::Scan { rate: self.args.scan_rate, renewal };
+        let judged = item
+            .judge(
+                &self.engine,
+                &snapshot.policies,
+                Selection::Background,
+                item.judged_now(),
+                purpose,
+                deadline,
+            )
+            .await;
+
+        let results = outcome::by_policy(&judged);
+        let passes = results.iter().all(|result| result.state == State::Passing);
+        let attempts = if passes { 0 } else { job.attempts.saturating_add(1) };
+        let retry = FIRST_RETRY.saturating_mul(1 << job.attempts.clamp(0, 16));
+        let expiries = judged
+            .iter()
+            .flat_map(|judged| &judged.verdict.findings)
+            .filter_map(|finding| finding.exception.as_ref());
+        let expiries = expiries.map(|exception| {
+            exception.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+        });
+        let next = expiries.chain((!passes).then_some(retry)).fold(self.args.scan_every, Duration::min);
+        let images =
+            judged.iter().filter_map(|judged| judged.image().parse::<countersign_workload::ImageRef>().ok());
+        Some(Scanned {
+            id: job.workload.id,
+            version: job.version,
+            attempts,
+            seconds_to_next: next.as_secs_f64(),
+            repositories: images.clone().map(|image| image.repository().to_string()).collect(),
+            digests: images.filter_map(|image| image.digest().map(ToString::to_string)).collect(),
+            results,
+        })
+    }
+}

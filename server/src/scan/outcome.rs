@@ -1,0 +1,59 @@
+//! Sums up a workload's verdicts by policy.
+
+use std::collections::BTreeMap;
+
+use countersign_policy::{Finding, Mode, Reason};
+use countersign_store::{PolicyOutcome, ScanFinding, State};
+use countersign_workload::text::one_line;
+
+use super::item::Judged;
+
+pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
+    let mut outcomes = BTreeMap::new();
+    let passing = |policy: &str, mode: Mode| PolicyOutcome {
+        policy: policy.to_owned(),
+        mode: mode.as_str(),
+        state: State::Passing,
+        findings: Vec::new(),
+    };
+    for judged in judged {
+        for report in &judged.verdict.policies {
+            outcomes.entry(report.name.as_str()).or_insert_with(|| passing(&report.name, report.mode));
+        }
+        // Whatever `noMatch` says, such a workload counts as uncovered.
+        for finding in
+            judged.verdict.findings.iter().filter(|finding| finding.reason != Reason::NoMatchingPolicy)
+        {
+            let policy = finding.policy.as_deref().unwrap_or_default();
+            let (outcome, image, state) = (
+                outcomes.entry(policy).or_insert_with(|| passing(policy, finding.mode)),
+                one_line(&judged.image()),
+                state(finding),
+            );
+            outcome.state = outcome.state.max(state);
+            if !outcome.findings.iter().any(|known| known.image == image && known.state == state) {
+                outcome.findings.push(ScanFinding {
+                    image,
+                    container: one_line(&judged.containers),
+                    reason: finding.reason.code().to_owned(),
+                    message: finding.message.clone(),
+                    state,
+                    exception: finding
+                        .exception
+                        .as_ref()
+                        .map(|exception| exception.name.clone())
+                        .unwrap_or_default(),
+                });
+            }
+        }
+    }
+    outcomes.into_values().collect()
+}
+
+fn state(finding: &Finding) -> State {
+    match finding.exception {
+        Some(_) => State::Excepted,
+        None if finding.reason.is_fault() => State::Unknown,
+        None => State::Failing,
+    }
+}

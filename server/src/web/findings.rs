@@ -1,0 +1,75 @@
+//! Each workload that does not pass, with its reason and its fix.
+
+use axum::extract::{Query, State};
+use axum::response::Html;
+use countersign_store::Filter;
+use maud::html;
+use serde::Deserialize;
+
+use super::{Site, Unavailable, layout};
+use crate::grpc::wire::storable;
+
+const MOST_SHOWN: usize = 500;
+const STATES: [&str; 3] = ["failing", "excepted", "unknown"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Asked {
+    cluster: String,
+    namespace: String,
+    team: String,
+    policy: String,
+    state: String,
+}
+
+pub(super) async fn page(
+    State(site): State<Site>,
+    Query(asked): Query<Asked>,
+) -> Result<Html<String>, Unavailable> {
+    let fields = [
+        ("cluster", &asked.cluster),
+        ("namespace", &asked.namespace),
+        ("team", &asked.team),
+        ("policy", &asked.policy),
+    ];
+    let [cluster, namespace, team, policy] =
+        fields.map(|(_, value)| Some(storable(value.trim())).filter(|value| !value.is_empty()));
+    let state = STATES.into_iter().find(|state| *state == asked.state).unwrap_or("failing");
+    let found = site
+        .store
+        .findings(&Filter { cluster, namespace, team, policy }, state, Some(MOST_SHOWN as u32 + 1))
+        .await?;
+
+    let content = html! {
+        form.filter action="findings" {
+            @for (name, value) in fields { label { (name) input name=(name) value=(value) placeholder="any"; } }
+            label { "state" select name="state" { @for choice in STATES { option selected[choice == state] { (choice) } } } }
+            button { "Filter" }
+        }
+        @if found.len() > MOST_SHOWN {
+            p.notice { "These are the first " (MOST_SHOWN) ". Narrow the filter, or use " code { "countersign findings -o csv" } "." }
+        }
+        section {
+            @if found.is_empty() { p.empty { "No " (state) " findings here." } } @else {
+                table #findings {
+                    tr { th { "Workload" } th { "Team" } th { "Policy" } th { "Reason and fix" } th { "Since" } }
+                    @for finding in found.iter().take(MOST_SHOWN) {
+                        tr {
+                            td { (finding.kind) "/" (finding.name) small { (finding.cluster) " · " (finding.namespace) } }
+                            td { (finding.team) }
+                            td { (finding.policy) small { (finding.mode) } }
+                            td.wide {
+                                span class=(format!("pill {state}")) { (finding.reason) }
+                                @if !finding.container.is_empty() { " in container " code { (finding.container) } }
+                                @if !finding.exception.is_empty() { ", excepted by " (finding.exception) }
+                                p { (finding.message) }
+                            }
+                            td { @if let Some(since) = finding.since { (since.strftime("%F")) small { (since.strftime("%R UTC")) } } }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    Ok(layout::page("Findings", &content))
+}

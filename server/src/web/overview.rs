@@ -1,0 +1,152 @@
+//! The front page: how far the fleet has come, and where to work next.
+
+use std::collections::{BTreeSet, HashMap};
+
+use axum::extract::State;
+use axum::response::Html;
+use countersign_store::{Adoption, ExceptionUse, ImageToSign, PolicyQuiet, Readiness};
+use countersign_workload::text::count;
+use maud::{Markup, html};
+
+use super::layout::{self, findings_link, states};
+use super::{Site, Unavailable, chart};
+
+const TREND_DAYS: i32 = 90;
+const LIST_LENGTH: usize = 10;
+
+pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<String>, Unavailable> {
+    let (clusters, teams, readiness) =
+        tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness())?;
+    let (mut trend, images, exceptions, quiet) = tokio::try_join!(
+        store.trend(TREND_DAYS),
+        store.images_to_sign(LIST_LENGTH as u32),
+        store.exceptions(),
+        store.quiet_days()
+    )?;
+    let ((_, awaiting), fleet) = tokio::try_join!(store.scan_progress(), store.adoption("fleet"))?;
+    let fleet = fleet.into_iter().next().map(|fleet| fleet.counts).unwrap_or_default();
+    // Today's history lags by minutes, and the chart should agree with the figures above it.
+    let today = jiff::Timestamp::now().strftime("%F").to_string();
+    trend.retain(|day| day.name != today);
+    trend.push(Adoption { name: today, counts: fleet.clone() });
+
+    let content = html! {
+        @if clusters.is_empty() {
+            p.empty { "No clusters yet. Add one with " code { "countersign cluster add NAME --out JOINFILE" } " and start its shim." }
+        } @else {
+            @if awaiting > 0 { p.notice { (awaiting) " of " (fleet.total) " workloads await a scan." } }
+            .tiles #fleet {
+                @for (state, count) in states(&fleet) {
+                    a class=(format!("tile {state}")) href=[matches!(state, "failing" | "excepted" | "unknown").then(|| findings_link(&[("state", state)]))] {
+                        b { (count) } (state)
+                    }
+                }
+            }
+            section { h2 { "Workloads by day" } (chart::trend(&trend)) }
+            section { h2 { "Ready to enforce?" } (grid(&clusters, &readiness, &quiet)) }
+            .columns {
+                section #clusters { h2 { "Clusters" } (breakdown("cluster", &clusters)) }
+                section #teams { h2 { "Teams" } (breakdown("team", &teams)) }
+                section { h2 { "Sign these first" } (to_sign(&images)) }
+                section { h2 { "Exceptions that end within 7 days" } (expiring(&exceptions)) }
+            }
+        }
+    };
+    Ok(layout::page("Adoption", &content))
+}
+
+/// Clusters go down the page, since there are more of them.
+fn grid(clusters: &[Adoption], readiness: &[Readiness], quiet: &[PolicyQuiet]) -> Markup {
+    let cells: HashMap<_, _> = readiness.iter().map(|cell| ((&cell.cluster, &cell.policy), cell)).collect();
+    let policies: BTreeSet<&String> = readiness.iter().map(|cell| &cell.policy).collect();
+    let last_warned = |policy: &str| match quiet
+        .iter()
+        .find(|known| known.policy == policy)
+        .and_then(|known| known.days_since_warned)
+    {
+        None => "never warned".to_owned(),
+        Some(0) => "warned today".to_owned(),
+        Some(days) => format!("warned {} ago", count(days.try_into().unwrap_or_default(), "day")),
+    };
+    html! {
+        @if policies.is_empty() {
+            p.empty { "No policy covers a workload yet. Add one with " code { "countersign apply -f FILE" } "." }
+        } @else {
+            table #readiness {
+                tr { th { "Cluster" } @for policy in &policies { th { (policy) small { (last_warned(policy)) } } } }
+                @for cluster in clusters {
+                    tr {
+                        td { (cluster.name) }
+                        @for policy in &policies { td { (cell(cluster, cells.get(&(&cluster.name, *policy)).copied())) } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn cell(cluster: &Adoption, cell: Option<&Readiness>) -> Markup {
+    let Some(Readiness { policy, mode, counts, scanning, .. }) = cell else {
+        return html! { span.muted { (if cluster.counts.stale { "stale" } else { "no workloads" }) } };
+    };
+    let (state, words) = match counts {
+        _ if counts.stale => ("unknown", "stale".to_owned()),
+        _ if counts.failing > 0 => ("failing", format!("{} of {} failing", counts.failing, counts.total)),
+        _ if *scanning => ("unknown", "scanning".to_owned()),
+        _ if counts.unknown > 0 => ("unknown", format!("{} unknown", counts.unknown)),
+        _ if counts.excepted > 0 => ("excepted", format!("ready, {} excepted", counts.excepted)),
+        _ => ("passing", "ready".to_owned()),
+    };
+    let listed = if state == "passing" || counts.failing > 0 { "failing" } else { state };
+    html! {
+        a class=(format!("pill {state}")) href=(findings_link(&[("cluster", &cluster.name), ("policy", policy), ("state", listed)])) { (words) }
+        " " span.muted { (mode) }
+    }
+}
+
+fn breakdown(dimension: &str, rows: &[Adoption]) -> Markup {
+    html! {
+        @if rows.is_empty() { p.empty { "No workloads have been reported." } } @else {
+            table {
+                tr { th { "Name" } th {} @for (state, _) in states(&Default::default()) { th.number { (state) } } }
+                @for Adoption { name, counts } in rows {
+                    tr {
+                        td { a href=(findings_link(&[(dimension, name)])) { (name) } @if counts.stale { " " span.pill.unknown { "stale" } } }
+                        td { (chart::bar(counts)) }
+                        @for (_, count) in states(counts) { td.number.muted[count == 0] { (count) } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn to_sign(images: &[ImageToSign]) -> Markup {
+    html! {
+        @if images.is_empty() { p.empty { "No workload waits for a signature." } } @else {
+            table {
+                tr { th { "Repository" } th.number { "Used by" } th.number { "Would fix" } }
+                @for image in images { tr { td { code { (image.repository) } } td.number { (image.workloads) } td.number { (image.fixes) } } }
+            }
+        }
+    }
+}
+
+fn expiring(exceptions: &[ExceptionUse]) -> Markup {
+    let soon: Vec<_> = exceptions.iter().filter(|exception| exception.expiring).collect();
+    html! {
+        @if soon.is_empty() { p.empty { "None." } } @else {
+            table {
+                tr { th { "Exception" } th { "Ends" } th.number { "Uses" } }
+                @for exception in soon.iter().take(LIST_LENGTH) {
+                    tr {
+                        td { (exception.name) small { (exception.reason) } }
+                        td { (exception.expires.strftime("%F %R UTC")) }
+                        td.number { (exception.uses) }
+                    }
+                }
+            }
+            @if soon.len() > LIST_LENGTH { p.muted { code { "countersign exceptions" } " lists all " (soon.len()) "." } }
+        }
+    }
+}

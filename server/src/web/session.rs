@@ -1,0 +1,79 @@
+//! Who may see the page: whoever has a token that is not a cluster's, in a header or a cookie.
+
+use axum::Form;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse as _, Redirect, Response};
+use countersign_store::Holder;
+use maud::html;
+use serde::Deserialize;
+
+use super::{Site, layout};
+use crate::token;
+
+const COOKIE: &str = "countersign_token";
+const COOKIE_TERMS: &str = "HttpOnly; SameSite=Lax";
+
+#[derive(Deserialize)]
+pub(super) struct Login {
+    token: String,
+}
+
+pub(super) async fn require(State(site): State<Site>, request: Request, next: Next) -> Response {
+    if tokens(request.headers()).any(|token| site.admits(token)) {
+        next.run(request).await
+    } else {
+        form(None)
+    }
+}
+
+fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    let in_header = values(header::AUTHORIZATION).filter_map(|value| value.strip_prefix("Bearer "));
+    let pairs = values(header::COOKIE).flat_map(|value| value.split(';'));
+    in_header.chain(pairs.filter_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('=')))
+}
+
+pub(super) async fn log_in(
+    State(site): State<Site>,
+    headers: HeaderMap,
+    Form(login): Form<Login>,
+) -> Response {
+    let token = login.token.trim();
+    if !site.admits(token) {
+        return form(Some("That token cannot read this fleet."));
+    }
+    let secure = if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") {
+        "; Secure"
+    } else {
+        ""
+    };
+    ([(header::SET_COOKIE, format!("{COOKIE}={token}; {COOKIE_TERMS}{secure}"))], Redirect::to("."))
+        .into_response()
+}
+
+pub(super) async fn log_out() -> Response {
+    ([(header::SET_COOKIE, format!("{COOKIE}=; {COOKIE_TERMS}; Max-Age=0"))], Redirect::to("."))
+        .into_response()
+}
+
+impl Site {
+    fn admits(&self, token: &str) -> bool {
+        matches!(self.fleet.now().tokens.get(&token::hash(token)), Some(Holder::Admin { .. }))
+    }
+}
+
+fn form(problem: Option<&str>) -> Response {
+    let body = html! {
+        form.login method="post" action="login" {
+            h1 { "Countersign" }
+            label for="token" { "Token" }
+            input #token name="token" type="password" autocomplete="current-password" required autofocus;
+            @if let Some(problem) = problem { p.failing role="alert" { (problem) } }
+            button { "Sign in" }
+            p.muted { "There is one in the service's " code { "admin.yaml" } "." }
+        }
+    };
+    (StatusCode::UNAUTHORIZED, layout::document("Sign in", &body)).into_response()
+}

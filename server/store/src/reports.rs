@@ -1,0 +1,218 @@
+//! Reads the views in `reporting`, and keeps their history.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryScalar;
+use sqlx::types::Json;
+
+use crate::{Result, Store};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub total: i64,
+    pub passing: i64,
+    pub failing: i64,
+    pub excepted: i64,
+    pub uncovered: i64,
+    pub unknown: i64,
+    pub stale: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Adoption {
+    pub name: String,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Deserialize)]
+pub struct Readiness {
+    pub policy: String,
+    pub cluster: String,
+    pub mode: String,
+    pub scanning: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Deserialize)]
+pub struct OpenFinding {
+    pub cluster: String,
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub api_version: String,
+    pub uid: String,
+    pub team: String,
+    pub policy: String,
+    pub mode: String,
+    pub container: String,
+    pub image: String,
+    pub reason: String,
+    pub message: String,
+    pub state: String,
+    pub exception: String,
+    /// None where it has only ever been unknown.
+    pub since: Option<Timestamp>,
+}
+
+/// Narrows findings and events.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub team: Option<String>,
+    pub policy: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct ImageToSign {
+    pub repository: String,
+    pub workloads: i64,
+    pub fixes: i64,
+}
+
+#[derive(Deserialize)]
+pub struct ExceptionUse {
+    pub name: String,
+    pub policy: String,
+    pub reason: String,
+    pub expires: Timestamp,
+    pub expired: bool,
+    pub expiring: bool,
+    pub uses: i64,
+    pub last_used: Option<Timestamp>,
+}
+
+/// What `promote` must know of a cluster.
+#[derive(Deserialize)]
+pub struct ClusterStanding {
+    pub cluster: String,
+    pub stale: bool,
+    pub unscanned: i64,
+    pub last_warned: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub struct PolicyQuiet {
+    pub policy: String,
+    pub days_since_warned: Option<i64>,
+}
+
+type Rows<'a, T> = QueryScalar<'a, Postgres, Json<T>, PgArguments>;
+
+impl Store {
+    pub async fn adoption(&self, dimension: &str) -> Result<Vec<Adoption>> {
+        self.rows(
+            sqlx::query_scalar(
+                "SELECT to_json(a) FROM reporting.adoption a WHERE dimension = $1 ORDER BY name",
+            )
+            .bind(dimension),
+        )
+        .await
+    }
+
+    /// The fleet's figures, each named by its day, oldest first.
+    pub async fn trend(&self, days: i32) -> Result<Vec<Adoption>> {
+        let query = sqlx::query_scalar(
+            "SELECT to_jsonb(h) || jsonb_build_object('name', day) FROM reporting.history h
+             WHERE dimension = 'fleet' AND day > (now() AT TIME ZONE 'UTC')::date - $1 ORDER BY day",
+        );
+        self.rows(query.bind(days)).await
+    }
+
+    pub async fn readiness(&self) -> Result<Vec<Readiness>> {
+        self.rows(sqlx::query_scalar("SELECT to_json(r) FROM reporting.readiness r")).await
+    }
+
+    pub async fn findings(
+        &self,
+        filter: &Filter,
+        state: &str,
+        limit: Option<u32>,
+    ) -> Result<Vec<OpenFinding>> {
+        let query = sqlx::query_scalar(
+            "SELECT to_json(f) FROM reporting.findings f
+             WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2)
+               AND ($3::text IS NULL OR team = $3) AND ($4::text IS NULL OR policy = $4) AND state = $5
+             ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6",
+        );
+        let query =
+            query.bind(&filter.cluster).bind(&filter.namespace).bind(&filter.team).bind(&filter.policy);
+        self.rows(query.bind(state).bind(limit.map(i64::from))).await
+    }
+
+    pub async fn images_to_sign(&self, limit: u32) -> Result<Vec<ImageToSign>> {
+        let query = sqlx::query_scalar(
+            "SELECT to_json(i) FROM reporting.images_to_sign i ORDER BY fixes DESC, workloads DESC, repository LIMIT $1",
+        );
+        self.rows(query.bind(i64::from(limit))).await
+    }
+
+    /// The soonest to expire first.
+    pub async fn exceptions(&self) -> Result<Vec<ExceptionUse>> {
+        self.rows(sqlx::query_scalar("SELECT to_json(e) FROM reporting.exceptions e ORDER BY expires, name"))
+            .await
+    }
+
+    pub async fn quiet_days(&self) -> Result<Vec<PolicyQuiet>> {
+        self.rows(sqlx::query_scalar("SELECT to_json(p) FROM reporting.policies p ORDER BY policy")).await
+    }
+
+    pub async fn standings(&self, policy: &str) -> Result<Vec<ClusterStanding>> {
+        let query = sqlx::query_scalar(
+            "SELECT to_json(s) FROM (
+                 SELECT r.cluster, r.stale,
+                        (SELECT count(*) FROM workloads WHERE cluster_id = c.id AND revision < 0) AS unscanned,
+                        (SELECT max(last_time) FROM event_days WHERE cluster_id = c.id AND policy = $1 AND result = 'warn') AS last_warned
+                 FROM reporting.clusters r JOIN clusters c ON c.name = r.cluster ORDER BY 1
+             ) s",
+        );
+        self.rows(query.bind(policy)).await
+    }
+
+    /// How many workloads there are, and how many of them await a scan.
+    pub async fn scan_progress(&self) -> Result<(i64, i64)> {
+        Ok(sqlx::query_as("SELECT count(*), count(*) FILTER (WHERE awaits_scan) FROM reporting.workloads")
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    /// Makes today's history what the figures are now. If another replica is doing so, leaves it to that.
+    pub async fn record_history(&self) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        if sqlx::query_scalar("SELECT pg_try_advisory_xact_lock('adoption_days'::regclass::bigint)")
+            .fetch_one(&mut *transaction)
+            .await?
+        {
+            sqlx::query("DELETE FROM adoption_days WHERE day = (now() AT TIME ZONE 'UTC')::date")
+                .execute(&mut *transaction)
+                .await?;
+            let query = sqlx::query(
+                "INSERT INTO adoption_days
+                 SELECT (now() AT TIME ZONE 'UTC')::date, dimension, name, total, passing, failing, excepted, uncovered, unknown
+                 FROM reporting.adoption",
+            );
+            query.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn set_stale_after(&self, time: Duration) -> Result<()> {
+        sqlx::query("UPDATE fleet SET stale_after = make_interval(secs => $1)")
+            .bind(time.as_secs_f64())
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    async fn rows<T: DeserializeOwned + Send + Unpin + 'static>(&self, query: Rows<'_, T>) -> Result<Vec<T>> {
+        Ok(query.fetch_all(&self.pool).await?.into_iter().map(|Json(row)| row).collect())
+    }
+}

@@ -1,0 +1,137 @@
+//! The queue of workloads to scan, which replicas share, and what scans find.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use sqlx::types::Json;
+
+use crate::{ClusterId, Result, Store, StoredWorkload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Passing,
+    Excepted,
+    Unknown,
+    Failing,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct ScanJob {
+    #[sqlx(flatten)]
+    pub workload: StoredWorkload,
+    pub version: i64,
+    pub attempts: i32,
+    /// Where a `rescan` asked for it: when, in microseconds, and how many seconds ago.
+    pub rescan_at: Option<i64>,
+    pub rescan_age: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Scanned {
+    pub id: i64,
+    pub version: i64,
+    pub attempts: i32,
+    pub seconds_to_next: f64,
+    pub repositories: Vec<String>,
+    pub digests: Vec<String>,
+    pub results: Vec<PolicyOutcome>,
+}
+
+#[derive(Serialize)]
+pub struct PolicyOutcome {
+    pub policy: String,
+    pub mode: &'static str,
+    pub state: State,
+    pub findings: Vec<ScanFinding>,
+}
+
+#[derive(Serialize)]
+pub struct ScanFinding {
+    pub image: String,
+    pub container: String,
+    pub reason: String,
+    pub message: String,
+    pub state: State,
+    pub exception: String,
+}
+
+impl Store {
+    /// Leases workloads that are due, or were judged by a revision before `revision`.
+    pub async fn claim_scans(&self, revision: i64, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
+        let query = sqlx::query_as(
+            "WITH claimed AS MATERIALIZED (
+                 SELECT id FROM workloads
+                 WHERE (revision < $1 OR due <= now()) AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
+                 LIMIT $2 FOR UPDATE SKIP LOCKED
+             )
+             UPDATE workloads SET leased_until = now() + make_interval(secs => $3) WHERE id IN (SELECT id FROM claimed)
+             RETURNING id, cluster_id, body, version, attempts, (extract(epoch FROM rescan_at) * 1e6)::bigint AS rescan_at,
+                       extract(epoch FROM now() - rescan_at)::float8 AS rescan_age",
+        );
+        Ok(query
+            .bind(revision)
+            .bind(i64::from(limit))
+            .bind(lease.as_secs_f64())
+            .fetch_all(&self.pool)
+            .await?)
+    }
+
+    pub async fn extend_scan_leases(&self, ids: &[i64], lease: Duration) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE workloads SET leased_until = now() + make_interval(secs => $2) WHERE id = ANY($1) AND leased_until > now()",
+        );
+        query.bind(ids).bind(lease.as_secs_f64()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// A workload that changed while it was scanned gets these results, and stays due.
+    pub async fn save_scans(&self, revision: i64, scanned: &[Scanned]) -> Result<()> {
+        let query = sqlx::query_scalar(
+            "WITH scanned AS (
+                 SELECT s.*, sha256(convert_to(s.results::text, 'UTF8')) AS outcome, w.outcome AS before
+                 FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
+                                               repositories text[], digests text[], results jsonb)
+                 JOIN workloads w USING (id)
+             ), saved AS (
+                 UPDATE workloads w
+                 SET revision = $1, leased_until = '-infinity', outcome = s.outcome, attempts = s.attempts,
+                     repositories = s.repositories, digests = s.digests,
+                     due = CASE WHEN w.version = s.version THEN now() + make_interval(secs => s.seconds_to_next) ELSE w.due END,
+                     rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
+                 FROM scanned s WHERE w.id = s.id
+                 RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before AS is_changed
+             ), found AS (
+                 SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
+                 WHERE is_changed
+             ), closed AS (
+                 DELETE FROM results WHERE workload_id IN (SELECT id FROM saved WHERE is_changed)
+                 AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
+             ), written AS (
+                 INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
+                 SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
+                 ON CONFLICT (workload_id, policy) DO UPDATE
+                 SET mode = excluded.mode, state = excluded.state, findings = excluded.findings,
+                     since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
+                                  WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
+             )
+             SELECT DISTINCT cluster_id FROM saved WHERE is_changed",
+        );
+        let changed: Vec<ClusterId> = query.bind(revision).bind(Json(scanned)).fetch_all(&self.pool).await?;
+        // Apart from the above, since a shim's report takes these locks in the other order.
+        let query = sqlx::query(
+            "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = ANY($1)",
+        );
+        query.bind(changed).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Returns how many workloads are to be scanned again.
+    pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
+        let query = sqlx::query(
+            "UPDATE workloads SET due = now(), rescan_at = now(), version = version + 1, attempts = 0
+             WHERE $1::text IS NULL OR $1 = ANY(repositories)",
+        );
+        Ok(query.bind(repository).execute(&self.pool).await?.rows_affected())
+    }
+}
