@@ -21,9 +21,18 @@ const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelC
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=countersign");
-    let files =
-        ["admission", "clusters", "documents", "events", "explain", "inventory", "reports", "rollouts"]
-            .map(|name| format!("countersign/v1/{name}.proto"));
+    let files = [
+        "admission",
+        "clusters",
+        "documents",
+        "events",
+        "explain",
+        "inventory",
+        "objects",
+        "reports",
+        "rollouts",
+    ]
+    .map(|name| format!("countersign/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     std::fs::write(
         PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"),

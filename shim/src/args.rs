@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail};
+use countersign_support::process::parse_time;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use url::Url;
 
@@ -20,7 +21,7 @@ pub struct Args {
     #[arg(long, env = "COUNTERSIGN_JOIN", value_name = "JOINFILE")]
     pub join: PathBuf,
     /// For running outside the cluster: how to reach its API server
-    #[arg(long, env = "COUNTERSIGN_KUBECONFIG", value_name = "FILE", requires = "webhook_url")]
+    #[arg(long, env = "COUNTERSIGN_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// For running outside the cluster: the https:// base URL at which its API server reaches --listen
     #[arg(long, env = "COUNTERSIGN_WEBHOOK_URL", value_name = "URL")]
@@ -46,6 +47,12 @@ pub struct Args {
     /// Do not report the cluster's workloads, so that only admission is judged
     #[arg(long, env = "COUNTERSIGN_NO_INVENTORY", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_inventory: bool,
+    /// Serve no webhook: only install natively delivered policies, and report workloads
+    #[arg(long, env = "COUNTERSIGN_NO_WEBHOOK", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_webhook: bool,
+    /// List the objects that ValidatingAdmissionPolicies match this often
+    #[arg(long, env = "COUNTERSIGN_SCAN_OBJECTS_EVERY", default_value = "5m", value_name = "TIME", value_parser = parse_time)]
+    pub scan_objects_every: std::time::Duration,
 }
 
 impl Args {
@@ -63,6 +70,9 @@ impl Args {
         match &self.webhook_url {
             Some(url) if url.scheme() == "https" && url.query().is_none() => Ok(Endpoint::Url(url.clone())),
             Some(url) => bail!("--webhook-url {url} is not valid; write https://HOST:PORT"),
+            None if self.kubeconfig.is_some() => {
+                bail!("with --kubeconfig, give --webhook-url too, or --no-webhook")
+            }
             None => Ok(Endpoint::Service { namespace: self.namespace(), name: self.service.clone() }),
         }
     }

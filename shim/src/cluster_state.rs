@@ -27,6 +27,10 @@ pub struct ClusterState {
     pub reads: Reads,
     /// The API server applies the selector, with fresher labels than the shim could have.
     pub scope: NamespaceScope,
+    pub intercepts: Vec<v1::Intercept>,
+    pub native: Vec<v1::NativePolicy>,
+    pub scanned: Vec<v1::Resource>,
+    pub param_sources: Vec<v1::ParamSource>,
 }
 
 pub struct PolicyScope {
@@ -59,6 +63,10 @@ impl ClusterState {
         let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         Self {
             revision: state.revision,
+            intercepts: state.intercepts,
+            native: state.native,
+            scanned: state.scanned,
+            param_sources: state.param_sources,
             settings,
             reads: policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
             policies,

@@ -89,18 +89,29 @@ impl Directory {
     }
 
     /// As the inventory names it. Where a lookup fails, the nearest owner.
-    pub async fn top_owner(&self, namespace: &str, object: &Workload, is_new: bool) -> Owner {
-        let Some((owner, uid)) = counted_under(object) else {
+    pub async fn top_owner(&self, namespace: &str, object: &Value, is_new: bool) -> Owner {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let own =
+            Owner { api_version: text("/apiVersion"), kind: text("/kind"), name: text("/metadata/name") };
+        let references =
+            json!({"metadata": {"ownerReferences": object.pointer("/metadata/ownerReferences")}});
+        match built_in(&own).and_then(|kind| counted_under(&Workload::new(kind, references))) {
+            Some((owner, uid)) => self.owner_of(namespace, &owner, uid).await.unwrap_or(owner),
             // With `generateName`, only one of the two webhooks sees a name, and a new name has no exception.
-            let is_generated = is_new && object.metadata("generateName").is_some();
-            let name = object.metadata("name").filter(|_| !is_generated).unwrap_or_default().to_owned();
-            return Owner {
-                api_version: object.kind().api_version(),
-                kind: object.kind().kind.to_owned(),
-                name,
-            };
-        };
-        self.owner_of(namespace, &owner, uid).await.unwrap_or(owner)
+            None if is_new && !text("/metadata/generateName").is_empty() => {
+                Owner { name: String::new(), ..own }
+            }
+            None => own,
+        }
+    }
+
+    /// With the fields that the API server's own evaluator shows.
+    pub async fn namespace(&self, name: &str) -> Option<Value> {
+        let api = Api::<Namespace>::all(self.kubernetes.clone());
+        let Namespace { mut metadata, spec, status } =
+            timeout(LOOKUP_TIME, api.get(Some(name).filter(|name| is_name(name))?)).await.ok()?.ok()?;
+        (metadata.managed_fields, metadata.owner_references) = (None, None);
+        Some(json!({"metadata": metadata, "spec": spec, "status": status}))
     }
 
     async fn owner_of(&self, namespace: &str, owner: &Owner, uid: String) -> Option<Owner> {

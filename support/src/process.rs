@@ -3,8 +3,10 @@
 use std::error::Error;
 use std::io::{self, IsTerminal as _};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::Context as _;
+use jiff::{Span, SpanRelativeTo};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -54,4 +56,14 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
 /// `flag` is the one that chose the address.
 pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+/// For flags. A day is 24 hours.
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = duration.ok().filter(|duration| duration.as_hours() <= 24 * 3650);
+    duration
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or("write a time of up to ten years, such as 30s, 5m, 24h or 30d")
 }

@@ -19,7 +19,7 @@ use tokio::net::TcpSocket;
 use crate::reaper;
 
 /// Generous, since only a failure waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// A server in a process group of its own.

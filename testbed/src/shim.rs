@@ -70,8 +70,10 @@ impl Shim {
             .collect();
         let role = json!({"metadata": metadata, "rules": [
             {"apiGroups": group, "resources": resources, "verbs": ["create"]},
-            {"apiGroups": group, "resources": resources, "verbs": ["get", "update"], "resourceNames": ["countersign"]},
+            {"apiGroups": group, "resources": resources, "verbs": ["get", "update", "delete"], "resourceNames": ["countersign"]},
             {"apiGroups": ["", "apps", "batch"], "resources": watched, "verbs": ["get", "list", "watch"]},
+            {"apiGroups": group, "resources": ["validatingadmissionpolicies", "validatingadmissionpolicybindings"], "verbs": ["list", "create", "update", "delete"]},
+            {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
             {"apiGroups": ["wgpolicyk8s.io"], "resources": ["policyreports"], "verbs": ["list", "create", "patch", "delete"]},
         ]});

@@ -7,6 +7,7 @@ mod glob;
 mod image;
 mod logins;
 mod object;
+mod regions;
 mod scope;
 mod staging;
 pub mod text;

@@ -1,17 +1,23 @@
 //! Policy documents, their validation, and the decision about an image. No I/O and no async:
 //! [`plan`] says which facts a decision needs, the caller fetches them, and [`decide`] judges.
 
+mod admission;
 mod batch;
 mod check;
 mod documents;
 mod evidence;
 mod fingerprint;
 mod judge;
+mod objections;
 mod read;
 mod reason;
 mod set;
 mod trust;
 
+pub use admission::{
+    Actions, Binding, Bound, CelPolicy, Failure, FailureKind, Intercept, NativePolicy, ParamRef, Request,
+    ResourceName, ResourceRule, Review, Reviewed,
+};
 pub use batch::{Batch, SourceFile};
 pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
@@ -27,6 +33,7 @@ pub use judge::{
     AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, Place,
     PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, decide, plan,
 };
+pub use objections::stray;
 pub use read::{Problem, Severity, read_manifests};
 pub use reason::Reason;
 pub use set::PolicySet;

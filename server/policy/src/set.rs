@@ -1,17 +1,19 @@
 //! All the documents of one revision, with their references followed and ready for deciding.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use countersign_workload::{Labels, Mode, Reads, Staging};
 use jiff::Timestamp;
+use serde_json::Value;
 
+use crate::admission::{Binding, Bound};
 use crate::documents::{
     ClusterSettings, Content, Demand, Document, DocumentId, Exception, ImagePolicy, NoMatch, Registries,
     Rollout,
 };
-use crate::read::{Problem, Severity};
+use crate::read::Problem;
 
 #[derive(Debug, Default)]
 pub struct PolicySet {
@@ -21,6 +23,8 @@ pub struct PolicySet {
     settings: Vec<Arc<ClusterSettings>>,
     default_settings: ClusterSettings,
     registries: Arc<Registries>,
+    cel_policies: Vec<Bound>,
+    params: Vec<Value>,
     /// These two are by the name of the policy.
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
@@ -32,6 +36,7 @@ impl PolicySet {
     pub fn new<'a>(documents: impl IntoIterator<Item = &'a Document>) -> Result<Self, Vec<Problem>> {
         let all: Vec<&Document> = documents.into_iter().collect();
         let (mut set, mut registries, mut problems) = (Self::default(), Registries::new(), Vec::new());
+        let mut bindings: Vec<Arc<Binding>> = Vec::new();
         for document in &all {
             let Ok(linked) = document.link(&all).map_err(|errors| problems.extend(errors)) else { continue };
             set.demands.extend(linked.demands().iter().map(|demand| (linked.id().clone(), demand.clone())));
@@ -50,22 +55,31 @@ impl PolicySet {
                 Content::Exception(exception) => {
                     set.exceptions.entry(exception.policy.clone()).or_default().push(exception)
                 }
-                Content::TrustRoot(_) | Content::Data(_) => {}
+                Content::CelPolicy(policy) => {
+                    set.cel_policies.push(Bound { policy, bindings: Vec::new(), is_native: false })
+                }
+                Content::Binding(binding) => bindings.push(binding),
+                Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
             }
         }
-        for document in &all {
-            let (Content::Rollout(rollout), name) = (&document.content, &document.id().name) else {
-                continue;
-            };
-            if rollout.enforces_somewhere()
-                && set.policies().any(|policy| policy.name == *name && policy.trusts_anyone())
-            {
-                let message = format!(
-                    "the policy {name} has no identities, so anyone's signature would pass; add some before you enforce"
-                );
-                problems.push(document.problem("spec.stages", message));
-            }
+        for bound in &mut set.cel_policies {
+            bound.bindings =
+                bindings.iter().filter(|binding| binding.policy == bound.policy.name).cloned().collect();
+            bound.bindings.sort_by(|a, b| a.name.cmp(&b.name));
+            bound.is_native = set.rollouts.get(&bound.policy.name).is_some_and(|rollout| rollout.is_native);
         }
+        set.cel_policies.sort_by(|a, b| a.policy.name.cmp(&b.policy.name));
+        let kinds: HashSet<&str> = set
+            .cel_policies
+            .iter()
+            .filter_map(|bound| Some(bound.policy.param_kind.as_ref()?.1.as_str()))
+            .collect();
+        set.params = all
+            .iter()
+            .filter(|document| kinds.contains(document.id().kind_name()))
+            .map(|document| document.body().clone())
+            .collect();
+        problems.extend(all.iter().filter_map(|document| set.clash(document)));
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
         set.settings.sort_by_cached_key(|settings| {
             (Reverse(settings.priority), Reverse(settings.cluster_selector.0.len()), settings.name.clone())
@@ -103,7 +117,8 @@ impl PolicySet {
 
     /// None if no policy has this name.
     pub fn is_scanned(&self, policy: &str) -> Option<bool> {
-        self.policies().find(|known| known.name == policy).map(|policy| policy.background)
+        let cel = || self.cel_policies().find(|bound| bound.policy.name == policy).map(Bound::is_scanned);
+        self.policies().find(|known| known.name == policy).map(|policy| policy.background).or_else(cel)
     }
 
     /// Whether anything may be denied in some cluster.
@@ -118,22 +133,24 @@ impl PolicySet {
         self.policies().any(|policy| !policy.resources.is_empty() || policy.rule.is_some())
     }
 
-    /// A warning about a document that is valid and has no effect.
-    pub fn caution(&self, document: &Document, now: Timestamp) -> Option<Problem> {
-        let orphan = |field, policy: &str| {
-            self.is_scanned(policy)
-                .is_none()
-                .then(|| (field, format!("no policy is named {policy:?}, so this has no effect yet")))
-        };
-        let (field, message) = match &document.content {
-            Content::Rollout(_) => orphan("metadata.name", &document.id().name)?,
-            Content::Exception(exception) if exception.expires <= now => {
-                ("spec.expires", "this has expired; delete or extend it".to_owned())
-            }
-            Content::Exception(exception) => orphan("spec.policy", &exception.policy)?,
-            _ => return None,
-        };
-        Some(Problem { severity: Severity::Warning, ..document.problem(field, message) })
+    /// In order of name.
+    pub fn cel_policies(&self) -> impl Iterator<Item = &Bound> {
+        self.cel_policies.iter()
+    }
+
+    /// The documents of the kinds that policies take as params.
+    pub(crate) fn params(&self) -> &[Value] {
+        &self.params
+    }
+
+    /// When the next exception ends.
+    pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
+        self.exceptions
+            .values()
+            .flatten()
+            .map(|exception| exception.expires)
+            .filter(|expires| *expires > now)
+            .min()
     }
 
     pub fn registries(&self) -> &Arc<Registries> {

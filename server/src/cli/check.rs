@@ -7,11 +7,12 @@ use std::time::Duration;
 use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Subject, read_manifests};
 use countersign_workload::{Labels, Workload, WorkloadName};
 use futures::{StreamExt as _, stream};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::explain::{self, Explained};
 use super::output::{self, Format, OutputArgs};
-use super::{Answer, Refusal, SourceArgs, files};
+use super::{Answer, Refusal, SourceArgs, check_objects, files};
 use crate::engine::{Engine, Lifetimes, Purpose};
 use crate::grpc::explanation;
 use crate::metrics::Metrics;
@@ -27,7 +28,7 @@ pub(super) struct Args {
     /// Images to judge
     #[arg(required_unless_present = "resource", conflicts_with = "resource", value_name = "IMAGE")]
     images: Vec<String>,
-    /// Judge the images in these Kubernetes manifests, or - for standard input; may be repeated
+    /// Judge these Kubernetes manifests and their images, or - for standard input; may be repeated
     #[arg(long, value_name = "FILE")]
     resource: Vec<PathBuf>,
     #[command(flatten)]
@@ -54,7 +55,28 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
         return Err(refuse(Vec::new()).into());
     }
     let policies = &PolicySet::new(&batch.documents).map_err(refuse)?;
-    let mut cases = images_in(&args.resource)?;
+    for bound in policies.cel_policies().filter(|bound| bound.policy.asks_authorizer) {
+        output::note(format!(
+            "warning: {} asks a cluster's authorizer, so it is not checked",
+            bound.policy.name
+        ));
+    }
+    let cautions: Vec<Problem> = batch
+        .documents
+        .iter()
+        .filter_map(|document| policies.caution(document, jiff::Timestamp::now()))
+        .collect();
+    files::show(&cautions);
+    let manifests = read(&args.resource)?;
+    let known: Vec<Value> = batch.documents.iter().map(|document| document.body().clone()).collect();
+    let objects = check_objects::check(policies, &manifests, &known);
+    let has_image_rules = policies.policies().next().is_some()
+        || policies.can_deny()
+        || policies.cel_policies().next().is_none();
+    let mut cases = if has_image_rules { images_in(manifests) } else { Vec::new() };
+    if cases.is_empty() && objects.is_empty() && !args.resource.is_empty() {
+        output::note("The manifests have nothing that the policies are for.");
+    }
     cases.extend(args.images.into_iter().map(|image| Case {
         image,
         subject: Arc::new(Subject::bare()),
@@ -88,7 +110,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
         );
         Explained::new(image, resource, explanation)
     };
-    let checked: Vec<Explained> = stream::iter(cases).map(judge).buffered(PARALLEL_IMAGES).collect().await;
+    let checked: Vec<Explained> =
+        stream::iter(cases).map(judge).buffered(PARALLEL_IMAGES).chain(stream::iter(objects)).collect().await;
     match args.output.format {
         Format::Table => checked.iter().try_for_each(Explained::print)?,
         _ => args.output.data(&checked)?,
@@ -96,26 +119,28 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     explain::answer(&checked)
 }
 
-fn images_in(paths: &[PathBuf]) -> anyhow::Result<Vec<Case>> {
-    let mut cases = Vec::new();
+fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
+    let mut manifests = Vec::new();
     for file in files::read(paths)? {
-        let manifests = read_manifests(&file.name, &file.content).map_err(|problems| {
+        manifests.extend(read_manifests(&file.name, &file.content).map_err(|problems| {
             files::show(&problems);
             Refusal("the manifests are not valid".to_owned())
-        })?;
-        for object in manifests.into_iter().filter_map(Workload::from_manifest) {
-            let name = object.metadata("name").or(object.metadata("generateName")).unwrap_or_default();
-            let resource = Some(format!("{}/{name}", object.kind().kind));
-            let (images, subject) = (object.images(), Arc::new(Subject { object, admitted_as: None }));
-            cases.extend(images.into_iter().map(|slot| Case {
-                image: slot.image,
-                subject: Arc::clone(&subject),
-                resource: resource.clone(),
-            }));
-        }
+        })?);
     }
-    if cases.is_empty() && !paths.is_empty() {
-        output::note("The manifests have no Pods, and nothing that makes Pods.");
+    Ok(manifests)
+}
+
+fn images_in(manifests: Vec<Value>) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for object in manifests.into_iter().filter_map(Workload::from_manifest) {
+        let name = object.metadata("name").or(object.metadata("generateName")).unwrap_or_default();
+        let resource = Some(format!("{}/{name}", object.kind().kind));
+        let (images, subject) = (object.images(), Arc::new(Subject { object, admitted_as: None }));
+        cases.extend(images.into_iter().map(|slot| Case {
+            image: slot.image,
+            subject: Arc::clone(&subject),
+            resource: resource.clone(),
+        }));
     }
-    Ok(cases)
+    cases
 }

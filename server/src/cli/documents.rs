@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use countersign_policy::{Kind, Problem};
+use countersign_policy::Problem;
 use countersign_proto::Connection;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_client::DocumentServiceClient;
@@ -34,7 +34,7 @@ pub(super) struct ApplyArgs {
 #[derive(clap::Args)]
 pub(super) struct GetArgs {
     /// Such as ClusterImagePolicy (cip, policies) or ClusterSettings (settings) [default: all kinds]
-    kind: Option<Kind>,
+    kind: Option<String>,
     name: Option<String>,
     #[command(flatten)]
     output: OutputArgs,
@@ -43,7 +43,7 @@ pub(super) struct GetArgs {
 #[derive(clap::Args)]
 pub(super) struct DeleteArgs {
     /// Such as ClusterImagePolicy (cip, policy) or ClusterSettings (settings)
-    kind: Kind,
+    kind: String,
     /// For a Secret or ConfigMap, also NAMESPACE/NAME
     name: String,
 }
@@ -58,6 +58,8 @@ struct Listed {
     revision: i64,
     #[serde(skip)]
     has_rollout: bool,
+    #[serde(skip)]
+    delivery: String,
 }
 
 pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<Answer> {
@@ -74,26 +76,29 @@ pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<An
 
 pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<Answer> {
     let (namespace, name) = args.name.split_once('/').unwrap_or(("", &args.name));
-    let id = v1::DocumentId {
-        kind: args.kind.to_string(),
-        namespace: namespace.to_owned(),
-        name: name.to_owned(),
-    };
+    let id = v1::DocumentId { kind: args.kind, namespace: namespace.to_owned(), name: name.to_owned() };
     show_edit(remote.call(client(remote).delete(DeleteRequest { id: Some(id) })).await?, false)
 }
 
 pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer> {
     let request = ListDocumentsRequest {
-        kind: args.kind.map(|kind| kind.to_string()).unwrap_or_default(),
+        kind: args.kind.unwrap_or_default(),
         name: args.name.clone().unwrap_or_default(),
     };
     let read = |document: v1::Document| {
-        let body = serde_json::from_str(&document.json)?;
+        let mut body: Value = serde_json::from_str(&document.json)?;
+        if let Some(fields) = body.as_object_mut().filter(|_| !document.delivery.is_empty()) {
+            fields.insert(
+                "status".to_owned(),
+                serde_json::json!({"delivery": document.delivery, "problems": document.problems}),
+            );
+        }
         Ok(Listed {
             body,
             id: document.id.unwrap_or_default(),
             revision: document.revision,
             has_rollout: document.has_rollout,
+            delivery: document.delivery,
         })
     };
     let documents = remote.call(client(remote).list_documents(request)).await?.documents;
@@ -103,6 +108,13 @@ pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer
             args.output.data(named)?
         }
         all => args.output.list(all)?,
+    }
+    for document in documents.iter().filter(|_| args.output.format == Format::Table) {
+        let problems =
+            document.body.pointer("/status/problems").and_then(Value::as_array).into_iter().flatten();
+        problems.filter_map(Value::as_str).for_each(|problem| {
+            output::note(one_line(&format!("warning: {} in {problem}", document.id.name)))
+        });
     }
     Ok(Answer::Yes)
 }
@@ -170,7 +182,7 @@ impl Tabular for Listed {
             self.id.kind.clone(),
             full_name(&self.id),
             if self.has_rollout { "by Rollout" } else { mode }.to_owned(),
-            globs.join(","),
+            if self.delivery.is_empty() { globs.join(",") } else { format!("({})", self.delivery) },
             self.revision.to_string(),
         ]]
     }

@@ -81,7 +81,11 @@ impl Explained {
 
     pub fn print(&self) -> anyhow::Result<()> {
         let digest = self.digest.as_ref().map(|digest| format!("@{digest}")).unwrap_or_default();
-        let place = self.resource.as_ref().map(|resource| format!(" in {resource}")).unwrap_or_default();
+        let place = self
+            .resource
+            .as_ref()
+            .map(|resource| if self.image.is_empty() { resource.clone() } else { format!(" in {resource}") })
+            .unwrap_or_default();
         let mut lines = Vec::new();
         for policy in &self.policies {
             lines.push(format!(

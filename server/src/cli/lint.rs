@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use countersign_policy::{Batch, Document, Problem};
+use countersign_policy::{Batch, Document, Problem, Severity, stray};
 use countersign_workload::text::count;
 use serde_json::json;
 
@@ -21,6 +21,9 @@ pub(super) struct Args {
 pub(super) async fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut batch = Batch::lint(&files::read(&args.files)?);
     batch.problems.extend(crate::engine::lint(batch.documents.iter().flat_map(Document::demands)).await);
+    // Its policy may be in a file that was not given.
+    let strays = batch.documents.iter().filter_map(|document| stray(document, batch.documents.iter()));
+    batch.problems.extend(strays.map(|problem| Problem { severity: Severity::Warning, ..problem }));
     if args.output.format == Format::Table {
         files::show(&batch.problems);
         let errors = batch.problems.iter().filter(|problem| problem.is_error()).count();

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod check_objects;
 mod cluster;
 mod documents;
 mod events;

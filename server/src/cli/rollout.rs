@@ -32,7 +32,7 @@ pub(super) struct PromoteArgs {
     #[command(flatten)]
     target: DemoteArgs,
     /// Give the workloads that fail today an exception for today's digests, for this long, such as 30d
-    #[arg(long, value_name = "TIME", value_parser = crate::engine::parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = countersign_support::process::parse_time)]
     grandfather: Option<Duration>,
     /// Enforce even if that is not known to be safe
     #[arg(long)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
+use countersign_support::process::parse_time;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Cache")]
@@ -35,14 +35,4 @@ impl Lifetimes {
         let hour = Duration::from_secs(3600);
         Self { refresh: hour, pass: hour, failure: hour, tag: hour, trust: hour }
     };
-}
-
-/// A day is 24 hours.
-pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let duration =
-        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = duration.ok().filter(|duration| duration.as_hours() <= 24 * 3650);
-    duration
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or("write a time of up to ten years, such as 30s, 5m, 24h or 30d")
 }

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 pub use demands::lint;
 use evidence::{EvidenceCache, Job};
-pub use lifetimes::{Lifetimes, parse_time};
+pub use lifetimes::Lifetimes;
 pub use materials::Materials;
 use memo::Memo;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use countersign_policy::{
-    Batch, Document, Kind, Outcome, PolicySet, Problem, Reason, Selection, SourceFile, check_name,
+    Batch, Document, Kind, Outcome, PolicySet, Problem, Reason, Selection, SourceFile, check_name, stray,
 };
 use countersign_proto::v1::{self, Affected, ApplyRequest, Change, EditResponse};
 use tokio::time::Instant;
@@ -52,6 +52,12 @@ impl Api {
             edit.after.retain(|_, owned| Some(owned.owner.as_str()) != owner);
         }
         batch.documents.iter().for_each(|document| edit.put(document.clone(), owner));
+        let all = || edit.after.values().map(|owned| &owned.document);
+        let strays: Vec<Problem> =
+            batch.documents.iter().filter_map(|document| stray(document, all())).collect();
+        if !strays.is_empty() {
+            return Ok(self.refusal(strays));
+        }
         let after = match edit.policies() {
             Ok(after) => after,
             Err(broken) => return Ok(self.refusal(broken)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_proto::v1::{admission_service_server, inventory_service_server};
+use countersign_proto::v1::{admission_service_server, inventory_service_server, object_service_server};
 use countersign_store::{ClusterId, Holder};
 use tonic::Status;
 use tonic::body::Body;
@@ -34,9 +34,12 @@ impl<B> ValidateRequest<B> for Gate {
         let holder = token.and_then(|token| self.0.now().tokens.get(&token::hash(token)).cloned());
         let holder = holder.ok_or_else(|| errors::unknown_token().into_http())?;
         // Whatever is not named here, a new service included, is for admins alone.
-        let is_for_clusters =
-            [admission_service_server::SERVICE_NAME, inventory_service_server::SERVICE_NAME]
-                .contains(&service);
+        let is_for_clusters = [
+            admission_service_server::SERVICE_NAME,
+            inventory_service_server::SERVICE_NAME,
+            object_service_server::SERVICE_NAME,
+        ]
+        .contains(&service);
         if is_for_clusters != matches!(holder, Holder::Cluster(_)) {
             return Err(errors::wrong_role(is_for_clusters).into_http());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_policy::{DocumentId, Kind};
+use countersign_policy::{Bound, DocumentId, Kind};
 use countersign_proto::to_timestamp;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_server::DocumentService;
@@ -10,7 +10,7 @@ use countersign_proto::v1::{
     self, ApplyRequest, Change, DeleteRequest, EditResponse, ListDocumentsRequest, ListDocumentsResponse,
     ListRevisionsRequest, ListRevisionsResponse, RollbackRequest,
 };
-use countersign_store::{Revision, RevisionChange};
+use countersign_store::{ObjectStanding, Revision, RevisionChange};
 use tonic::{Request, Response, Status};
 
 use super::edit::{Edit, read_owned};
@@ -82,9 +82,8 @@ impl DocumentService for Api {
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
         let author = auth::admin(&request)?;
         let v1::DocumentId { kind, namespace, name } = request.into_inner().id.unwrap_or_default();
-        let kind = kind.parse().map_err(Status::invalid_argument)?;
         let mut edit = Edit::begin(self).await?;
-        let id = find(edit.after.keys(), DocumentId { kind, namespace, name })?;
+        let id = find(edit.after.keys(), &kind, &namespace, &name)?;
         edit.after.remove(&id);
         if let Err(broken) = edit.policies() {
             let users: BTreeSet<String> = broken.into_iter().map(|problem| problem.file).collect();
@@ -103,43 +102,84 @@ impl DocumentService for Api {
         request: Request<ListDocumentsRequest>,
     ) -> Result<Response<ListDocumentsResponse>, Status> {
         let ListDocumentsRequest { kind, name } = request.into_inner();
-        let kind =
-            (!kind.is_empty()).then(|| kind.parse::<Kind>()).transpose().map_err(Status::invalid_argument)?;
         let wanted = |id: &DocumentId| {
-            kind.is_none_or(|kind| kind == id.kind)
+            (kind.is_empty() || id.is_of(&kind))
                 && (name.is_empty() || name == id.name || name == format!("{}/{}", id.namespace, id.name))
         };
         let snapshot = self.fleet.now();
+        let has_cel = snapshot.policies.cel_policies().next().is_some();
+        let standings =
+            if has_cel { self.store.object_standings().await.unwrap_or_default() } else { Vec::new() };
+        let bound = |id: &DocumentId| {
+            snapshot
+                .policies
+                .cel_policies()
+                .find(|bound| id.kind == Kind::ValidatingAdmissionPolicy && bound.policy.name == id.name)
+        };
         let documents = snapshot.documents.iter().filter(|(document, _)| wanted(document.id()));
         let documents: Vec<_> = documents
             .map(|(document, revision)| v1::Document {
                 id: Some(wire::document_id(document.id())),
                 json: document.shown().to_string(),
                 revision: *revision,
+                delivery: bound(document.id()).map(|bound| delivery(bound, &standings)).unwrap_or_default(),
+                problems: bound(document.id()).map(|bound| problems(bound, &standings)).unwrap_or_default(),
                 has_rollout: document.id().kind.is_policy()
                     && snapshot.policies.rollout(&document.id().name).has_stages(),
             })
             .collect();
-        match kind {
-            Some(kind) if documents.is_empty() && !name.is_empty() => Err(not_found(kind, &name)),
-            _ => Ok(Response::new(ListDocumentsResponse { revision: snapshot.revision, documents })),
+        if documents.is_empty() && !kind.is_empty() && (!name.is_empty() || kind.parse::<Kind>().is_err()) {
+            return Err(not_found(&kind, &name));
         }
+        Ok(Response::new(ListDocumentsResponse { revision: snapshot.revision, documents }))
     }
+}
+
+fn delivery(bound: &Bound, standings: &[ObjectStanding]) -> String {
+    let statuses = standings.iter().flat_map(|standing| &standing.statuses);
+    let installed = statuses.filter(|status| status.policy == bound.policy.name && status.installed).count();
+    if bound.is_native {
+        format!("native, installed in {installed} of {} clusters", standings.len())
+    } else {
+        "central".to_owned()
+    }
+}
+
+fn problems(bound: &Bound, standings: &[ObjectStanding]) -> Vec<String> {
+    let of_cluster = |standing: &ObjectStanding| {
+        let native = standing
+            .statuses
+            .iter()
+            .filter(|status| bound.is_native && status.policy == bound.policy.name)
+            .flat_map(|status| &status.problems);
+        native
+            .chain(standing.problems.iter().filter(|_| bound.is_scanned()))
+            .map(|problem| format!("{}: {problem}", standing.cluster))
+            .collect::<Vec<_>>()
+    };
+    standings.iter().flat_map(of_cluster).collect()
 }
 
 /// The namespace may be left out where only one has the name.
-fn find<'a>(ids: impl Iterator<Item = &'a DocumentId>, wanted: DocumentId) -> Result<DocumentId, Status> {
-    let named: Vec<_> = ids.filter(|id| id.kind == wanted.kind && id.name == wanted.name).collect();
-    match (named.as_slice(), wanted.namespace.is_empty()) {
-        _ if named.contains(&&wanted) => Ok(wanted),
-        (&[only], true) => Ok(only.clone()),
-        ([_, _, ..], true) => {
-            Err(Status::invalid_argument(format!("several namespaces have {wanted}; write NAMESPACE/NAME")))
+fn find<'a>(
+    ids: impl Iterator<Item = &'a DocumentId>,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+) -> Result<DocumentId, Status> {
+    let named: Vec<_> = ids.filter(|id| id.is_of(kind) && id.name == name).collect();
+    match (named.iter().find(|id| id.namespace == namespace), named.as_slice(), namespace) {
+        (Some(&found), ..) | (None, &[found], "") => Ok(found.clone()),
+        (None, [_, _, ..], "") => {
+            Err(Status::invalid_argument(format!("several namespaces have {name}; write NAMESPACE/NAME")))
         }
-        _ => Err(not_found(wanted.kind, &wanted.name)),
+        _ => Err(not_found(kind, name)),
     }
 }
 
-fn not_found(kind: Kind, name: &str) -> Status {
-    Status::not_found(format!("no {kind} is named {name:?}; see `countersign get {kind}`"))
+fn not_found(kind: &str, name: &str) -> Status {
+    match kind.parse::<Kind>() {
+        Ok(kind) => Status::not_found(format!("no {kind} is named {name:?}; see `countersign get {kind}`")),
+        Err(advice) => Status::invalid_argument(advice),
+    }
 }

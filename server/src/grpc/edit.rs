@@ -64,7 +64,11 @@ impl Edit {
     }
 
     pub fn policies(&self) -> Result<PolicySet, Vec<Problem>> {
-        block_in_place(|| PolicySet::new(self.after.values().map(|owned| &owned.document)))
+        let documents = || self.after.values().map(|owned| &owned.document);
+        let policies = block_in_place(|| PolicySet::new(documents()))?;
+        let objections: Vec<Problem> =
+            documents().filter_map(|document| policies.objection(document)).collect();
+        if objections.is_empty() { Ok(policies) } else { Err(objections) }
     }
 
     pub fn change(&self, id: &DocumentId) -> Change {

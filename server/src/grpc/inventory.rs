@@ -25,10 +25,8 @@ impl InventoryService for Api {
             is_whole: whole,
         };
         let version = self.store.sync_inventory(cluster, &report).await.map_err(errors::database)?;
-        Ok(Response::new(SyncResponse {
-            start_over: version.is_none(),
-            findings_version: version.unwrap_or_default(),
-        }))
+        let (start_over, (findings_version, rescan)) = (version.is_none(), version.unwrap_or_default());
+        Ok(Response::new(SyncResponse { start_over, findings_version, rescan }))
     }
 
     async fn list_own_findings(

@@ -11,6 +11,7 @@ mod errors;
 mod events;
 mod explain;
 mod inventory;
+mod objects;
 mod reports;
 mod rollouts;
 mod state;
@@ -26,6 +27,7 @@ use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
 use countersign_proto::v1::inventory_service_server::InventoryServiceServer;
+use countersign_proto::v1::object_service_server::ObjectServiceServer;
 use countersign_proto::v1::report_service_server::ReportServiceServer;
 use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
 use countersign_store::Store;
@@ -53,6 +55,7 @@ pub struct Api {
     pub fleet: Arc<Fleet>,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
+    pub evaluators: objects::Evaluators,
     /// For join files: where shims find the service, and the CA that they trust there.
     pub address: String,
     pub ca: String,
@@ -89,6 +92,9 @@ pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyh
         )
         .add_service(
             InventoryServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            ObjectServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(ReportServiceServer::from_arc(Arc::clone(&api)))
         .add_service(RolloutServiceServer::from_arc(Arc::clone(&api)))

@@ -7,9 +7,9 @@ use countersign_policy::{
 };
 use countersign_proto::v1::rollout_service_server::RolloutService;
 use countersign_proto::v1::{
-    Affected, DemoteRequest, PromoteRequest, PromoteResponse, RescanRequest, RescanResponse,
+    self, Affected, DemoteRequest, PromoteRequest, PromoteResponse, RescanRequest, RescanResponse,
 };
-use countersign_store::Cluster;
+use countersign_store::{Cluster, Filter};
 use countersign_workload::text::count;
 use countersign_workload::{ImageRef, LabelSelector};
 use jiff::{SignedDuration, Timestamp};
@@ -30,6 +30,7 @@ struct Target<'a> {
     snapshot: &'a Snapshot,
     policy: &'a str,
     is_scanned: bool,
+    is_cel: bool,
     selector: LabelSelector,
     clusters: Vec<&'a Cluster>,
 }
@@ -66,8 +67,10 @@ impl RolloutService for Api {
             .filter(|document| document.id() != rollout.id());
         let after =
             tokio::task::block_in_place(|| PolicySet::new(others.chain([&rollout]))).map_err(unfit)?;
-        let Breakage { denied, exceptions, unresolved } =
-            self.would_break(&target, &after, expires, due).await?;
+        let Breakage { denied, exceptions, unresolved } = match target.is_cel {
+            true => self.failing_objects(&target, expires).await?,
+            false => self.would_break(&target, &after, expires, due).await?,
+        };
         let exceptions =
             exceptions.iter().map(Document::from_body).collect::<Result<Vec<_>, _>>().map_err(unfit)?;
 
@@ -170,12 +173,54 @@ impl Api {
         Ok(breakage)
     }
 
+    /// The service keeps no objects, so it goes by what the last scan found.
+    async fn failing_objects(
+        &self,
+        target: &Target<'_>,
+        expires: Option<Timestamp>,
+    ) -> Result<Breakage, Status> {
+        let filter = Filter { policy: Some(target.policy.to_owned()), ..Filter::default() };
+        let mut found = self.store.findings(&filter, "failing", None).await.map_err(errors::database)?;
+        found.retain(|finding| target.has(&finding.cluster));
+        let mut breakage = Breakage::default();
+        for findings in found.chunk_by(|a, b| {
+            (&a.cluster, &a.namespace, &a.kind, &a.name) == (&b.cluster, &b.namespace, &b.kind, &b.name)
+        }) {
+            let Some(first) = findings.first() else { continue };
+            let scope = [&first.cluster, &first.namespace, &first.kind, &first.name];
+            breakage.exceptions.extend(
+                expires.map(|expires| exception(target.policy, &scope.map(String::as_str), None, expires)),
+            );
+            let ([cluster, namespace, kind, name], after) =
+                (scope.map(String::clone), v1::Outcome::Deny.into());
+            let before = if first.mode == Mode::Enforce.as_str() { after } else { v1::Outcome::Warn.into() };
+            let findings = findings.iter().map(|found| v1::Finding {
+                policy: found.policy.clone(),
+                reason: found.reason.clone(),
+                message: found.message.clone(),
+                outcome: after,
+                ..v1::Finding::default()
+            });
+            breakage.denied.push(Affected {
+                cluster,
+                namespace,
+                kind,
+                name,
+                team: first.team.clone(),
+                before,
+                after,
+                findings: findings.collect(),
+            });
+        }
+        Ok(breakage)
+    }
+
     /// Reasons why the list of what would break may not be whole.
     async fn doubts(&self, target: &Target<'_>) -> Result<Vec<String>, Status> {
         let mut doubts = Vec::new();
         for standing in self.store.standings(target.policy).await.map_err(errors::database)? {
             let name = &standing.cluster;
-            if !target.clusters.iter().any(|cluster| cluster.name == *name) {
+            if !target.has(name) {
                 continue;
             }
             if standing.stale {
@@ -189,6 +234,24 @@ impl Api {
                 .filter(|time| !target.is_scanned && time.duration_until(Timestamp::now()) < QUIET_TIME)
             {
                 doubts.push(format!("the policy has background: false, and warned in {name} at {time:.0}; wait for 7 quiet days"));
+            }
+        }
+        if target.is_cel && target.is_scanned {
+            for standing in self
+                .store
+                .object_standings()
+                .await
+                .map_err(errors::database)?
+                .into_iter()
+                .filter(|standing| target.has(&standing.cluster))
+            {
+                let late = (standing.revision != Some(target.snapshot.revision))
+                    .then(|| "its objects are not scanned yet".to_owned());
+                doubts.extend(
+                    late.into_iter()
+                        .chain(standing.problems)
+                        .map(|problem| format!("in the cluster {}, {problem}", standing.cluster)),
+                );
             }
         }
         Ok(doubts)
@@ -231,7 +294,12 @@ impl<'a> Target<'a> {
                 "no cluster has the labels {clusters}; see `countersign cluster list`"
             )));
         }
-        Ok(Self { snapshot, policy, is_scanned, selector, clusters: selected })
+        let is_cel = snapshot.policies.cel_policies().any(|bound| bound.policy.name == policy);
+        Ok(Self { snapshot, policy, is_scanned, is_cel, selector, clusters: selected })
+    }
+
+    fn has(&self, cluster: &str) -> bool {
+        self.clusters.iter().any(|selected| selected.name == cluster)
     }
 
     fn rollout(&self, mode: Mode) -> Result<Document, Status> {

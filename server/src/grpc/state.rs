@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use countersign_policy::{ClusterSettings, Mode, NoMatch, OnOutage, Workloads};
+use countersign_policy::{
+    Bound, ClusterSettings, Intercept, Mode, NativePolicy, NoMatch, OnOutage, Workloads,
+};
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
-use countersign_store::ClusterId;
+use countersign_store::{Cluster, ClusterId};
 use futures::stream::{self, BoxStream, StreamExt as _};
+use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -35,15 +38,19 @@ pub(super) fn watch(
                 sender.send(Ok(state)).await.ok();
                 contact.reset_immediately();
             }
+            let expiry = snapshots.borrow().policies.next_expiry(Timestamp::now());
+            let to_expiry =
+                expiry.map_or(CONTACT_INTERVAL, |time| time.duration_since(Timestamp::now()).unsigned_abs());
             tokio::select! {
-                () = sender.closed() => return,
-                _ = snapshots.changed() => {}
-                _ = contact.tick() => {
-                    let (store, version) = (store.clone(), shim_version.clone());
-                    // A slow database must not hold back the next revision.
-                    tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
-                }
-            }
+            () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
+                            () = sender.closed() => return,
+                            _ = snapshots.changed() => {}
+                            _ = contact.tick() => {
+                                let (store, version) = (store.clone(), shim_version.clone());
+                                // A slow database must not hold back the next revision.
+                                tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
+                            }
+                        }
         }
     };
     tokio::spawn(api.shutdown.clone().run_until_cancelled_owned(follow));
@@ -51,7 +58,7 @@ pub(super) fn watch(
 }
 
 fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
-    let labels = &snapshot.clusters.get(&cluster)?.labels;
+    let Cluster { name, labels, .. } = snapshot.clusters.get(&cluster)?;
     let settings = snapshot.policies.settings(labels);
     let policies = snapshot.policies.policies().map(|policy| {
         let staging = snapshot.policies.staging(policy, labels);
@@ -65,10 +72,81 @@ fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
             background: policy.background,
         }
     });
+    let scanned =
+        || snapshot.policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
     Some(ClusterState {
         revision: snapshot.revision,
         settings: Some(describe_settings(settings)),
         policies: policies.collect(),
+        intercepts: snapshot.policies.intercepts(labels).into_iter().map(intercept).collect(),
+        native: snapshot
+            .policies
+            .native_policies(name, labels, Timestamp::now())
+            .into_iter()
+            .map(native)
+            .collect(),
+        scanned: scanned().flat_map(listed).collect(),
+        param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
+    })
+}
+
+fn intercept(Intercept { id, webhook, bindings, reads_namespace }: Intercept) -> v1::Intercept {
+    let fails_closed = webhook.get("failurePolicy").is_some_and(|policy| policy == "Fail");
+    v1::Intercept {
+        id,
+        webhook_json: webhook.to_string(),
+        bindings: bindings.into_iter().collect(),
+        fails_closed,
+        reads_namespace,
+    }
+}
+
+fn native(NativePolicy { name, spec, bindings }: NativePolicy) -> v1::NativePolicy {
+    v1::NativePolicy {
+        name,
+        spec_json: spec.to_string(),
+        bindings: bindings.into_iter().map(|(name, spec)| (name, spec.to_string())).collect(),
+    }
+}
+
+/// The resources that a policy matches when they are written.
+fn listed(bound: &Bound) -> Vec<v1::Resource> {
+    let mut listed = Vec::new();
+    for rule in bound.policy.rules().iter().filter(|rule| {
+        rule.operations.iter().any(|operation| matches!(operation.as_str(), "*" | "CREATE" | "UPDATE"))
+    }) {
+        for resource in rule
+            .resources
+            .iter()
+            .map(|resource| resource.trim_end_matches("/*"))
+            .filter(|resource| !resource.contains('/'))
+        {
+            let versions = rule.api_groups.iter().flat_map(|group| {
+                rule.api_versions.iter().map(move |version| (group.clone(), version.clone()))
+            });
+            listed.extend(versions.map(|(group, version)| v1::Resource {
+                group,
+                version,
+                resource: resource.to_owned(),
+                ..v1::Resource::default()
+            }));
+        }
+    }
+    listed
+}
+
+fn param_sources(bound: &Bound) -> impl Iterator<Item = v1::ParamSource> {
+    bound.bindings.iter().filter_map(|binding| {
+        let ((api_version, kind), reference) = (bound.policy.param_kind.clone()?, binding.params.as_ref()?);
+        let (namespace, name) =
+            (reference.namespace.clone().unwrap_or_default(), reference.name.clone().unwrap_or_default());
+        Some(v1::ParamSource {
+            api_version,
+            kind,
+            namespace,
+            name,
+            selector: to_requirements(&reference.selector),
+        })
     })
 }
 

@@ -1,7 +1,7 @@
 //! Converts between the policy crate's types and protobuf's.
 
 use countersign_policy::{
-    DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Severity, Verdict,
+    DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Reviewed, Severity, Verdict,
 };
 use countersign_proto::v1;
 use countersign_workload::text::{one_line, shorten};
@@ -55,6 +55,17 @@ pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
     }
 }
 
+pub fn failures(reviewed: &Reviewed) -> impl Iterator<Item = v1::Finding> {
+    reviewed.failures.iter().map(|failure| v1::Finding {
+        policy: reviewed.policy.clone(),
+        reason: failure.kind.code().to_owned(),
+        message: reviewed.message(failure),
+        outcome: outcome(reviewed.outcome(failure)).into(),
+        exception: reviewed.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default(),
+        ..v1::Finding::default()
+    })
+}
+
 fn was_refused_access(policy: &PolicyReport) -> bool {
     let Err(worst) = &policy.result else { return false };
     let others = policy.authorities.iter().filter_map(|authority| authority.result.as_ref().err());
@@ -62,7 +73,7 @@ fn was_refused_access(policy: &PolicyReport) -> bool {
 }
 
 pub fn document_id(id: &DocumentId) -> v1::DocumentId {
-    v1::DocumentId { kind: id.kind.to_string(), namespace: id.namespace.clone(), name: id.name.clone() }
+    v1::DocumentId { kind: id.kind_name().to_owned(), namespace: id.namespace.clone(), name: id.name.clone() }
 }
 
 pub fn problem(problem: Problem) -> v1::Problem {

@@ -2,7 +2,7 @@
 
 mod impact;
 mod item;
-mod outcome;
+pub mod outcome;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,20 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use countersign_policy::{Finding, Mode, Reason};
+use countersign_policy::{Finding, Mode, Reason, Reviewed};
 use countersign_store::{PolicyOutcome, ScanFinding, State};
-use countersign_workload::text::one_line;
+use countersign_workload::text::{one_line, shorten};
 
 use super::item::Judged;
 
 pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
     let mut outcomes = BTreeMap::new();
-    let passing = |policy: &str, mode: Mode| PolicyOutcome {
-        policy: policy.to_owned(),
-        mode: mode.as_str(),
-        state: State::Passing,
-        findings: Vec::new(),
-    };
     for judged in judged {
         for report in &judged.verdict.policies {
             outcomes.entry(report.name.as_str()).or_insert_with(|| passing(&report.name, report.mode));
@@ -48,6 +42,45 @@ pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
         }
     }
     outcomes.into_values().collect()
+}
+
+pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
+    const MESSAGE_LENGTH: usize = 2000;
+    let mut outcomes = BTreeMap::new();
+    for reviewed in reviewed {
+        let outcome =
+            outcomes.entry(&reviewed.policy).or_insert_with(|| passing(&reviewed.policy, reviewed.mode));
+        let exception =
+            reviewed.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default();
+        for failure in &reviewed.failures {
+            let (state, message) = (
+                if exception.is_empty() { State::Failing } else { State::Excepted },
+                one_line(&shorten(&failure.message, MESSAGE_LENGTH)),
+            );
+            outcome.state = outcome.state.max(state);
+            if !outcome.findings.iter().any(|known| known.message == message) {
+                let reason = failure.kind.code().to_owned();
+                outcome.findings.push(ScanFinding {
+                    image: String::new(),
+                    container: String::new(),
+                    reason,
+                    message,
+                    state,
+                    exception: exception.clone(),
+                });
+            }
+        }
+    }
+    outcomes.into_values().collect()
+}
+
+fn passing(policy: &str, mode: Mode) -> PolicyOutcome {
+    PolicyOutcome {
+        policy: policy.to_owned(),
+        mode: mode.as_str(),
+        state: State::Passing,
+        findings: Vec::new(),
+    }
 }
 
 fn state(finding: &Finding) -> State {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use countersign_store::PgConnectOptions;
+use countersign_support::process::parse_time;
 use url::Url;
 
 use crate::cli::SourceArgs;
-use crate::engine::{Lifetimes, parse_time};
+use crate::engine::Lifetimes;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {

@@ -87,6 +87,7 @@ async fn serve(
     };
     let pages = crate::web::routes(store.clone(), Arc::clone(&fleet));
     let api = Api {
+        evaluators: Default::default(),
         store: store.clone(),
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),

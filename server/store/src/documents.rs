@@ -82,7 +82,7 @@ impl DocumentEdit {
             "UPDATE documents SET owner = $4 WHERE (kind, namespace, name) = ($1, $2, $3) AND until IS NULL",
         );
         query
-            .bind(id.kind.as_str())
+            .bind(id.kind_name())
             .bind(&id.namespace)
             .bind(&id.name)
             .bind(owner)
@@ -115,7 +115,7 @@ impl DocumentEdit {
         let by_id = |sql| {
             sqlx::query(sql)
                 .bind(revision)
-                .bind(column(|id| id.kind.as_str()))
+                .bind(column(|id| id.kind_name()))
                 .bind(column(|id| &id.namespace))
                 .bind(column(|id| &id.name))
         };

@@ -33,12 +33,12 @@ pub struct StoredWorkload {
 }
 
 impl Store {
-    /// Gives the version of the cluster's findings, or None if an earlier report is missing.
+    /// Gives the version of the cluster's findings and the last `rescan`, or None if an earlier report is missing.
     pub async fn sync_inventory(
         &self,
         cluster: ClusterId,
         report: &InventoryReport,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<(String, String)>> {
         let mut transaction = self.pool.begin().await?;
         let query =
             sqlx::query_as("SELECT epoch, sequence FROM inventories WHERE cluster_id = $1 FOR UPDATE");
@@ -57,6 +57,7 @@ impl Store {
              SELECT DISTINCT ON (3, 4, 5) $1, $2, * FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
              SET epoch = $2, api_version = excluded.api_version, uid = excluded.uid, team = excluded.team, body = excluded.body,
+                 revision = CASE WHEN w.body = '' THEN -1 ELSE w.revision END,
                  version = w.version + (w.body <> excluded.body)::int,
                  attempts = CASE WHEN w.body = excluded.body THEN w.attempts ELSE 0 END,
                  due = CASE WHEN w.body = excluded.body THEN w.due ELSE least(w.due, now()) END",
@@ -85,7 +86,7 @@ impl Store {
             .bind(column(|key| &key.name));
         let mut removed = query.execute(&mut *transaction).await?.rows_affected();
         let query = sqlx::query(
-            "DELETE FROM workloads WHERE cluster_id = $1 AND epoch <> $2 AND $3
+            "DELETE FROM workloads WHERE cluster_id = $1 AND epoch <> $2 AND body <> '' AND $3
              AND NOT EXISTS (SELECT FROM inventories WHERE cluster_id = $1 AND whole_epoch = $2)",
         );
         removed += query
@@ -96,13 +97,13 @@ impl Store {
             .await?
             .rows_affected();
 
-        let query = sqlx::query_scalar(
+        let query = sqlx::query_as(
             "INSERT INTO inventories AS i (cluster_id, epoch, sequence, whole_at, whole_epoch)
              VALUES ($1, $2, $3, CASE WHEN $4 THEN now() END, CASE WHEN $4 THEN $2 END)
              ON CONFLICT (cluster_id) DO UPDATE
              SET epoch = $2, sequence = $3, whole_at = coalesce(excluded.whole_at, i.whole_at), whole_epoch = excluded.whole_epoch,
                  findings_version = CASE WHEN $5 THEN excluded.findings_version ELSE i.findings_version END
-             RETURNING findings_version::text",
+             RETURNING findings_version::text, (SELECT rescan::text FROM fleet)",
         );
         let query = query
             .bind(cluster)
@@ -131,7 +132,7 @@ impl Store {
     /// Any one workload of a namespace, which has the namespace's labels.
     pub async fn workload_in(&self, cluster: ClusterId, namespace: &str) -> Result<Option<StoredWorkload>> {
         let query = sqlx::query_as(
-            "SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1 AND namespace = $2 LIMIT 1",
+            "SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1 AND namespace = $2 AND body <> '' LIMIT 1",
         );
         Ok(query.bind(cluster).bind(namespace).fetch_optional(&self.pool).await?)
     }

@@ -7,6 +7,7 @@ mod evidence;
 mod fleet;
 mod inventory;
 mod materials;
+mod objects;
 mod reports;
 mod scans;
 mod time;
@@ -20,6 +21,7 @@ pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
 pub use materials::StoredMaterial;
+pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding};
 pub use reports::{
     Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };

@@ -106,12 +106,12 @@ impl Store {
                  WHERE is_changed
              ), closed AS (
                  DELETE FROM results WHERE workload_id IN (SELECT id FROM saved WHERE is_changed)
-                 AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
+                 AND scan IS NULL AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
              ), written AS (
                  INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
                  SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
                  ON CONFLICT (workload_id, policy) DO UPDATE
-                 SET mode = excluded.mode, state = excluded.state, findings = excluded.findings,
+                 SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = NULL,
                      since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
                                   WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
              )
@@ -129,8 +129,9 @@ impl Store {
     /// Returns how many workloads are to be scanned again.
     pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
         let query = sqlx::query(
-            "UPDATE workloads SET due = now(), rescan_at = now(), version = version + 1, attempts = 0
-             WHERE $1::text IS NULL OR $1 = ANY(repositories)",
+            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL)
+             UPDATE workloads SET due = now(), rescan_at = now(), version = version + 1, attempts = 0
+             WHERE body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
         );
         Ok(query.bind(repository).execute(&self.pool).await?.rows_affected())
     }

@@ -6,17 +6,18 @@ use std::time::Duration;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict};
 use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
-use tokio::time::{Instant, timeout_at};
 
 use super::{Call, PullSecrets, degraded};
 use crate::cluster_state::Service;
+use crate::link::Link;
 use crate::metrics::Metrics;
 
 /// Long enough for the other mutating webhooks to run in between.
 const KEPT_FOR: Duration = Duration::from_secs(5);
 const KEPT_BYTES: u64 = 8 << 20;
 
-pub(super) struct Decisions {
+pub struct Decisions {
+    link: Link,
     service: Service,
     pull_secrets: Option<PullSecrets>,
     metrics: Metrics,
@@ -32,7 +33,7 @@ pub(super) struct Decision {
 }
 
 impl Decisions {
-    pub fn new(service: Service, pull_secrets: Option<PullSecrets>, metrics: Metrics) -> Self {
+    pub fn new(service: Service, link: Link, pull_secrets: Option<PullSecrets>, metrics: Metrics) -> Self {
         let weigh = |_: &Digest, decision: &Arc<Decision>| {
             let bytes: usize = decision.verdicts.iter().map(ImageVerdict::encoded_len).sum();
             (bytes + 512).try_into().unwrap_or(u32::MAX)
@@ -42,15 +43,20 @@ impl Decisions {
             .weigher(weigh)
             .time_to_live(KEPT_FOR)
             .build();
-        Self { service, pull_secrets, metrics, kept }
+        Self { service, link, pull_secrets, metrics, kept }
     }
 
-    pub async fn ask(&self, call: &Call<'_>, images: &[ImageSlot], resolve_tags: bool) -> Arc<Decision> {
+    pub(super) async fn ask(
+        &self,
+        call: &Call<'_>,
+        images: &[ImageSlot],
+        resolve_tags: bool,
+    ) -> Arc<Decision> {
         self.decide(call, DecideRequest { resolve_tags, ..question(call, images) }).await
     }
 
     /// For images that an update leaves as they were.
-    pub async fn reconsider(&self, call: &Call<'_>, images: &[ImageSlot]) -> Arc<Decision> {
+    pub(super) async fn reconsider(&self, call: &Call<'_>, images: &[ImageSlot]) -> Arc<Decision> {
         let unchanged_images = (0..).take(images.len()).collect();
         // What a running Pod's tag points to now says nothing of what it runs.
         let resolve_tags = !call.subject.new.is_pod();
@@ -102,20 +108,21 @@ impl Decisions {
     }
 
     async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, String> {
-        let mut request = tonic::Request::new(question.clone());
-        request.set_timeout(call.deadline.saturating_duration_since(Instant::now()));
-        match timeout_at(call.deadline, self.service.clone().decide(request)).await {
-            Ok(Ok(reply)) if reply.get_ref().verdicts.len() == question.images.len() => {
-                Ok(reply.into_inner())
-            }
-            Ok(Ok(_)) => Err("its answer does not fit the question".to_owned()),
-            Ok(Err(status)) => Err(countersign_proto::describe(&status)),
-            Err(_) => Err("it did not answer in time".to_owned()),
+        let reply = self
+            .link
+            .call(call.deadline, question.clone(), |request| async {
+                self.service.clone().decide(request).await
+            })
+            .await?;
+        if reply.verdicts.len() == question.images.len() {
+            Ok(reply)
+        } else {
+            Err("its answer does not fit the question".to_owned())
         }
     }
 
     /// `images` and `results` are as patched, so only the object that was judged finds the decision.
-    pub fn keep(
+    pub(super) fn keep(
         &self,
         call: &Call<'_>,
         images: &[ImageSlot],
@@ -127,7 +134,7 @@ impl Decisions {
         }
     }
 
-    pub fn recall(&self, call: &Call<'_>, images: &[ImageSlot]) -> Option<Arc<Decision>> {
+    pub(super) fn recall(&self, call: &Call<'_>, images: &[ImageSlot]) -> Option<Arc<Decision>> {
         self.kept
             .get(&key(call, images, call.subject.results()))
             .filter(|decision| decision.revision >= call.state.revision)
@@ -142,10 +149,8 @@ fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
     Digest::sha256(&bytes)
 }
 
-fn question(
-    Call { request, subject, state, owner, namespace_labels, .. }: &Call<'_>,
-    images: &[ImageSlot],
-) -> DecideRequest {
+fn question(Call { context, subject }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
+    let super::Context { request, state, owner, namespace_labels, .. } = context;
     let excerpt = |object: &Workload| state.reads.excerpt(object.object()).to_string().into_bytes();
     let user = &request.user_info;
     DecideRequest {

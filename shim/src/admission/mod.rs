@@ -1,11 +1,12 @@
-//! The two webhooks. The mutating one pins and annotates; the validating one alone denies, warns
-//! and records.
+//! The webhooks. The mutating one pins and annotates; the validating ones alone deny, warn and record.
 
 mod annotation;
 mod decisions;
 mod degraded;
 mod mutate;
+mod policies;
 mod pull_secrets;
+mod record;
 mod review;
 mod subject;
 mod validate;
@@ -15,22 +16,25 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, RawQuery, State};
+use axum::extract::{DefaultBodyLimit, Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
-use countersign_proto::v1::Owner;
-use countersign_workload::Labels;
+
+use serde_json::Value;
 use tokio::time::Instant;
 
-use decisions::Decisions;
+pub use decisions::Decisions;
+pub use policies::Service as ObjectService;
 pub use pull_secrets::PullSecrets;
+use record::Context;
 use review::{Answer, Review};
 use subject::Subject;
 
-use crate::cluster_state::{ClusterState, CurrentState, Service};
+use crate::cluster_state::{ClusterState, CurrentState};
 use crate::directory::Directory;
 use crate::events::Recorder;
+use crate::link::Link;
 use crate::metrics::Metrics;
 
 /// How long the API server waits for each webhook.
@@ -41,64 +45,57 @@ const ANSWER_TIME: Duration = Duration::from_millis(1500);
 const MAX_REVIEW_BYTES: usize = 8 << 20;
 
 pub struct Webhooks {
-    state: CurrentState,
-    decisions: Decisions,
-    directory: Arc<Directory>,
-    recorder: Arc<Recorder>,
-    metrics: Metrics,
+    pub state: CurrentState,
+    pub decisions: Decisions,
+    pub objects: ObjectService,
+    pub link: Link,
+    pub directory: Arc<Directory>,
+    pub recorder: Arc<Recorder>,
+    pub metrics: Metrics,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Phase {
     Mutate,
     Validate,
+    /// With the id of the intercept.
+    Policies(String),
 }
 
-/// One call that has something to judge.
+/// One call that has images to judge.
 struct Call<'a> {
-    request: &'a review::Request,
+    context: &'a Context<'a>,
     subject: Subject,
-    state: &'a ClusterState,
-    namespace_labels: Option<Labels>,
-    owner: Owner,
-    deadline: Instant,
-    /// The caller allowed less than the usual time, so running out of it shows no outage.
-    is_hurried: bool,
+}
+
+impl<'a> std::ops::Deref for Call<'a> {
+    type Target = Context<'a>;
+
+    fn deref(&self) -> &Context<'a> {
+        self.context
+    }
 }
 
 pub fn routes(webhooks: Webhooks) -> Router {
     let route = |phase| {
         post(move |State(webhooks): State<Arc<Webhooks>>, RawQuery(query), body| async move {
-            webhooks.handle(phase, query.as_deref(), body).await
+            webhooks.handle(phase, query, body).await
         })
+    };
+    let policies = |State(webhooks): State<Arc<Webhooks>>, Path(id), RawQuery(query), body| async move {
+        webhooks.handle(Phase::Policies(id), query, body).await
     };
     Router::new()
         .route("/mutate", route(Phase::Mutate))
         .route("/validate", route(Phase::Validate))
+        .route("/policies/{id}", post(policies))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
         .with_state(Arc::new(webhooks))
 }
 
 impl Webhooks {
-    pub fn new(
-        service: Service,
-        pull_secrets: Option<PullSecrets>,
-        directory: Arc<Directory>,
-        state: CurrentState,
-        recorder: Arc<Recorder>,
-        metrics: Metrics,
-    ) -> Self {
-        Self {
-            state,
-            directory,
-            decisions: Decisions::new(service, pull_secrets, metrics.clone()),
-            recorder,
-            metrics,
-        }
-    }
-
-    async fn handle(&self, phase: Phase, query: Option<&str>, body: Bytes) -> Response {
-        let time = time_allowed(query);
+    async fn handle(&self, phase: Phase, query: Option<String>, body: Bytes) -> Response {
+        let time = time_allowed(query.as_deref());
         let deadline = Instant::now() + time - ANSWER_TIME.min(time / 2);
         let mut request = match Review::parse(&body) {
             Ok(request) => request,
@@ -114,30 +111,51 @@ impl Webhooks {
         self.metrics.request(match phase {
             Phase::Mutate => "mutate",
             Phase::Validate => "validate",
+            Phase::Policies(_) => "policies",
         });
-        let answer = match Subject::take_from(&mut request, &state) {
-            None => Answer::default(),
-            Some(subject) => {
-                let (namespace_labels, owner) = tokio::join!(
-                    self.directory.labels(&request.namespace),
-                    self.directory.top_owner(&request.namespace, &subject.new, subject.old.is_none())
-                );
-                let call = Call {
-                    namespace_labels,
-                    owner,
-                    request: &request,
-                    subject,
-                    state: &state,
-                    deadline,
-                    is_hurried: time < WEBHOOK_TIME,
-                };
-                match phase {
-                    Phase::Mutate => mutate::answer(call, &self.decisions).await,
-                    Phase::Validate => validate::answer(&call, &self.decisions, &self.recorder).await,
-                }
+
+        let objects = [request.object.take(), request.old_object.take()];
+        let context = &self.context(&request, &state, &objects, deadline, time < WEBHOOK_TIME).await;
+        // The API server's copy of our configuration may lag behind.
+        let answer = match phase {
+            _ if !request.namespace.is_empty() && !state.scope.covers(&request.namespace, None) => {
+                Answer::default()
             }
+            Phase::Policies(id) => {
+                let intercept = state.intercepts.iter().find(|intercept| intercept.id == id);
+                policies::answer(self, context, intercept, Review::attributes(&body), objects).await
+            }
+            _ => match (Subject::new(context, objects).map(|subject| Call { context, subject }), phase) {
+                (None, _) => Answer::default(),
+                (Some(call), Phase::Mutate) => mutate::answer(call, &self.decisions).await,
+                (Some(call), _) => validate::answer(&call, &self.decisions, &self.recorder).await,
+            },
         };
         axum::Json(answer.into_review(&request.uid)).into_response()
+    }
+
+    async fn context<'a>(
+        &self,
+        request: &'a review::Request,
+        state: &'a ClusterState,
+        [new, old]: &[Option<Value>; 2],
+        deadline: Instant,
+        is_hurried: bool,
+    ) -> Context<'a> {
+        let object = new.as_ref().or(old.as_ref()).unwrap_or(&Value::Null);
+        let (namespace_labels, owner) = tokio::join!(
+            self.directory.labels(&request.namespace),
+            self.directory.top_owner(&request.namespace, object, old.is_none())
+        );
+        let (text, label) =
+            (|pointer| object.pointer(pointer).and_then(Value::as_str), &state.settings.team_label);
+        let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default().to_owned();
+        let team = object.pointer("/metadata/labels").and_then(|labels| labels.get(label)?.as_str());
+        let team = team
+            .or_else(|| Some(namespace_labels.as_ref()?.get(label)?.as_str()))
+            .unwrap_or_default()
+            .to_owned();
+        Context { request, state, name, team, namespace_labels, owner, deadline, is_hurried }
     }
 }
 

@@ -64,7 +64,9 @@ pub(super) struct User {
 pub(super) struct Answer {
     pub denials: Vec<String>,
     pub warnings: Vec<String>,
-    pub audit_annotations: BTreeMap<&'static str, String>,
+    pub audit_annotations: BTreeMap<String, String>,
+    /// Of a denial. None for Forbidden.
+    pub status_reason: Option<String>,
     /// JSON Patch operations.
     pub patch: Vec<Value>,
 }
@@ -79,7 +81,7 @@ struct Response<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    audit_annotations: BTreeMap<&'static str, String>,
+    audit_annotations: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +89,19 @@ struct Response<'a> {
 }
 
 impl Review {
+    /// The request as CEL policies see it.
+    pub fn attributes(body: &[u8]) -> Value {
+        let mut request = serde_json::from_slice::<Value>(body)
+            .ok()
+            .and_then(|mut review| Some(review.get_mut("request")?.take()))
+            .unwrap_or_default();
+        request
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, _| !matches!(name.as_str(), "object" | "oldObject")));
+        request
+    }
+
     pub fn parse(body: &[u8]) -> serde_json::Result<Request> {
         let Self { request } = serde_json::from_slice(body)?;
         let needs_object = matches!(request.operation.as_str(), "CREATE" | "UPDATE");
@@ -102,11 +117,21 @@ impl Answer {
     pub fn into_review(self, uid: &str) -> Value {
         let allowed = self.denials.is_empty();
         let patch = (!self.patch.is_empty()).then(|| ByteString(json!(self.patch).to_string().into_bytes()));
-        let message = summarise(&self.denials, DENIAL_LENGTH).join("\n");
+        let message = match self.denials.as_slice() {
+            [only] if self.status_reason.is_some() => shorten(only, DENIAL_LENGTH),
+            all => summarise(all, DENIAL_LENGTH).join("\n"),
+        };
+        let reason = self.status_reason.as_deref().unwrap_or("Forbidden");
+        let code = match reason {
+            "Invalid" => 422,
+            "Unauthorized" => 401,
+            "RequestEntityTooLarge" => 413,
+            _ => 403,
+        };
         let response = Response {
             uid,
             allowed,
-            status: (!allowed).then(|| json!({"code": 403, "reason": "Forbidden", "message": message})),
+            status: (!allowed).then(|| json!({"code": code, "reason": reason, "message": message})),
             warnings: summarise(&self.warnings, WARNINGS_LENGTH),
             audit_annotations: self.audit_annotations,
             patch_type: patch.as_ref().map(|_| "JSONPatch"),

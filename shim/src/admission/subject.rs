@@ -4,8 +4,7 @@ use countersign_proto::v1::settings::Workloads;
 use countersign_workload::{ImageRef, ImageSlot, Reads, Workload, WorkloadKind};
 
 use super::annotation::KEY;
-use super::review::Request;
-use crate::cluster_state::ClusterState;
+use super::record::Context;
 
 pub(super) struct Subject {
     pub new: Workload,
@@ -17,13 +16,15 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    /// None for what is not judged. The API server's copy of our configuration may lag behind.
-    pub fn take_from(request: &mut Request, state: &ClusterState) -> Option<Self> {
+    /// None for what is not judged.
+    pub fn new(
+        Context { request, state, .. }: &Context<'_>,
+        [new, old]: [Option<serde_json::Value>; 2],
+    ) -> Option<Self> {
         let kind = WorkloadKind::find(&request.kind.group, &request.kind.kind)?;
-        let new = Workload::new(kind, request.object.take()?);
-        let old = request.old_object.take().map(|object| Workload::new(kind, object));
+        let (new, old) = (Workload::new(kind, new?), old.map(|object| Workload::new(kind, object)));
         let workloads = state.settings.workloads();
-        if !state.scope.covers(&request.namespace, None) || (!new.is_pod() && workloads == Workloads::Skip) {
+        if !new.is_pod() && workloads == Workloads::Skip {
             return None;
         }
         // A controller that finds its ReplicaSet or Job changed makes another, without end.

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use objects::{Objects, Watched};
+pub use slim::is_over;
 use sync::Reporter;
 
 use crate::cluster_state::{ClusterState, CurrentState};
@@ -39,6 +40,8 @@ pub struct Inventory {
     pub kubernetes: kube::Client,
     pub service: Service,
     pub own_namespace: String,
+    /// Changes when the service wants every object listed again.
+    pub rescans: watch::Sender<String>,
 }
 
 /// Which fields of each object are kept.
@@ -119,9 +122,11 @@ impl Inventory {
                     }
                 },
                 () = sleep_until(next_report), if listed.len() == kinds.len() => {
-                    let version = reporter.report(&mut objects, doubt_until <= Instant::now()).await;
-                    next_report = Instant::now() + if version.is_some() { HEARTBEAT } else { RETRY_INTERVAL };
-                    findings.send_if_modified(|known| version.is_some_and(|version| std::mem::replace(known, version) != *known));
+                    let reply = reporter.report(&mut objects, doubt_until <= Instant::now()).await;
+                    next_report = Instant::now() + if reply.is_some() { HEARTBEAT } else { RETRY_INTERVAL };
+                    for (channel, version) in reply.into_iter().flat_map(|reply| [(findings, reply.findings_version), (&self.rescans, reply.rescan)]) {
+                        channel.send_if_modified(|known| std::mem::replace(known, version) != *known);
+                    }
                 }
             }
         }

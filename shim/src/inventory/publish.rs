@@ -18,10 +18,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Service;
+use crate::registration::{MANAGED_BY, MANAGER};
 
 const NAME: &str = "countersign";
-const MANAGER: &str = "countersign-shim";
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const CONTENT_HASH: &str = "countersign.dev/content";
 /// Keeps a report well within what etcd takes.
 const MAX_RESULTS: usize = 500;

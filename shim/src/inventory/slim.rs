@@ -52,7 +52,7 @@ impl Slim {
             uid: object.metadata("uid").unwrap_or_default().to_owned(),
             created: object.metadata("creationTimestamp").unwrap_or_default().to_owned(),
             team: object.labels().remove(&interest.team_label).filter(|team| !team.is_empty()),
-            is_over: is_over(object, owner.is_some()),
+            is_over: is_over(object),
             written: if written == containers { Vec::new() } else { written },
             excerpt: excerpt(Some(object.object()).filter(|_| !object.is_pod())).unwrap_or_default(),
             pod_excerpt: excerpt(object.template()).unwrap_or_default(),
@@ -79,7 +79,7 @@ fn running_image(pod: &Value, slot: &ImageSlot) -> Option<String> {
     Some(image.pinned(digest).to_string())
 }
 
-fn is_over(object: &Workload, is_controlled: bool) -> bool {
+pub fn is_over(object: &Workload) -> bool {
     let field = |pointer| object.object().pointer(pointer).unwrap_or(&Value::Null);
     match object.kind().kind {
         "Pod" => matches!(field("/status/phase").as_str(), Some("Succeeded" | "Failed")),
@@ -87,6 +87,6 @@ fn is_over(object: &Workload, is_controlled: bool) -> bool {
             let text = |name| condition.get(name).and_then(Value::as_str);
             matches!((text("type"), text("status")), (Some("Complete" | "Failed"), Some("True")))
         }),
-        _ => is_controlled && field("/spec/replicas") == 0,
+        _ => directory::counted_under(object).is_some() && field("/spec/replicas") == 0,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher as _, RandomState};
 use std::time::Duration;
 
-use countersign_proto::v1::{SyncRequest, WorkloadId};
+use countersign_proto::v1::{SyncRequest, SyncResponse, WorkloadId};
 use prost::Message as _;
 
 use super::Service;
@@ -38,9 +38,9 @@ impl Reporter {
         }
     }
 
-    /// Gives the version of the cluster's findings, once the service has everything. `is_current`
+    /// Gives the last reply, once the service has everything. `is_current`
     /// is false while a watch may be missing changes.
-    pub async fn report(&mut self, objects: &mut Objects, is_current: bool) -> Option<String> {
+    pub async fn report(&mut self, objects: &mut Objects, is_current: bool) -> Option<SyncResponse> {
         loop {
             if self.queue.is_empty() {
                 self.enqueue(objects);
@@ -66,7 +66,7 @@ impl Reporter {
                     self.queue.pop_front();
                     self.sequence += 1;
                     if is_last {
-                        return Some(reply.findings_version);
+                        return Some(reply);
                     }
                 }
                 Err(_) if was_failing => return None,

@@ -5,6 +5,8 @@
 mod annotation;
 mod attestations;
 mod cache;
+mod cel;
+mod cel_differential;
 mod cli;
 mod corpora;
 mod demo;

@@ -142,7 +142,7 @@ fn findings_open_and_close_by_themselves_and_reach_those_with_only_kubectl() {
         &[signed("warn")],
     );
     let mut cluster = fleet.join_scanned("prod");
-    cluster.install_crd("wgpolicyk8s.io", "v1alpha2", "PolicyReport");
+    install_crd(cluster.cluster(), "wgpolicyk8s.io", "v1alpha2", "PolicyReport");
     let image = fleet.unsigned("app");
     cluster.kubectl(&format!("label namespace {} team=shop", cluster.namespace)).admitted();
     cluster.create(&workload("StatefulSet", "app", &image.tagged())).warned("no signature", "signed");

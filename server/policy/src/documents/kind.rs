@@ -16,13 +16,16 @@ pub enum Kind {
     Exception,
     Secret,
     ConfigMap,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionPolicyBinding,
+    /// Any other kind, which a policy's `paramKind` may name.
+    Param,
 }
 
-const UNSUPPORTED: [&str; 3] =
-    ["Revocation", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
+const OUR_GROUPS: [&str; 3] = ["policy.sigstore.dev/", "countersign.dev/", "admissionregistration.k8s.io/"];
 
 impl Kind {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
@@ -31,6 +34,8 @@ impl Kind {
         Self::Exception,
         Self::Secret,
         Self::ConfigMap,
+        Self::ValidatingAdmissionPolicy,
+        Self::ValidatingAdmissionPolicyBinding,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -43,6 +48,9 @@ impl Kind {
             Self::Exception => "Exception",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
+            Self::ValidatingAdmissionPolicy => "ValidatingAdmissionPolicy",
+            Self::ValidatingAdmissionPolicyBinding => "ValidatingAdmissionPolicyBinding",
+            Self::Param => "Param",
         }
     }
 
@@ -55,15 +63,19 @@ impl Kind {
                 &["countersign.dev/v1"]
             }
             Self::Secret | Self::ConfigMap => &["v1"],
+            Self::ValidatingAdmissionPolicy | Self::ValidatingAdmissionPolicyBinding => {
+                &["admissionregistration.k8s.io/v1", "admissionregistration.k8s.io/v1beta1"]
+            }
+            Self::Param => &[],
         }
     }
 
     pub fn is_policy(self) -> bool {
-        self == Self::ClusterImagePolicy
+        matches!(self, Self::ClusterImagePolicy | Self::ValidatingAdmissionPolicy)
     }
 
     pub(super) fn has_namespace(self) -> bool {
-        matches!(self, Self::Secret | Self::ConfigMap)
+        matches!(self, Self::Secret | Self::ConfigMap | Self::Param)
     }
 
     /// Its fields beside `apiVersion`, `kind` and `metadata`.
@@ -86,13 +98,25 @@ impl Kind {
             Self::Exception => &["exceptions"],
             Self::Secret => &["secrets"],
             Self::ConfigMap => &["configmaps", "cm"],
+            Self::ValidatingAdmissionPolicy => &["validatingadmissionpolicies", "vap"],
+            Self::ValidatingAdmissionPolicyBinding => {
+                &["validatingadmissionpolicybindings", "binding", "bindings"]
+            }
+            Self::Param => &[],
         }
     }
 
-    pub(super) fn read(top: &Fields<'_>) -> Option<(Self, &'static str)> {
+    pub(super) fn read<'a>(top: &Fields<'a>) -> Option<(Self, &'a str)> {
         let at = top.require("kind")?;
-        if let Some(kind) = at.text().filter(|kind| UNSUPPORTED.contains(kind)) {
-            return at.refuse(format!("{kind} is not supported yet; remove the document"));
+        let (name, api_version) = (at.text()?, top.get("apiVersion").and_then(|at| at.text()));
+        let is_ours = |version: &str| {
+            OUR_GROUPS.iter().any(|group| version.starts_with(group))
+                || Self::ALL.iter().any(|kind| kind.as_str().eq_ignore_ascii_case(name))
+        };
+        if let Some(api_version) = api_version.filter(|version| {
+            !is_ours(version) && name.len() <= 63 && name.chars().all(|c| c.is_ascii_alphanumeric())
+        }) {
+            return Some((Self::Param, api_version));
         }
         let kind = at.choice(&Self::ALL.map(|kind| (kind.as_str(), kind)))?;
         let versions: Vec<_> = kind.api_versions().iter().map(|&version| (version, version)).collect();

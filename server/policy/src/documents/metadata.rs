@@ -47,12 +47,20 @@ pub(super) fn read(at: &Cursor<'_>, kind: Kind) -> Option<Metadata> {
     // As with kubectl, a namespace on a kind that has none means nothing.
     let namespace =
         fields.get("namespace").filter(|_| kind.has_namespace()).and_then(|at| at.checked(check_name));
-    let name = fields.require("name")?.checked(check_name)?.to_owned();
+    // Some kinds of param have other rules for names.
+    let check = |name: &str| {
+        if kind == Kind::Param && name.len() <= 253 && !name.contains(char::is_control) {
+            Ok(())
+        } else {
+            check_name(name)
+        }
+    };
+    let name = fields.require("name")?.checked(check)?.to_owned();
     Some(Metadata { name, namespace: namespace.unwrap_or_default().to_owned(), labels, annotations })
 }
 
 /// From `spec.background`, or from the annotation for files that other tools must accept too.
-pub(super) fn read_background(top: &Fields<'_>, spec: &Fields<'_>) -> bool {
+pub(crate) fn read_background(top: &Fields<'_>, spec: &Fields<'_>) -> bool {
     let annotation =
         top.get("metadata").and_then(|at| at.mapping()?.get("annotations")?.mapping()?.get(BACKGROUND));
     let annotated = annotation.as_ref().and_then(|at| at.choice(&[("true", true), ("false", false)]));

@@ -10,7 +10,7 @@ mod metadata;
 mod registry;
 mod rollout;
 mod rule;
-mod selector;
+pub(crate) mod selector;
 mod settings;
 mod signer;
 mod trust_root;
@@ -29,6 +29,7 @@ pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
 pub use library::{Demand, Wanted};
+pub(crate) use metadata::read_background;
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
 pub use rollout::Rollout;
@@ -37,12 +38,15 @@ pub(crate) use rule::Rule;
 pub use selector::parse as parse_selector;
 pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
 
+use crate::admission::{Binding, CelPolicy};
 use crate::read::{Cursor, Node, Problem, Report};
 use crate::trust::Supply;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DocumentId {
     pub kind: Kind,
+    /// Where `kind` is [`Kind::Param`], its name.
+    pub param_kind: String,
     /// Empty where there is none.
     pub namespace: String,
     pub name: String,
@@ -67,6 +71,9 @@ pub(crate) enum Content {
     TrustRoot(Supply),
     Registry(Registry, Arc<RegistrySettings>),
     Data(Data),
+    CelPolicy(Arc<CelPolicy>),
+    Binding(Arc<Binding>),
+    Param,
     Rollout(Rollout),
     Exception(Arc<Exception>),
 }
@@ -125,7 +132,12 @@ impl Document {
         let errors_before = report.error_count();
         let root = Cursor::root(&node, report);
         let (kind, api_version) = Kind::read(&root.mapping()?)?;
-        let top = root.fields(&[&["apiVersion", "kind", "metadata"], kind.fields()].concat())?;
+        let top = if kind == Kind::Param {
+            root.mapping()
+        } else {
+            root.fields(&[&["apiVersion", "kind", "metadata"], kind.fields()].concat())
+        }?;
+        let kind_name = top.get("kind")?.text()?;
         let metadata = top.require("metadata").and_then(|at| metadata::read(&at, kind));
         let name = metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
         let spec = top.get("spec").map_or_else(|| json!({}), |spec| spec.to_json());
@@ -139,6 +151,12 @@ impl Document {
             Kind::Registry => {
                 let (host, settings) = RegistrySettings::read(&top, &library)?;
                 Content::Registry(host, Arc::new(settings))
+            }
+            Kind::ValidatingAdmissionPolicy => Content::CelPolicy(Arc::new(CelPolicy::read(&name, &top)?)),
+            Kind::ValidatingAdmissionPolicyBinding => Content::Binding(Arc::new(Binding::read(&name, &top)?)),
+            Kind::Param => {
+                body = top.iter().map(|(field, at)| (field.to_owned(), at.to_json())).collect();
+                Content::Param
             }
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
             Kind::Exception => {
@@ -154,13 +172,15 @@ impl Document {
             }
         };
         let metadata = metadata?;
-        let header = [
-            ("apiVersion", json!(api_version)),
-            ("kind", json!(kind.as_str())),
-            ("metadata", json!(metadata)),
-        ];
+        let header =
+            [("apiVersion", json!(api_version)), ("kind", json!(kind_name)), ("metadata", json!(metadata))];
         body.extend(header.map(|(field, value)| (field.to_owned(), value)));
-        let id = DocumentId { kind, namespace: metadata.namespace, name };
+        let id = DocumentId {
+            kind,
+            param_kind: if kind == Kind::Param { kind_name } else { "" }.to_owned(),
+            namespace: metadata.namespace,
+            name,
+        };
         let (file, demands) = (report.file().to_owned(), library.into_demands());
         (report.error_count() == errors_before).then(|| Self {
             id,
@@ -173,11 +193,22 @@ impl Document {
     }
 }
 
+impl DocumentId {
+    pub fn kind_name(&self) -> &str {
+        if self.kind == Kind::Param { &self.param_kind } else { self.kind.as_str() }
+    }
+
+    /// Whether it is of the kind that someone typed.
+    pub fn is_of(&self, typed: &str) -> bool {
+        self.param_kind.eq_ignore_ascii_case(typed) || typed.parse() == Ok(self.kind)
+    }
+}
+
 impl fmt::Display for DocumentId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.namespace.as_str() {
-            "" => write!(f, "{}/{}", self.kind, self.name),
-            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+            "" => write!(f, "{}/{}", self.kind_name(), self.name),
+            namespace => write!(f, "{}/{namespace}/{}", self.kind_name(), self.name),
         }
     }
 }

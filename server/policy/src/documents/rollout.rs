@@ -10,6 +10,8 @@ use crate::read::{Cursor, Fields};
 pub struct Rollout {
     /// The first that matches wins.
     stages: Vec<RolloutStage>,
+    /// `delivery: native`.
+    pub(crate) is_native: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,11 +23,18 @@ struct RolloutStage {
 }
 
 impl Rollout {
-    pub(crate) const NONE: Self = Self { stages: Vec::new() };
+    pub(crate) const NONE: Self = Self { stages: Vec::new(), is_native: false };
 
     pub(super) fn read(top: &Fields<'_>) -> Option<Self> {
-        let spec = top.require("spec")?.fields(&["stages"])?;
-        Some(Self { stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))? })
+        let spec = top.require("spec")?.fields(&["stages", "delivery"])?;
+        let is_native = spec
+            .get("delivery")
+            .and_then(|at| at.choice(&[("central", false), ("native", true)]))
+            .unwrap_or(false);
+        Some(Self {
+            is_native,
+            stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))?,
+        })
     }
 
     /// Where a policy whose own mode is `own` stands in one cluster.
@@ -71,7 +80,7 @@ impl Rollout {
                 stages.push(stage);
             }
         }
-        Self { stages }
+        Self { stages, ..*self }
     }
 
     pub fn to_json(&self, policy: &str) -> Value {
@@ -81,7 +90,11 @@ impl Rollout {
             let selectors = selectors.map(|(field, selector)| (field, selector::to_json(selector)));
             selectors.chain([("mode", stage.mode.map_or("off", Mode::as_str).into())]).collect::<Value>()
         };
-        let spec = json!({"stages": self.stages.iter().map(stage).collect::<Value>()});
+        let delivery = self.is_native.then(|| ("delivery", "native".into()));
+        let spec: Value = [("stages", self.stages.iter().map(stage).collect::<Value>())]
+            .into_iter()
+            .chain(delivery)
+            .collect();
         json!({"apiVersion": "countersign.dev/v1", "kind": "Rollout", "metadata": {"name": policy}, "spec": spec})
     }
 }
@@ -107,7 +120,8 @@ mod tests {
     fn promoting_changes_the_selected_clusters_only_and_leaves_off_what_is_off() {
         let select = |text| parse_selector(text).unwrap();
         let sandbox = RolloutStage { clusters: select(""), namespaces: select("sandbox"), mode: None };
-        let promoted = Rollout { stages: vec![sandbox] }.with_mode(&select("env=prod"), Mode::Enforce);
+        let promoted =
+            Rollout { stages: vec![sandbox], is_native: false }.with_mode(&select("env=prod"), Mode::Enforce);
         let mode = |rollout: &Rollout, env: &str, namespace: &str| {
             rollout
                 .staging(Mode::Warn, &[("env".into(), env.into())].into())
@@ -120,7 +134,7 @@ mod tests {
 
         let strict =
             RolloutStage { clusters: select("env=prod"), namespaces: select(""), mode: Some(Mode::Enforce) };
-        let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat() }
+        let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat(), is_native: false }
             .with_mode(&select(""), Mode::Enforce);
         assert_eq!(
             (mode(&carved, "prod", "sandbox"), mode(&carved, "dev", "sandbox")),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::metadata::{check_label, read_labels};
 use crate::read::Cursor;
 
-pub(super) fn read(at: &Cursor<'_>) -> Option<LabelSelector> {
+pub(crate) fn read(at: &Cursor<'_>) -> Option<LabelSelector> {
     let fields = at.fields(&["matchLabels", "matchExpressions"])?;
     let labels = fields.get("matchLabels").and_then(|at| read_labels(&at)).unwrap_or_default();
     let expressions =
@@ -72,7 +72,7 @@ fn parse_requirement(text: &str) -> Result<Requirement, &'static str> {
     Ok(Requirement { key: key.to_owned(), operator, values: values.into_iter().map(str::to_owned).collect() })
 }
 
-pub(super) fn to_json(selector: &LabelSelector) -> Value {
+pub(crate) fn to_json(selector: &LabelSelector) -> Value {
     let (mut labels, mut expressions) = (Map::new(), Vec::new());
     for Requirement { key, operator, values } in &selector.0 {
         match (operator, values.as_slice()) {

@@ -11,10 +11,7 @@ impl Answer {
     }
 
     pub fn denial(&self) -> Option<&str> {
-        self.0
-            .stderr
-            .split_once("admission webhook \"images.countersign.dev\" denied the request: ")
-            .map(|(_, text)| text)
+        self.0.stderr.split_once("images.countersign.dev\" denied the request: ").map(|(_, text)| text)
     }
 
     /// Admitted with no warning. Returns the object, if kubectl printed one.

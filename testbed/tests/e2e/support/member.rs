@@ -38,23 +38,6 @@ impl Member {
         Self { shim, namespace, cluster: Some(cluster), reusable: false }
     }
 
-    /// A namespaced custom resource with any fields.
-    pub fn install_crd(&self, group: &str, version: &str, kind: &str) {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.{group}")},
-            "spec": {
-                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-            },
-        });
-        self.create(&crd).admitted();
-        eventually("the new kind", || self.kubectl(&format!("get {plural}")).0.is_ok());
-    }
-
     pub fn cluster(&self) -> &Cluster {
         self.cluster.as_ref().unwrap()
     }

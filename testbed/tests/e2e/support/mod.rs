@@ -3,6 +3,7 @@
 mod answer;
 mod attachments;
 mod bytes;
+mod cel;
 mod check;
 mod documents;
 mod fleet;
@@ -17,6 +18,7 @@ use std::sync::LazyLock;
 
 pub use self::bytes::*;
 pub use attachments::Attached;
+pub use cel::*;
 pub use check::*;
 pub use countersign_testbed::Format::{Bundle, Legacy};
 pub use countersign_testbed::*;

@@ -1,0 +1,146 @@
+//! What ValidatingAdmissionPolicies find in clusters, and how the natively delivered ones are doing.
+
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+
+use crate::{ClusterId, PolicyOutcome, Result, Store};
+
+/// The objects of one top owner. It is in a page only once.
+#[derive(Serialize)]
+pub struct JudgedObject {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub api_version: String,
+    pub uid: String,
+    pub team: String,
+    pub results: Vec<PolicyOutcome>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NativeStatus {
+    pub policy: String,
+    pub installed: bool,
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize, sqlx::FromRow)]
+pub struct NativeCount {
+    pub policy: String,
+    pub result: String,
+    pub total: i64,
+}
+
+/// What one cluster has said of the CEL policies.
+#[derive(sqlx::FromRow)]
+pub struct ObjectStanding {
+    pub cluster: String,
+    /// None until it has been scanned.
+    pub revision: Option<i64>,
+    pub problems: Vec<String>,
+    #[sqlx(json)]
+    pub statuses: Vec<NativeStatus>,
+}
+
+impl Store {
+    /// Within one scan, a workload keeps the worst result that any of its objects got.
+    pub async fn save_objects(&self, cluster: ClusterId, scan: &str, objects: &[JudgedObject]) -> Result<()> {
+        let query = sqlx::query(
+            "WITH judged AS (
+                 SELECT * FROM jsonb_to_recordset($3)
+                     j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
+             ), known AS (
+                 INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, revision, due)
+                 SELECT $1, namespace, kind, name, api_version, uid, team, '', '', 9223372036854775807, 'infinity' FROM judged
+                 ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
+                 SET team = CASE WHEN w.body = '' THEN excluded.team ELSE w.team END,
+                     uid = CASE WHEN w.body = '' THEN excluded.uid ELSE w.uid END
+                 RETURNING id, namespace, kind, name
+             )
+             INSERT INTO results AS r (workload_id, policy, mode, state, findings, since, scan)
+             SELECT id, o.*, CASE WHEN o.state IN ('failing', 'excepted') THEN now() END, $2
+             FROM known JOIN judged USING (namespace, kind, name),
+                  jsonb_to_recordset(results) o(policy text, mode text, state state, findings jsonb)
+             ON CONFLICT (workload_id, policy) DO UPDATE
+             SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = $2,
+                 since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now() ELSE coalesce(r.since, excluded.since) END
+             WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state",
+        );
+        query.bind(cluster).bind(scan).bind(Json(objects)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// With `problems`, what the scan did not bring may still exist, and so becomes unknown.
+    pub async fn end_object_scan(
+        &self,
+        cluster: ClusterId,
+        scan: &str,
+        revision: i64,
+        problems: &[String],
+    ) -> Result<()> {
+        let statements = [
+            "DELETE FROM results r USING workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2
+             AND (cardinality($4::text[]) = 0 OR policy NOT IN (SELECT name FROM documents WHERE until IS NULL AND kind = 'ValidatingAdmissionPolicy'))",
+            "UPDATE results r SET state = 'unknown' FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2 AND state <> 'failing'",
+            "UPDATE results r SET since = NULL FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan = $2 AND state = 'passing' AND since IS NOT NULL",
+            "DELETE FROM workloads WHERE cluster_id = $1 AND body = '' AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
+            "INSERT INTO object_scans VALUES ($1, $3, $4) ON CONFLICT (cluster_id) DO UPDATE SET revision = $3, problems = $4",
+            "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
+        ];
+        for sql in statements {
+            sqlx::query(sql)
+                .bind(cluster)
+                .bind(scan)
+                .bind(revision)
+                .bind(problems)
+                .execute(&self.pool)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Returns each count's rise since it was last reported, as its `total`.
+    pub async fn save_native(
+        &self,
+        cluster: ClusterId,
+        statuses: &[NativeStatus],
+        api_server: &str,
+        counts: &[NativeCount],
+    ) -> Result<Vec<NativeCount>> {
+        let query = sqlx::query_as(
+            "WITH stated AS (
+                 INSERT INTO native_statuses VALUES ($1, $2) ON CONFLICT (cluster_id) DO UPDATE SET statuses = $2
+             ), risen AS (
+                 INSERT INTO native_counts AS n
+                 SELECT $1, $3, policy, result, max(total), max(total)
+                 FROM jsonb_to_recordset($4) c(policy text, result text, total bigint) WHERE total > 0 GROUP BY policy, result
+                 ON CONFLICT (cluster_id, api_server, policy, result) DO UPDATE SET total = excluded.total, rise = excluded.total - n.total
+                 WHERE excluded.total > n.total
+                 RETURNING policy, result, rise
+             ), counted AS (
+                 INSERT INTO event_days AS d
+                 SELECT (now() AT TIME ZONE 'UTC')::date, $1, named, result, '', '', sum(rise), now()
+                 FROM risen, unnest(ARRAY[policy, '*']) named GROUP BY named, result
+                 ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
+                 SET events = d.events + excluded.events, last_time = now()
+             )
+             SELECT policy, result, rise AS total FROM risen",
+        );
+        Ok(query
+            .bind(cluster)
+            .bind(Json(statuses))
+            .bind(api_server)
+            .bind(Json(counts))
+            .fetch_all(&self.pool)
+            .await?)
+    }
+
+    pub async fn object_standings(&self) -> Result<Vec<ObjectStanding>> {
+        let query = sqlx::query_as(
+            "SELECT c.name AS cluster, s.revision, coalesce(s.problems, '{}') AS problems, coalesce(n.statuses, '[]') AS statuses
+             FROM clusters c LEFT JOIN object_scans s ON s.cluster_id = c.id LEFT JOIN native_statuses n ON n.cluster_id = c.id
+             ORDER BY c.name",
+        );
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+}

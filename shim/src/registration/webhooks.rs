@@ -1,0 +1,129 @@
+//! The webhooks that a cluster's state calls for.
+
+use countersign_proto::to_requirements;
+use countersign_proto::v1::settings::Workloads;
+use countersign_proto::v1::{Intercept, Outcome, Requirement};
+use countersign_workload::{LabelSelector, Mode, RESULTS_ANNOTATION, Reads, WorkloadKind};
+use serde_json::{Value, json};
+
+use crate::cluster_state::ClusterState;
+
+/// One webhook, without what all have in common.
+pub(super) struct Webhook {
+    pub name: String,
+    pub path: String,
+    pub fields: Value,
+}
+
+pub(super) fn mutating(state: &ClusterState) -> Vec<Webhook> {
+    for_images(state, "mutate", state.settings.workloads() == Workloads::Pin)
+}
+
+pub(super) fn validating(state: &ClusterState) -> Vec<Webhook> {
+    let for_policies = |Intercept { id, webhook_json, .. }: &Intercept| {
+        let mut fields = serde_json::from_str(webhook_json).unwrap_or_default();
+        confine(&mut fields, "", state);
+        Webhook { name: format!("{id}.policies.countersign.dev"), path: format!("policies/{id}"), fields }
+    };
+    let for_images = for_images(state, "validate", state.settings.workloads() != Workloads::Skip);
+    for_images.into_iter().chain(state.intercepts.iter().map(for_policies)).collect()
+}
+
+/// Namespaces where nothing enforces get webhooks of their own, which the API server may skip with the shim down.
+fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Webhook> {
+    let mut rules = vec![rule("", "pods"), rule("", "pods/ephemeralcontainers")];
+    if with_workloads && !(state.policies.is_empty() && state.settings.no_match() == Outcome::Allow) {
+        rules.extend(WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)));
+    }
+    let regions = state
+        .policies
+        .iter()
+        .flat_map(|policy| policy.staging.regions())
+        .filter(|(_, mode)| *mode == Mode::Enforce);
+    let everywhere = (state.settings.no_match() == Outcome::Deny).then(LabelSelector::default);
+    let enforcing: Vec<_> = everywhere.into_iter().chain(regions.map(|(region, _)| region)).collect();
+    let (strict, lenient) = LabelSelector::partition(&enforcing);
+
+    let parts = strict.iter().map(|part| (part, "Fail")).chain(lenient.iter().map(|part| (part, "Ignore")));
+    let webhook = |((part, failure_policy), number): ((&LabelSelector, &str), u32)| {
+        let mut fields = json!({
+            "rules": rules,
+            "failurePolicy": failure_policy,
+            "namespaceSelector": {"matchExpressions": to_requirements(part).iter().map(expression).collect::<Value>()},
+            "objectSelector": {},
+            "matchConditions": [{"name": "may-change-the-verdict", "expression": may_change_the_verdict(state.reads)}],
+            "matchPolicy": "Equivalent",
+        });
+        confine(&mut fields, "", state);
+        let name = if number == 1 {
+            "images.countersign.dev".to_owned()
+        } else {
+            format!("{number}.images.countersign.dev")
+        };
+        Webhook { name, path: path.to_owned(), fields }
+    };
+    parts.zip(1..).map(webhook).collect()
+}
+
+fn rule(group: &str, resource: &str) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE", "UPDATE"], "scope": "Namespaced"})
+}
+
+/// Keeps a webhook or a native policy to the namespaces that the settings select. The exclusions are
+/// in the object itself, so those namespaces work with the shim down. `selectors` points to the part
+/// that has the `namespaceSelector`.
+pub fn confine(object: &mut Value, selectors: &str, state: &ClusterState) {
+    let (patterns, names): (Vec<&String>, Vec<&String>) =
+        state.scope.excluded.iter().partition(|name| name.contains('*'));
+    let not_named = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": names});
+    let expressions = state.settings.namespace_selector.iter().map(expression).chain([not_named]);
+    if let Some(part) = object.pointer_mut(selectors).and_then(Value::as_object_mut) {
+        append(part.entry("namespaceSelector").or_insert(Value::Null), "matchExpressions", expressions);
+    }
+    if !patterns.is_empty() {
+        let patterns: Vec<String> = patterns.iter().map(|pattern| pattern.replace('*', ".*")).collect();
+        let test = format!(
+            "!request.?namespace.orValue('').matches({})",
+            json!(format!("^({})$", patterns.join("|")))
+        );
+        append(
+            object,
+            "matchConditions",
+            [json!({"name": "countersign.dev/not-excluded", "expression": test})],
+        );
+    }
+}
+
+fn append(object: &mut Value, list: &str, items: impl IntoIterator<Item = Value>) {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    let earlier = fields.remove(list).and_then(|list| list.as_array().cloned()).unwrap_or_default();
+    fields.insert(list.to_owned(), earlier.into_iter().chain(items).collect());
+    *object = fields.into();
+}
+
+fn expression(requirement: &Requirement) -> Value {
+    let values = Some(&requirement.values).filter(|values| !values.is_empty());
+    json!({"key": requirement.key, "operator": requirement.operator, "values": values})
+}
+
+/// Other updates never reach the shim, so scaling, labels and finalizers work even with it down.
+fn may_change_the_verdict(reads: Reads) -> String {
+    let read = |object: &str| {
+        let (spec, annotations) = (format!("{object}.spec"), format!("{object}.metadata.annotations"));
+        format!(
+            "[dyn(has({spec}.template) ? {spec}.template : has({spec}.jobTemplate) ? {spec}.jobTemplate : {spec}), \
+             dyn(has({annotations}) && '{RESULTS_ANNOTATION}' in {annotations} ? [{annotations}['{RESULTS_ANNOTATION}']] : [])]"
+        )
+    };
+    let mut expression =
+        format!("request.operation != 'UPDATE' || {} != {}", read("object"), read("oldObject"));
+    let parts =
+        [("metadata.labels", reads.labels || reads.metadata), ("metadata.annotations", reads.metadata)];
+    for (part, _) in parts.into_iter().filter(|(_, is_read)| *is_read) {
+        expression += &format!(" || object.?{part} != oldObject.?{part}");
+    }
+    if reads.spec {
+        expression += " || object.spec.exists(k, k != 'replicas' && oldObject.spec[?k] != object.spec[?k]) || oldObject.spec.exists(k, !(k in object.spec))";
+    }
+    expression
+}
