@@ -94,7 +94,7 @@ impl Shim {
         let registrar =
             Registrar { kubernetes: kubernetes.clone(), endpoint, ca: certificates.ca().to_owned() };
         let (link, pull_secrets) =
-            (Link::default(), args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())));
+            (Link, args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())));
         let webhooks = Webhooks {
             state: self.states.clone(),
             decisions: Decisions::new(service.clone(), link.clone(), pull_secrets, metrics.clone()),

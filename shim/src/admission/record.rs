@@ -38,8 +38,8 @@ pub(super) fn denies(finding: &Finding) -> bool {
 
 pub(super) fn explain(findings: &[Finding]) -> Answer {
     let mut answer = Answer::default();
-    let kinds: [(_, fn(&Finding) -> bool, _); 3] = [
-        ("denials", denies, &mut answer.denials),
+    let kinds = [
+        ("denials", denies as fn(&Finding) -> bool, &mut answer.denials),
         ("warnings", |finding| finding.outcome() == Outcome::Warn, &mut answer.warnings),
         ("exceptions", |finding| !finding.exception.is_empty(), &mut Vec::new()),
     ];
