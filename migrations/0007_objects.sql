@@ -6,7 +6,8 @@ ALTER TABLE results ADD COLUMN scan text;
 CREATE TABLE object_scans (
     cluster_id bigint PRIMARY KEY REFERENCES clusters ON DELETE CASCADE,
     revision bigint NOT NULL,
-    problems text[] NOT NULL
+    -- {policy: [problem]}
+    problems jsonb NOT NULL
 );
 
 -- Changed by `rescan`, which tells the shims to list again.

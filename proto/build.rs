@@ -7,7 +7,8 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 6] = [
+const PRINTED: [&str; 7] = [
+    "Token",
     "Adoption",
     "OpenFinding",
     "ExceptionUse",
@@ -15,7 +16,8 @@ const PRINTED: [&str; 6] = [
     "AuthorityExplanation",
     "SignatureExplanation",
 ];
-const PRINTED_TIMES: [&str; 3] = ["OpenFinding.since", "ExceptionUse.expires", "ExceptionUse.last_used"];
+const PRINTED_TIMES: [&str; 4] =
+    ["Token.expires", "OpenFinding.since", "ExceptionUse.expires", "ExceptionUse.last_used"];
 const AS_TEXT: &str = "#[serde(serialize_with = \"crate::serialize_time\")]";
 const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]";
 
@@ -29,6 +31,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "explain",
         "inventory",
         "objects",
+        "passes",
+        "tokens",
         "reports",
         "rollouts",
     ]

@@ -1,21 +1,42 @@
 //! `admin.yaml` and join files: an address, the CA to trust there, and a token.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Request, Status};
+use tonic::codegen::http::HeaderValue;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use crate::Connection;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Pings keep load balancers from dropping an idle `Watch`, and find a dead peer.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 
-/// What the generated clients are built on.
-pub type Connection = InterceptedService<Channel, BearerToken>;
+/// For a service that requires one.
+#[derive(Clone, Default, clap::Args)]
+pub struct ClientCertificate {
+    /// A client certificate, for a service with --client-ca
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_CLIENT_CERT",
+        requires = "client_key",
+        value_name = "FILE",
+        display_order = 101
+    )]
+    client_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_CLIENT_KEY",
+        requires = "client_cert",
+        value_name = "FILE",
+        display_order = 102
+    )]
+    client_key: Option<PathBuf>,
+}
 
 /// Has no `Debug`, so that the token cannot reach a log.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +44,7 @@ pub struct Access {
     /// Absent in `admin.yaml`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
+    /// One URL for each replica, with commas between, or one for all.
     pub address: String,
     pub token: String,
     pub ca: String,
@@ -49,7 +71,9 @@ impl Access {
             let what = format!("line {line}: expected YAML with the fields address, token and ca");
             AccessError::Malformed { path: shown(), what }
         })?;
-        access.parts().map_err(|error| AccessError::Malformed { path: shown(), what: error.to_string() })?;
+        access
+            .parts(None)
+            .map_err(|error| AccessError::Malformed { path: shown(), what: error.to_string() })?;
         Ok(access)
     }
 
@@ -60,38 +84,66 @@ impl Access {
 
     /// Connects on first use, and again after a failure.
     pub fn connect(&self) -> Result<Connection, AccessError> {
-        let (endpoint, token) = self.parts()?;
-        Ok(InterceptedService::new(endpoint.connect_lazy(), token))
+        self.connect_with(&ClientCertificate::default())
     }
 
-    fn parts(&self) -> Result<(Endpoint, BearerToken), AccessError> {
-        let endpoint = Endpoint::from_shared(self.address.clone()).ok();
-        let endpoint = endpoint.filter(|endpoint| endpoint.uri().scheme_str() == Some("https"));
-        let endpoint = endpoint.ok_or(AccessError::Field("address is not an https:// URL"))?;
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let tls = ClientTlsConfig::new().domain_name(host).ca_certificate(Certificate::from_pem(&self.ca));
-        let endpoint =
-            endpoint.tls_config(tls).ok().filter(|_| self.ca.contains("-----BEGIN CERTIFICATE-----"));
-        let endpoint = endpoint
-            .ok_or(AccessError::Field("ca is not a PEM certificate"))?
-            .connect_timeout(CONNECT_TIME)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(CONNECT_TIME)
-            .keep_alive_while_idle(true);
-        let header = format!("Bearer {}", self.token.trim()).parse::<AsciiMetadataValue>();
+    pub fn connect_with(&self, certificate: &ClientCertificate) -> Result<Connection, AccessError> {
+        let (endpoints, token) = self.parts(
+            certificate.read()?.map(|[certificate, key]| Identity::from_pem(certificate, key)).as_ref(),
+        )?;
+        Ok(Connection::new(endpoints.iter().map(Endpoint::connect_lazy).collect(), token))
+    }
+
+    fn parts(&self, identity: Option<&Identity>) -> Result<(Vec<Endpoint>, HeaderValue), AccessError> {
+        let endpoints = self
+            .address
+            .split(',')
+            .map(|address| self.endpoint(address.trim(), identity))
+            .collect::<Result<_, _>>()?;
+        let header = HeaderValue::from_str(&format!("Bearer {}", self.token.trim()));
         let mut header = header.map_err(|_| AccessError::Field("token has characters that no token has"))?;
         header.set_sensitive(true);
-        Ok((endpoint, BearerToken(header)))
+        Ok((endpoints, header))
+    }
+
+    fn endpoint(&self, address: &str, identity: Option<&Identity>) -> Result<Endpoint, AccessError> {
+        let endpoint = Endpoint::from_shared(address.to_owned())
+            .ok()
+            .filter(|endpoint| endpoint.uri().scheme_str() == Some("https"));
+        let endpoint = endpoint.ok_or(AccessError::Field("address is not an https:// URL"))?;
+        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let tls = ClientTlsConfig::new()
+            .domain_name(host)
+            .ca_certificate(Certificate::from_pem(&self.ca))
+            .timeout(CONNECT_TIME);
+        let endpoint =
+            endpoint.tls_config(identity.cloned().into_iter().fold(tls, ClientTlsConfig::identity)).ok();
+        let endpoint = endpoint.filter(|_| self.ca.contains("-----BEGIN CERTIFICATE-----"));
+        let problem = if identity.is_some() {
+            "--client-cert and --client-key are not a PEM certificate and its key"
+        } else {
+            "ca is not a PEM certificate"
+        };
+        let endpoint = endpoint.ok_or(AccessError::Field(problem))?.connect_timeout(CONNECT_TIME);
+        Ok(endpoint
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(CONNECT_TIME)
+            .keep_alive_while_idle(true))
     }
 }
 
-#[derive(Clone)]
-pub struct BearerToken(AsciiMetadataValue);
-
-impl Interceptor for BearerToken {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
+impl ClientCertificate {
+    /// The certificate and its key.
+    pub fn read(&self) -> Result<Option<[Vec<u8>; 2]>, AccessError> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path)
+                .map_err(|cause| AccessError::Unreadable { path: path.display().to_string(), cause })
+        };
+        self.client_cert
+            .as_ref()
+            .zip(self.client_key.as_ref())
+            .map(|(certificate, key)| Ok([read(certificate)?, read(key)?]))
+            .transpose()
     }
 }
 

@@ -1,10 +1,12 @@
 //! The `countersign.v1` gRPC API, and the file that tells a client how to reach it.
 
 mod access;
+mod connection;
 mod scope;
 
-pub use access::{Access, AccessError, Connection};
-pub use prost_types::Timestamp as ProtoTime;
+pub use access::{Access, AccessError, ClientCertificate};
+pub use connection::{CLUSTER_UID_HEADER, Connection};
+pub use prost_types::{Duration as ProtoDuration, Timestamp as ProtoTime};
 pub use scope::{from_requirements, to_requirements};
 
 #[expect(clippy::allow_attributes_without_reason, reason = "generated code")]

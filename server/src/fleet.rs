@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use countersign_policy::{Document, PolicySet, Problem};
-use countersign_store::{Cluster, ClusterId, FleetRows, Holder, Stamp, Store, StoredDocument, TokenHash};
+use countersign_store::{Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::metrics::Metrics;
@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub documents: Vec<(Document, i64)>,
     pub policies: PolicySet,
     pub clusters: HashMap<ClusterId, Cluster>,
-    pub tokens: HashMap<TokenHash, Holder>,
+    tokens: HashMap<TokenHash, Arc<Token>>,
 }
 
 impl Fleet {
@@ -62,6 +62,13 @@ impl Fleet {
         if let Err(error) = self.refresh().await {
             tracing::warn!("a change is stored but not loaded yet: {error:#}");
         }
+    }
+
+    /// Whether this copy is no older than `revision`, or else is all that the database has, as after a restore.
+    pub async fn has_reached(&self, revision: i64) -> bool {
+        const LOAD_TIME: Duration = Duration::from_secs(1);
+        self.now().revision >= revision
+            || matches!(tokio::time::timeout(LOAD_TIME, self.refresh()).await, Ok(Ok(())))
     }
 
     /// Keeps the copy current. While Postgres is away the last one stays in use.
@@ -110,6 +117,17 @@ impl Fleet {
 }
 
 impl Snapshot {
+    /// None if it is unknown or has run out.
+    pub fn token(&self, hash: TokenHash) -> Option<&Arc<Token>> {
+        self.tokens
+            .get(&hash)
+            .filter(|token| token.expires.is_none_or(|expires| jiff::Timestamp::now() < expires))
+    }
+
+    pub fn live_tokens(&self) -> impl Iterator<Item = &Token> {
+        self.tokens.keys().filter_map(|hash| self.token(*hash)).map(Arc::as_ref)
+    }
+
     pub fn cluster_named(&self, name: &str) -> Option<&Cluster> {
         self.clusters.values().find(|cluster| cluster.name == name)
     }
@@ -127,7 +145,7 @@ impl Snapshot {
                     .into_iter()
                     .map(|cluster| (cluster.id, with_name_label(cluster)))
                     .collect(),
-                tokens: tokens.into_iter().collect(),
+                tokens: tokens.into_iter().map(|token| (token.hash, Arc::new(token))).collect(),
             })
         })
         .await?

@@ -17,7 +17,7 @@ const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/
 #[derive(clap::Parser)]
 #[command(name = "countersign-shim", version)]
 pub struct Args {
-    /// The file that `countersign cluster add` wrote
+    /// The file that `countersign cluster add` wrote; it is read again when it changes
     #[arg(long, env = "COUNTERSIGN_JOIN", value_name = "JOINFILE")]
     pub join: PathBuf,
     /// For running outside the cluster: how to reach its API server
@@ -50,6 +50,14 @@ pub struct Args {
     /// Serve no webhook: only install natively delivered policies, and report workloads
     #[arg(long, env = "COUNTERSIGN_NO_WEBHOOK", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_webhook: bool,
+    /// How much room unsent events may take; past it, new ones are dropped and counted
+    #[arg(long, env = "COUNTERSIGN_SPOOL_BYTES", default_value_t = 256 << 20, value_name = "N")]
+    pub spool_bytes: u64,
+    /// Make a new serving certificate this often
+    #[arg(long, env = "COUNTERSIGN_ROTATE_CERTIFICATE_AFTER", default_value = "24h", value_name = "TIME", value_parser = parse_time)]
+    pub rotate_certificate_after: std::time::Duration,
+    #[command(flatten)]
+    pub certificate: countersign_proto::ClientCertificate,
     /// List the objects that ValidatingAdmissionPolicies match this often
     #[arg(long, env = "COUNTERSIGN_SCAN_OBJECTS_EVERY", default_value = "5m", value_name = "TIME", value_parser = parse_time)]
     pub scan_objects_every: std::time::Duration,

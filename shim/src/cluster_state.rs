@@ -8,12 +8,19 @@ use countersign_proto::Connection;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
-use countersign_workload::{Glob, LabelSelector, Mode, NamespaceScope, Reads, ResourceMatch, Staging};
+use countersign_workload::{
+    ExceptionScope, Glob, LabelSelector, Mode, NamespaceScope, Reads, ResourceMatch, Staging, WorkloadName,
+};
 use prost::Message as _;
 use tokio::sync::watch;
 
+use crate::home::Home;
+
+const WRITE_TIME: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+pub const SUMMARY_PART: &str = "state";
 
 pub type Service = AdmissionServiceClient<Connection>;
 /// None until there is a revision, fresh or remembered.
@@ -31,9 +38,24 @@ pub struct ClusterState {
     pub native: Vec<v1::NativePolicy>,
     pub scanned: Vec<v1::Resource>,
     pub param_sources: Vec<v1::ParamSource>,
+    pub exceptions: Vec<Exception>,
+    pub revocations: Vec<v1::Revoked>,
+    /// As it came.
+    pub encoded: Vec<u8>,
+}
+
+pub struct Exception {
+    pub name: String,
+    pub policy: String,
+    /// In seconds since 1970.
+    pub expires: i64,
+    pub scope: ExceptionScope,
 }
 
 pub struct PolicyScope {
+    pub fingerprint: String,
+    /// Empty unless every image passes.
+    pub static_result: String,
     pub name: String,
     pub staging: Staging,
     pub background: bool,
@@ -45,24 +67,45 @@ pub struct PolicyScope {
 
 impl ClusterState {
     pub fn new(state: v1::ClusterState, own_namespace: &str) -> Self {
+        let encoded = state.encode_to_vec();
+        // One that cannot be read whole is left out, since a missing part would widen it.
+        let exception = |v1::LiveException { name, policy, expires, namespaces, workload, images }| {
+            let workload = workload.map(|owner| WorkloadName { kind: owner.kind, name: owner.name });
+            let images = images.iter().map(|glob| glob.parse().ok()).collect::<Option<_>>()?;
+            Some(Exception { name, policy, expires, scope: ExceptionScope { namespaces, workload, images } })
+        };
         let settings = state.settings.unwrap_or_default();
         let excluded =
             settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
-        let policy =
-            |v1::PolicyScope { name, globs, enforced, resources, reads, stages, background }| PolicyScope {
-                name,
-                staging: Staging::new(
-                    stages.into_iter().map(Into::into),
-                    if enforced { Mode::Enforce } else { Mode::Warn },
-                ),
-                background,
-                globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
-                resources: resources.into_iter().map(Into::into).collect(),
-                reads: reads.unwrap_or_default().into(),
-            };
+        let policy = |v1::PolicyScope {
+                          name,
+                          globs,
+                          enforced,
+                          resources,
+                          reads,
+                          stages,
+                          background,
+                          fingerprint,
+                          static_result,
+                      }| PolicyScope {
+            name,
+            staging: Staging::new(
+                stages.into_iter().map(Into::into),
+                if enforced { Mode::Enforce } else { Mode::Warn },
+            ),
+            background,
+            fingerprint,
+            static_result,
+            globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
+            resources: resources.into_iter().map(Into::into).collect(),
+            reads: reads.unwrap_or_default().into(),
+        };
         let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         Self {
             revision: state.revision,
+            encoded,
+            exceptions: state.exceptions.into_iter().filter_map(exception).collect(),
+            revocations: state.revocations,
             intercepts: state.intercepts,
             native: state.native,
             scanned: state.scanned,
@@ -72,6 +115,20 @@ impl ClusterState {
             policies,
             scope: NamespaceScope { selector: LabelSelector::default(), excluded },
         }
+    }
+
+    /// The fingerprints of those that name one of its signers.
+    pub fn revocations_of(&self, pass: &v1::RememberedPass) -> Vec<String> {
+        self.revocations
+            .iter()
+            .filter(|revocation| pass.signers.contains(&revocation.signer))
+            .map(|revocation| revocation.fingerprint.clone())
+            .collect()
+    }
+
+    /// The revision, if it has revocations.
+    pub fn revoked_at(&self) -> i64 {
+        if self.revocations.is_empty() { 0 } else { self.revision }
     }
 
     pub fn can_deny(&self) -> bool {
@@ -85,18 +142,22 @@ pub struct Follower {
     file: PathBuf,
     own_namespace: String,
     current: watch::Sender<Option<Arc<ClusterState>>>,
+    pub is_following: watch::Sender<bool>,
 }
 
 impl Follower {
-    pub fn open(state_dir: &Path, service: Service, own_namespace: String) -> Self {
-        let file = state_dir.join("cluster-state.pb");
-        let remembered =
-            std::fs::read(&file).ok().and_then(|bytes| v1::ClusterState::decode(bytes.as_slice()).ok());
+    /// Starts from the state folder or from the summary in the cluster, whichever is of the later revision.
+    pub async fn open(state_dir: &Path, service: Service, home: &Home) -> Self {
+        let (file, own_namespace) = (state_dir.join("cluster-state.pb"), home.namespace.clone());
+        let copies = [home.read(SUMMARY_PART).await, std::fs::read(&file).ok()].into_iter().flatten();
         // An empty file decodes too, and would read as "nothing enforces".
-        let remembered = remembered.filter(|state| state.settings.is_some());
+        let copies = copies
+            .filter_map(|bytes| v1::ClusterState::decode(bytes.as_slice()).ok())
+            .filter(|state| state.settings.is_some());
+        let remembered = copies.max_by_key(|state| state.revision);
         let current =
             watch::Sender::new(remembered.map(|state| Arc::new(ClusterState::new(state, &own_namespace))));
-        Self { service, file, own_namespace, current }
+        Self { service, file, own_namespace, current, is_following: watch::Sender::new(false) }
     }
 
     pub fn subscribe(&self) -> CurrentState {
@@ -107,9 +168,8 @@ impl Follower {
         let mut retry = FIRST_RETRY;
         let mut logged = String::new();
         loop {
-            let mut connected = false;
-            let result = self.watch(&mut connected).await;
-            if connected {
+            let result = self.watch().await;
+            if self.is_following.send_replace(false) {
                 retry = FIRST_RETRY;
                 logged.clear();
             }
@@ -124,17 +184,24 @@ impl Follower {
         }
     }
 
-    async fn watch(&self, connected: &mut bool) -> Result<(), tonic::Status> {
-        let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned() };
+    async fn watch(&self) -> Result<(), tonic::Status> {
+        let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revoked_at());
+        let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned(), revoked_at };
         let mut states = self.service.clone().watch(request).await?.into_inner();
         while let Some(state) = states.message().await? {
-            *connected = true;
+            self.is_following.send_replace(true);
             tracing::info!("following revision {}", state.revision);
             let (file, bytes) = (self.file.clone(), state.encode_to_vec());
-            self.current.send_replace(Some(Arc::new(ClusterState::new(state, &self.own_namespace))));
-            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || write_private(&file, &bytes)).await {
+            // On disk first, since the service is then told that this shim has the revision.
+            if let Ok(Ok(Err(error))) = tokio::time::timeout(
+                WRITE_TIME,
+                tokio::task::spawn_blocking(move || write_private(&file, &bytes)),
+            )
+            .await
+            {
                 tracing::warn!("cannot write {}: {error}", self.file.display());
             }
+            self.current.send_replace(Some(Arc::new(ClusterState::new(state, &self.own_namespace))));
         }
         Ok(())
     }

@@ -37,6 +37,14 @@ pub fn counted_under(object: &Workload) -> Option<(Owner, String)> {
     Some(read_reference(reference)).filter(|(owner, _)| owner.kind != "Node")
 }
 
+pub fn controller_of(object: &Value) -> Option<Owner> {
+    let mut references = object.pointer("/metadata/ownerReferences")?.as_array()?.iter();
+    Some(
+        read_reference(references.find(|reference| reference.get("controller") == Some(&Value::Bool(true)))?)
+            .0,
+    )
+}
+
 pub fn built_in(owner: &Owner) -> Option<WorkloadKind> {
     WorkloadKind::find(owner.api_version.split_once('/').map_or("", |(group, _)| group), &owner.kind)
 }

@@ -1,6 +1,6 @@
 //! Starts the parts of the shim, and stops them in order.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,20 +9,23 @@ use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_proto::{Access, Connection, MAX_MESSAGE_BYTES};
 use countersign_support::metrics::Exporter;
 use countersign_support::{files, process};
+use countersign_workload::Digest;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::{self, Decisions, ObjectService, PullSecrets, Webhooks};
+use crate::admission::{self, BreakGlass, Decisions, ObjectService, PullSecrets, Webhooks};
 use crate::args::Args;
 use crate::certificate::Certificates;
 use crate::cluster_state::{CurrentState, Follower, Service};
 use crate::directory::Directory;
 use crate::events::Recorder;
+use crate::home::Home;
 use crate::inventory::Inventory;
-use crate::link::Link;
+use crate::link;
 use crate::metrics::Metrics;
 use crate::objects::native::Installer;
 use crate::objects::scan::Scanner;
+use crate::passes::keeper::Keeper;
 use crate::probes;
 use crate::registration::{self, Registrar};
 
@@ -37,6 +40,9 @@ struct Shim {
     connection: Connection,
     service: Service,
     states: CurrentState,
+    is_following: watch::Receiver<bool>,
+    home: Home,
+    keeper: Keeper,
     directory: Arc<Directory>,
     metrics: Metrics,
     shutdown: CancellationToken,
@@ -48,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let cluster = access.cluster.as_deref().with_context(|| {
         format!("{} names no cluster; make a join file with `countersign cluster add`", args.join.display())
     })?;
-    let (connection, kubernetes) = (access.connect()?, args.kubernetes().await?);
+    let (connection, kubernetes) = (access.connect_with(&args.certificate)?, args.kubernetes().await?);
     let service = Service::new(connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let http_listener = process::bind(args.http_listen, "--http-listen").await?;
     let state_dir = args.state_dir(cluster)?;
@@ -57,7 +63,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tracing::info!("this is the cluster {cluster} of {}", access.address);
 
     let exporter = Exporter::new()?;
-    let follower = Follower::open(&state_dir, service.clone(), args.namespace());
+    link::cluster_uid(&kubernetes, &state_dir)
+        .await
+        .into_iter()
+        .for_each(|uid| connection.set_cluster_uid(&uid));
+    let fleet = Digest::sha256(format!("{cluster} {}", access.ca).as_bytes()).hex().to_owned();
+    let home = Home {
+        kubernetes: kubernetes.clone(),
+        namespace: args.namespace(),
+        fleet,
+        shim: own_name(&state_dir),
+    };
+    home.make_namespace().await;
+    let (follower, keeper) = tokio::join!(
+        Follower::open(&state_dir, service.clone(), &home),
+        Keeper::open(&state_dir, home.clone())
+    );
     let (directory, metrics) =
         (Arc::new(Directory::new(kubernetes.clone())), Metrics::new(&exporter.meter()));
     let shim = Shim {
@@ -67,19 +88,43 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         connection,
         service,
         states: follower.subscribe(),
+        is_following: follower.is_following.subscribe(),
+        home,
+        keeper,
         directory,
         metrics,
         shutdown,
     };
-    let (registered, readiness) = watch::channel(None);
-    tokio::select! {
+    let ((registered, readiness), leads) = (watch::channel(None), watch::Sender::new(false));
+    let result = tokio::select! {
         result = shim.serve(&registered), if !shim.args.no_webhook => result,
         () = shim.idle(&registered), if shim.args.no_webhook => Ok(()),
         result = probes::serve(http_listener, readiness, exporter, shim.shutdown.clone()) => Ok(result?),
         () = follower.follow() => Ok(()),
         () = shim.directory.follow() => Ok(()),
-        () = shim.tend_cluster() => Ok(()),
-    }
+        () = shim.connection.keep_probing() => Ok(()),
+        () = link::follow_files(&shim.connection, &shim.args.join, &access, &shim.args.certificate) => Ok(()),
+        () = shim.keeper.follow_scans(shim.connection.clone(), shim.states.clone()) => Ok(()),
+        () = shim.keeper.keep_saved(shim.states.clone(), leads.subscribe()) => Ok(()),
+        () = shim.home.keep_electing(&leads) => Ok(()),
+        () = shim.lead(leads.subscribe()) => Ok(()),
+    };
+    tokio::join!(shim.keeper.save(), shim.home.resign());
+    result
+}
+
+/// The same after a restart, so that a shim gets its own lease back at once. In a Pod, it has the Pod's name.
+fn own_name(state_dir: &Path) -> String {
+    let file = state_dir.join("name");
+    std::fs::read_to_string(&file).ok().filter(|name| !name.is_empty()).unwrap_or_else(|| {
+        let name = format!(
+            "{}-{:04x}",
+            std::env::var("HOSTNAME").as_deref().unwrap_or("shim"),
+            rand::random::<u16>()
+        );
+        std::fs::write(file, &name).ok();
+        name
+    })
 }
 
 impl Shim {
@@ -87,19 +132,30 @@ impl Shim {
     async fn serve(&self, registered: &watch::Sender<Option<i64>>) -> anyhow::Result<()> {
         let Self { args, state_dir, kubernetes, service, metrics, .. } = self;
         let (endpoint, listener) = (args.endpoint()?, process::bind(args.listen, "--listen").await?);
-        let unusable = || format!("cannot write to {} (--state-dir)", state_dir.display());
-        let certificates = Certificates::open(state_dir, endpoint.host()).await.with_context(unusable)?;
+        let mut certificates = Certificates::open(state_dir, self.home.clone(), endpoint.host()).await?;
         let recorder =
-            Arc::new(Recorder::open(state_dir, service.clone(), metrics.clone()).with_context(unusable)?);
-        let registrar =
-            Registrar { kubernetes: kubernetes.clone(), endpoint, ca: certificates.ca().to_owned() };
-        let (link, pull_secrets) =
-            (Link, args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())));
+            Arc::new(Recorder::open(state_dir, args.spool_bytes, service.clone(), metrics.clone()));
+        let registrar = Registrar {
+            kubernetes: kubernetes.clone(),
+            endpoint,
+            ca: certificates.bundle(),
+            is_following: self.is_following.clone(),
+        };
+        let (passes, pull_secrets) = (
+            Arc::clone(&self.keeper.passes),
+            args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())),
+        );
         let webhooks = Webhooks {
             state: self.states.clone(),
-            decisions: Decisions::new(service.clone(), link.clone(), pull_secrets, metrics.clone()),
+            decisions: Decisions::new(
+                self.connection.clone(),
+                passes,
+                BreakGlass(self.home.clone()),
+                pull_secrets,
+                metrics.clone(),
+            ),
             objects: self.objects(),
-            link,
+            connection: self.connection.clone(),
             directory: Arc::clone(&self.directory),
             recorder: Arc::clone(&recorder),
             metrics: metrics.clone(),
@@ -117,7 +173,7 @@ impl Shim {
         tokio::select! {
             result = server.serve(admission::routes(webhooks).into_make_service()) => result?,
             () = registrar.keep_registered(self.states.clone(), registered.clone()) => {}
-            () = certificates.rotate() => {}
+            () = certificates.rotate(args.rotate_certificate_after) => {}
             () = recorder.keep_uploading() => {}
             () = drain => {}
         }
@@ -134,6 +190,16 @@ impl Shim {
         states.mark_changed();
         while let Some(Ok(())) = self.shutdown.run_until_cancelled(states.changed()).await {
             ready.send_replace(states.borrow().as_ref().map(|state| state.revision));
+        }
+    }
+
+    async fn lead(&self, mut leads: watch::Receiver<bool>) {
+        while leads.wait_for(|leads| *leads).await.is_ok() {
+            tracing::info!("this shim tends the cluster");
+            tokio::select! {
+                () = self.tend_cluster() => {}
+                _ = leads.wait_for(|leads| !*leads) => {}
+            }
         }
     }
 

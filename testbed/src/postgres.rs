@@ -61,6 +61,22 @@ impl Postgres {
         run(self.command("pg_dump").arg(url), "")?.ok()
     }
 
+    /// Runs `meanwhile` with the server and all of its connections frozen.
+    pub fn paused(&self, meanwhile: impl FnOnce()) -> anyhow::Result<()> {
+        let backends = self
+            .query(&self.url("postgres"), "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")?;
+        let signal_all = |signal| {
+            // A connection may have ended since.
+            for backend in backends.lines().filter_map(|id| id.parse().ok()) {
+                nix::sys::signal::kill(nix::unistd::Pid::from_raw(backend), signal).ok();
+            }
+            self.server.iter().try_for_each(|server| server.signal(signal))
+        };
+        signal_all(Signal::SIGSTOP)?;
+        meanwhile();
+        signal_all(Signal::SIGCONT)
+    }
+
     /// Stops at once, as in a crash.
     pub fn stop(&mut self) {
         if let Some(mut server) = self.server.take() {

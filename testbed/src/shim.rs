@@ -12,12 +12,15 @@ use tempfile::TempDir;
 
 use crate::{Cluster, Process, Service, free_address, http, scratch_dir, tools, wait_for};
 
+const HOME: &str = "countersign-system";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 pub struct Shim {
     server: Option<Process>,
     pub address: SocketAddr,
     pub http_address: SocketAddr,
+    /// Where the API server calls, if not at `address`.
+    pub webhook_address: Option<SocketAddr>,
     kubeconfig: PathBuf,
     options: Vec<String>,
     folder: TempDir,
@@ -38,6 +41,7 @@ impl Shim {
             server: None,
             address: free_address()?,
             http_address: free_address()?,
+            webhook_address: None,
             kubeconfig: cluster.kubeconfig("shim"),
             options: options.iter().map(|&option| option.to_owned()).collect(),
             folder: scratch_dir("shim")?,
@@ -48,6 +52,7 @@ impl Shim {
             .cli(&["cluster", "add", name, &out].into_iter().chain(labels).collect::<Vec<_>>(), "")?
             .ok()?;
         Self::grant(cluster, &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"])?;
+        Self::grant_home(cluster)?;
         shim.resume()?;
         let probe = json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "probe", "image": "PROBE"}]}});
         let calls =
@@ -76,6 +81,7 @@ impl Shim {
             {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
             {"apiGroups": ["wgpolicyk8s.io"], "resources": ["policyreports"], "verbs": ["list", "create", "patch", "delete"]},
+            {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]},
         ]});
         let binding = json!({
             "metadata": metadata,
@@ -90,8 +96,57 @@ impl Shim {
         Ok(())
     }
 
+    /// Gives the shim its own namespace, where its replicas meet and it keeps its summary.
+    pub fn grant_home(cluster: &Cluster) -> anyhow::Result<()> {
+        cluster.allow_pods_in(HOME)?;
+        let metadata = json!({"name": "countersign-shim"});
+        let role = json!({"metadata": metadata, "rules": [
+            {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "update", "patch", "delete", "list"]},
+            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "create", "update"]},
+            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]},
+        ]});
+        let binding = json!({
+            "metadata": metadata,
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "countersign-shim"},
+            "subjects": [{"kind": "User", "name": "shim"}],
+        });
+        for (kind, object) in [("roles", role), ("rolebindings", binding)] {
+            let path = format!("{RBAC}/namespaces/{HOME}/{kind}/countersign-shim");
+            let reply = cluster.api(Method::PUT, &path, Some(&object))?;
+            ensure!(reply.status.is_success(), "cannot write {kind}: {}", reply.text());
+        }
+        Ok(())
+    }
+
+    /// A second replica, with the same join file and a state folder of its own. It is not started.
+    pub fn twin(&self) -> anyhow::Result<Self> {
+        let twin = Self {
+            server: None,
+            address: free_address()?,
+            http_address: free_address()?,
+            webhook_address: self.webhook_address,
+            kubeconfig: self.kubeconfig.clone(),
+            options: self.options.clone(),
+            folder: scratch_dir("shim")?,
+        };
+        std::fs::copy(self.join_file(), twin.join_file())?;
+        Ok(twin)
+    }
+
+    pub fn process(&self) -> anyhow::Result<&Process> {
+        self.server.as_ref().context("the shim is not running")
+    }
+
     /// Starts it again, with the same addresses and state folder.
     pub fn resume(&mut self) -> anyhow::Result<()> {
+        let mut server = self.spawn()?;
+        server.wait_until(|| self.revision().is_some())?;
+        self.server = Some(server);
+        Ok(())
+    }
+
+    /// Starts it, and does not wait until it is ready.
+    pub fn spawn(&self) -> anyhow::Result<Process> {
         let mut command = Command::new(tools::built("countersign-shim")?);
         command
             .env_clear()
@@ -103,12 +158,9 @@ impl Shim {
         command
             .arg("--state-dir")
             .arg(self.state_dir())
-            .arg(format!("--webhook-url=https://{}", self.address));
+            .arg(format!("--webhook-url=https://{}", self.webhook_address.unwrap_or(self.address)));
         command.arg(format!("--listen={}", self.address)).arg(format!("--http-listen={}", self.http_address));
-        let mut server = Process::start(&mut command, &self.folder.path().join("shim.log"))?;
-        server.wait_until(|| self.revision().is_some())?;
-        self.server = Some(server);
-        Ok(())
+        Process::start(&mut command, &self.folder.path().join("shim.log"))
     }
 
     /// Starts it again with more flags.

@@ -120,7 +120,7 @@ impl<T> Anchors<T> {
         timestamp_authorities: None,
     };
 
-    fn each(&self) -> [Option<&T>; 5] {
+    pub(crate) fn each(&self) -> [Option<&T>; 5] {
         let Self { keys, certificate_authorities, certificate_logs, logs, timestamp_authorities } = self;
         [keys, certificate_authorities, certificate_logs, logs, timestamp_authorities].map(Option::as_ref)
     }

@@ -37,6 +37,12 @@ pub struct Signature {
     /// Set where it rests on a certificate being valid now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
+    /// The earliest time at which a trusted log or timestamp saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_at: Option<Timestamp>,
+    /// What a revocation can name: `key:ID`, and `identity:NAME` for each name in its certificate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signers: Vec<String>,
     /// From its certificate: `subject`, `issuer` and `githubWorkflow…`.
     #[serde(flatten)]
     pub claims: BTreeMap<String, String>,
@@ -80,7 +86,7 @@ impl Signature {
 
     /// With only what policy-controller states of a signature.
     pub(crate) fn stated(&self) -> Self {
-        Self { format: None, expires: None, ..self.clone() }
+        Self { id: self.id.clone(), claims: self.claims.clone(), ..Self::default() }
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
     /// Raise this when the rules of verification change, so that stored evidence is made again.
-    const RULES_VERSION: u8 = 1;
+    const RULES_VERSION: u8 = 2;
 
     /// Hashes the serialised form, so a field added later cannot be left out by mistake.
     #[expect(clippy::expect_used, reason = "only maps with keys that are not text fail to serialise")]

@@ -24,8 +24,8 @@ pub use check::{
 };
 pub use documents::{
     ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Mirror, Mode,
-    NoMatch, OnOutage, Registries, RegistrySettings, Rollout, Wanted, Workloads, check_label, check_name,
-    parse_selector,
+    NoMatch, OnOutage, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
+    check_label, check_name, parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;

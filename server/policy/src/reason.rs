@@ -21,6 +21,7 @@ pub enum Reason {
     WrongDigest,
     IndexNotSigned,
     RuleFailed,
+    Revoked,
     InvalidReference,
     NotPinned,
     ImageNotFound,
@@ -101,6 +102,7 @@ impl Reason {
             Self::RuleFailed => {
                 ("rule-failed", "rule not met", "Ask your platform team what the policy requires.")
             }
+            Self::Revoked => ("revoked", "revoked", "Build and sign it again."),
             Self::InvalidReference => {
                 ("invalid-reference", "invalid image reference", "Write it as registry/repository:tag.")
             }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::admission::{Binding, Bound};
 use crate::documents::{
     ClusterSettings, Content, Demand, Document, DocumentId, Exception, ImagePolicy, NoMatch, Registries,
-    Rollout,
+    Revocation, Rollout,
 };
 use crate::read::Problem;
 
@@ -25,6 +25,7 @@ pub struct PolicySet {
     registries: Arc<Registries>,
     cel_policies: Vec<Bound>,
     params: Vec<Value>,
+    revocations: Vec<Arc<Revocation>>,
     /// These two are by the name of the policy.
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
@@ -58,6 +59,7 @@ impl PolicySet {
                 Content::CelPolicy(policy) => {
                     set.cel_policies.push(Bound { policy, bindings: Vec::new(), is_native: false })
                 }
+                Content::Revocation(revocation) => set.revocations.push(revocation),
                 Content::Binding(binding) => bindings.push(binding),
                 Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
             }
@@ -143,14 +145,18 @@ impl PolicySet {
         &self.params
     }
 
+    pub fn revocations(&self) -> impl Iterator<Item = &Revocation> {
+        self.revocations.iter().map(Arc::as_ref)
+    }
+
+    /// Of every policy, expired ones too.
+    pub fn all_exceptions(&self) -> impl Iterator<Item = &Exception> {
+        self.exceptions.values().flatten().map(Arc::as_ref)
+    }
+
     /// When the next exception ends.
     pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
-        self.exceptions
-            .values()
-            .flatten()
-            .map(|exception| exception.expires)
-            .filter(|expires| *expires > now)
-            .min()
+        self.all_exceptions().map(|exception| exception.expires).filter(|expires| *expires > now).min()
     }
 
     pub fn registries(&self) -> &Arc<Registries> {

@@ -84,8 +84,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     }));
 
     let unexported = Metrics::new(&opentelemetry::global::meter("countersign"));
-    let engine =
-        &Engine::new(args.sources.client()?, args.sources.fetcher()?, None, Lifetimes::ONE_RUN, unexported);
+    let engine = &Engine::new(
+        args.sources.client(None)?,
+        args.sources.fetcher()?,
+        None,
+        Lifetimes::ONE_RUN,
+        unexported,
+    );
     let problems = crate::engine::lint(policies.demands().iter().map(|(_, demand)| demand)).await;
     if problems.iter().any(Problem::is_error) {
         return Err(refuse(problems).into());

@@ -1,22 +1,24 @@
 //! `countersign cluster`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context as _;
+use countersign_proto::from_timestamp;
 use countersign_proto::v1::cluster_service_client::ClusterServiceClient;
-use countersign_proto::v1::{AddClusterRequest, AddClusterResponse, ListClustersRequest};
-use countersign_proto::{Access, from_timestamp};
-use countersign_support::files::PrivateFile;
+use countersign_proto::v1::{
+    AddClusterRequest, LabelClusterRequest, ListClustersRequest, RemoveClusterRequest, RotateClusterRequest,
+};
+
 use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::output::{self, OutputArgs, Tabular};
+use super::token::{Destination, Rotation};
 use super::{Answer, Refusal, Remote};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Add a cluster, and write the join file that its shim needs
+    /// Add a cluster, and write the join file that its shim needs; safe to run again
     Add {
         name: String,
         /// A label for selectors to match; may be repeated
@@ -26,6 +28,23 @@ pub(super) enum Command {
         #[arg(long, value_name = "JOINFILE")]
         out: PathBuf,
     },
+    /// Write a join file with a new token. The old one works on for a while
+    Rotate {
+        name: String,
+        #[command(flatten)]
+        rotation: Rotation,
+        /// The name now stands for another Kubernetes cluster; the old token ends at once
+        #[arg(long)]
+        rebuilt: bool,
+    },
+    /// Set labels as KEY=VALUE, and remove them as KEY-
+    Label {
+        name: String,
+        #[arg(required = true, value_name = "LABEL")]
+        labels: Vec<String>,
+    },
+    /// Remove a cluster, with its tokens, workloads and events
+    Remove { name: String },
     /// List clusters, and when each was last connected
     List(OutputArgs),
 }
@@ -38,31 +57,54 @@ struct Listed {
     last_seen: Option<Timestamp>,
     shim_version: Option<String>,
     revision: Option<i64>,
+    events_dropped: i64,
 }
 
 pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Answer> {
+    let mut client = ClusterServiceClient::new(remote.connection());
     match command {
-        Command::Add { name, labels, out } => add(remote, name, labels.into_iter().collect(), &out).await?,
+        Command::Add { name, labels, out } => {
+            let destination = Destination::prepare(&out, Some(&name))?;
+            let known_token =
+                destination.existing.as_ref().map(|access| access.token.clone()).unwrap_or_default();
+            let request =
+                AddClusterRequest { name: name.clone(), labels: labels.into_iter().collect(), known_token };
+            destination.write(
+                remote.call(client.add_cluster(request)).await?,
+                &format!("Added {name}. Start its shim with: countersign-shim --join"),
+            )?;
+        }
+        Command::Rotate { name, rotation: Rotation { new, overlap }, rebuilt } => {
+            let destination = Destination::prepare(&new.out, Some(&name))?;
+            let request =
+                RotateClusterRequest { name, overlap: Some(overlap), lifetime: new.expires, rebuilt };
+            destination.write(
+                remote.call(client.rotate_cluster(request)).await?,
+                "The shim needs no restart once its join file is replaced with",
+            )?;
+        }
+        Command::Label { name, labels } => {
+            let (remove, set): (Vec<_>, Vec<_>) =
+                labels.iter().partition(|label| label.ends_with('-') && !label.contains('='));
+            let set = set
+                .into_iter()
+                .map(|label| parse_label(label).map_err(|rule| Refusal(rule.to_owned())))
+                .collect::<Result<_, _>>()?;
+            let remove = remove.into_iter().map(|key| key.trim_end_matches('-').to_owned()).collect();
+            remote
+                .call(client.label_cluster(LabelClusterRequest { name: name.clone(), set, remove }))
+                .await?;
+            output::print(format!("Labelled {name}."))?;
+        }
+        Command::Remove { name } => {
+            remote.call(client.remove_cluster(RemoveClusterRequest { name: name.clone() })).await?;
+            output::print(format!(
+                "Removed {name}. Its shim goes on from what it remembers until it is uninstalled."
+            ))?;
+        }
         Command::List(output) => output.list(&list(remote).await?)?,
     }
     Ok(Answer::Yes)
-}
-
-async fn add(remote: &Remote, name: String, labels: Labels, out: &Path) -> anyhow::Result<()> {
-    let unwritable = || format!("cannot write {}", out.display());
-    // The token can be had only once, so first make sure that it has somewhere to go.
-    let file =
-        (out != Path::new("-")).then(|| PrivateFile::prepare(out)).transpose().with_context(unwritable)?;
-    if file.is_some() && out.metadata().is_ok_and(|existing| existing.len() > 0) {
-        return Err(Refusal(format!("{} exists; remove it, or give another --out", out.display())).into());
-    }
-    let mut client = ClusterServiceClient::new(remote.connection());
-    let AddClusterResponse { address, ca, token } =
-        remote.call(client.add_cluster(AddClusterRequest { name: name.clone(), labels })).await?;
-    let join = Access { cluster: Some(name.clone()), address, token, ca }.to_yaml();
-    let Some(file) = file else { return output::print(join.trim_end()) };
-    file.write(join.as_bytes()).with_context(unwritable)?;
-    output::print(format!("Added {name}. Start its shim with: countersign-shim --join {}", out.display()))
 }
 
 async fn list(remote: &Remote) -> anyhow::Result<Vec<Listed>> {
@@ -70,6 +112,7 @@ async fn list(remote: &Remote) -> anyhow::Result<Vec<Listed>> {
     let clusters = remote.call(client.list_clusters(ListClustersRequest {})).await?.clusters;
     let listed = clusters.into_iter().map(|cluster| Listed {
         name: cluster.name,
+        events_dropped: cluster.events_dropped,
         labels: cluster.labels,
         last_seen: cluster.last_seen.and_then(from_timestamp),
         shim_version: cluster.last_seen.map(|_| cluster.shim_version),
@@ -84,7 +127,7 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Tabular for Listed {
-    const HEADER: &[&str] = &["NAME", "LABELS", "LAST SEEN", "SHIM", "REVISION"];
+    const HEADER: &[&str] = &["NAME", "LABELS", "LAST SEEN", "SHIM", "REVISION", "EVENTS LOST"];
     const NONE: &str = "No clusters. Add one with `countersign cluster add NAME --out JOINFILE`.";
 
     fn rows(&self) -> Vec<Vec<String>> {
@@ -95,6 +138,7 @@ impl Tabular for Listed {
             output::time(self.last_seen),
             self.shim_version.clone().unwrap_or_default(),
             self.revision.map(|revision| revision.to_string()).unwrap_or_default(),
+            self.events_dropped.to_string(),
         ]]
     }
 }

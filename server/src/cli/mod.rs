@@ -13,8 +13,10 @@ mod listing;
 mod output;
 mod remote;
 mod reports;
+mod revoke;
 mod rollout;
 mod sources;
+mod token;
 mod verify_bundle;
 
 use std::ffi::OsString;
@@ -36,6 +38,8 @@ pub struct Cli {
     /// How to reach the service [default: admin.yaml in the default data folder]
     #[arg(long, global = true, env = "COUNTERSIGN_CONFIG", value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    certificate: countersign_proto::ClientCertificate,
     #[command(subcommand)]
     command: Command,
 }
@@ -50,7 +54,12 @@ enum Command {
     Get(documents::GetArgs),
     /// Delete a policy or settings
     Delete(documents::DeleteArgs),
-    /// Add and list clusters
+    /// Stop trusting a key, an identity or a digest
+    Revoke(revoke::Args),
+    /// Make, rotate and withdraw tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Add, change and list clusters
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// List warnings and denials, newest first
@@ -111,24 +120,27 @@ impl Cli {
     }
 
     async fn dispatch(self) -> anyhow::Result<Answer> {
-        let remote = || Remote::open(self.config.as_deref());
+        let remote =
+            async || anyhow::Ok(Remote::open(self.config.as_deref(), &self.certificate)?.settle().await);
         match self.command {
             Command::Serve(args) => serve::run(*args).await.map(|()| Answer::Yes),
-            Command::Apply(args) => documents::apply(&remote()?, args).await,
-            Command::Get(args) => documents::get(&remote()?, args).await,
-            Command::Delete(args) => documents::delete(&remote()?, args).await,
-            Command::Cluster(command) => cluster::run(&remote()?, command).await,
-            Command::Events(args) => events::run(&remote()?, args).await,
-            Command::Findings(args) => reports::findings(&remote()?, args).await,
-            Command::Adoption(args) => reports::adoption(&remote()?, args).await,
-            Command::Promote(args) => rollout::promote(&remote()?, args).await,
-            Command::Demote(args) => rollout::demote(&remote()?, args).await,
-            Command::Exceptions(args) => reports::exceptions(&remote()?, args).await,
-            Command::Rescan(args) => reports::rescan(&remote()?, args).await,
-            Command::History(args) => history::history(&remote()?, args).await,
-            Command::Rollback(args) => history::rollback(&remote()?, args).await,
+            Command::Apply(args) => documents::apply(&remote().await?, args).await,
+            Command::Get(args) => documents::get(&remote().await?, args).await,
+            Command::Delete(args) => documents::delete(&remote().await?, args).await,
+            Command::Cluster(command) => cluster::run(&remote().await?, command).await,
+            Command::Events(args) => events::run(&remote().await?, args).await,
+            Command::Findings(args) => reports::findings(&remote().await?, args).await,
+            Command::Adoption(args) => reports::adoption(&remote().await?, args).await,
+            Command::Promote(args) => rollout::promote(&remote().await?, args).await,
+            Command::Demote(args) => rollout::demote(&remote().await?, args).await,
+            Command::Exceptions(args) => reports::exceptions(&remote().await?, args).await,
+            Command::Rescan(args) => reports::rescan(&remote().await?, args).await,
+            Command::History(args) => history::history(&remote().await?, args).await,
+            Command::Rollback(args) => history::rollback(&remote().await?, args).await,
+            Command::Revoke(args) => revoke::run(&remote().await?, args).await,
+            Command::Token(command) => token::run(&remote().await?, command).await,
             Command::Lint(args) => lint::run(&args).await,
-            Command::Explain(args) => explain::run(&remote()?, args).await,
+            Command::Explain(args) => explain::run(&remote().await?, args).await,
             Command::VerifyBundle(args) => verify_bundle::run(args),
             Command::RuleWorker { command } => Ok(countersign_rules::work(&command).map(|()| Answer::Yes)?),
             Command::Check(args) => check::run(args).await,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use countersign_proto::{Access, Connection};
+use countersign_proto::{Access, ClientCertificate, Connection};
 use tonic::{Code, Response, Status};
 
 use super::Refusal;
@@ -21,7 +21,7 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub fn open(config: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn open(config: Option<&Path>, certificate: &ClientCertificate) -> anyhow::Result<Self> {
         let config = match config {
             Some(config) => config.to_owned(),
             None => {
@@ -33,7 +33,19 @@ impl Remote {
             }
         };
         let access = Access::read(&config)?;
-        Ok(Self { config, connection: access.connect()?, address: access.address })
+        let connection = access.connect_with(certificate)?;
+        Ok(Self { config, connection, address: access.address })
+    }
+
+    /// Moves on to a replica that answers, since a command is tried only once.
+    pub async fn settle(self) -> Self {
+        for _ in 1..self.connection.replica_count() {
+            let mut health = tonic_health::pb::health_client::HealthClient::new(self.connection());
+            if health.check(tonic_health::pb::HealthCheckRequest::default()).await.is_ok() {
+                break;
+            }
+        }
+        self
     }
 
     pub fn connection(&self) -> Connection {

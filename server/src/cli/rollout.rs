@@ -111,7 +111,7 @@ fn show(args: &DemoteArgs, response: PromoteResponse) -> anyhow::Result<Answer> 
     Ok(Answer::Yes)
 }
 
-fn client(remote: &Remote) -> RolloutServiceClient<Connection> {
+pub(super) fn client(remote: &Remote) -> RolloutServiceClient<Connection> {
     RolloutServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
 }
 

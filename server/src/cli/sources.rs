@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use countersign_trust::{DefaultRoot, Fetcher};
-use countersign_verify::{Client, DockerConfig};
+use countersign_verify::{Boundary, Client, DockerConfig};
 use countersign_workload::Registry;
 use url::Url;
 
@@ -29,12 +29,21 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    pub fn client(&self) -> anyhow::Result<Client> {
+    /// `only` is the service's list of registries, which may be empty. A command that has none trusts its user.
+    pub fn client(&self, only: Option<&[Registry]>) -> anyhow::Result<Client> {
         let credentials = match &self.docker_config {
             Some(path) => DockerConfig::open(path)?,
             None => DockerConfig::from_environment(),
         };
-        Ok(Client::new(self.insecure_registry.iter().cloned().collect(), credentials)?)
+        let insecure = self.insecure_registry.iter().cloned().collect();
+        Ok(Client::new(
+            Boundary {
+                insecure,
+                is_guarded: only.is_some(),
+                only: only.into_iter().flatten().cloned().collect(),
+            },
+            credentials,
+        )?)
     }
 
     pub fn fetcher(&self) -> anyhow::Result<Fetcher> {

@@ -6,13 +6,18 @@ use std::time::{Duration, Instant};
 use countersign_policy::{Check, Evidence, Fault, Fingerprint, Reason};
 use countersign_store::{EvidenceKey, Freshness, Store, StoredEvidence};
 use countersign_verify::{Search, Trusted};
+use countersign_workload::Registry;
 use moka::future::Cache;
+use tokio::sync::Semaphore;
 
 use super::lease::{self, Turn};
 use super::{Lifetimes, Purpose, Renewal, detached};
 use crate::metrics::Metrics;
 
 const MEMORY_BYTES: u64 = 128 << 20;
+/// Each holds a lease and connections, so a registry that hangs must not have them all.
+const LOADS_PER_REGISTRY: usize = 64;
+const MAX_REGISTRIES: u64 = 10_000;
 const PARSED_AUTHORITIES: u64 = 2_000;
 /// A verification has this long, whoever is waiting for it.
 const VERIFY_TIME: Duration = Duration::from_secs(60);
@@ -28,6 +33,7 @@ pub(super) struct EvidenceCache {
     refreshing: Cache<EvidenceKey, ()>,
     renewing: Cache<(EvidenceKey, i64), ()>,
     trusted: moka::sync::Cache<Fingerprint, Arc<Trusted>>,
+    turns: moka::sync::Cache<Registry, Arc<Semaphore>>,
 }
 
 #[derive(Clone)]
@@ -57,6 +63,7 @@ impl EvidenceCache {
                 .build(),
             refreshing: Cache::builder().time_to_live(REFRESH_RETRY.min(lifetimes.refresh)).build(),
             renewing: Cache::builder().time_to_live(lifetimes.failure).build(),
+            turns: moka::sync::Cache::new(MAX_REGISTRIES),
             trusted: moka::sync::Cache::new(PARSED_AUTHORITIES),
         }
     }
@@ -120,6 +127,12 @@ impl EvidenceCache {
     }
 
     async fn load(&self, job: &Job, oldest_pass: Duration) -> Result<Entry, Fault> {
+        let turns = self
+            .turns
+            .get_with_by_ref(job.key.repository.registry(), || Arc::new(Semaphore::new(LOADS_PER_REGISTRY)));
+        let too_busy =
+            |_| Fault::new(Reason::RegistryUnreachable, "Too many images are waiting for this registry");
+        let _turn = tokio::time::timeout(VERIFY_TIME, turns.acquire()).await.map_err(too_busy)?;
         let Some(store) = &self.store else { return self.verify(job).await.map(Entry::from) };
         let fresh = Freshness {
             pass: oldest_pass.min(self.lifetimes.pass),

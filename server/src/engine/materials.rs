@@ -15,6 +15,7 @@ use moka::future::Cache;
 use super::{detached, lease};
 use crate::metrics::Metrics;
 
+const LOAD_TIME: Duration = Duration::from_millis(500);
 const MAX_SOURCES: u64 = 10_000;
 /// How soon a fetch that failed is tried again, and another replica's fetch is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -52,6 +53,22 @@ impl Materials {
         fingerprint: Fingerprint,
     ) -> Result<Arc<Material>, Fault> {
         Ok(self.copy(source, fingerprint).await?.material)
+    }
+
+    /// What each source of the image policies holds now. One that takes long to load is left out.
+    pub async fn held(&self, policies: &PolicySet) -> HashMap<Fingerprint, Fingerprint> {
+        let sources: HashMap<_, _> = policies
+            .policies()
+            .flat_map(|policy| &policy.sources)
+            .map(|(source, key)| (*key, source))
+            .collect();
+        let held = async |(key, source): (Fingerprint, &Arc<Source>)| {
+            Some((
+                key,
+                tokio::time::timeout(LOAD_TIME, self.get(source, key)).await.ok()?.ok()?.fingerprint(),
+            ))
+        };
+        join_all(sources.into_iter().map(held)).await.into_iter().flatten().collect()
     }
 
     pub fn check_interval(&self) -> Duration {

@@ -1,6 +1,7 @@
 //! What shims call.
 
 use countersign_policy::{Place, Question, Subject};
+use countersign_proto::CLUSTER_UID_HEADER;
 use countersign_proto::v1::admission_service_server::AdmissionService;
 use countersign_proto::v1::{
     self, ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,
@@ -17,15 +18,21 @@ use crate::engine::Purpose;
 
 /// Each is tried against the registry.
 const MAX_LOGINS: usize = 8;
+const MAX_IMAGES: usize = 1000;
 
 #[tonic::async_trait]
 impl AdmissionService for Api {
     type WatchStream = BoxStream<'static, Result<ClusterState, Status>>;
 
     async fn decide(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
+        self.require_revision(request.get_ref().revoked_at).await?;
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        let (policies, request) = (&snapshot.policies, request.get_ref());
+        let (policies, request, _turn) =
+            (&snapshot.policies, request.get_ref(), self.load.admit(cluster.id)?);
+        if request.images.len() > MAX_IMAGES {
+            return Err(Status::invalid_argument(format!("an object may name up to {MAX_IMAGES} images")));
+        }
         let v1::Owner { kind, name, .. } = request.owner.clone().unwrap_or_default();
         let place = Place {
             cluster: &cluster.name,
@@ -54,13 +61,47 @@ impl AdmissionService for Api {
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        self.require_revision(request.get_ref().revoked_at).await?;
         let version = one_line(&shorten(&request.get_ref().shim_version, 64));
-        Ok(Response::new(state::watch(self, auth::cluster(&request)?, version)))
+        let (cluster, uid) = (
+            auth::cluster(&request)?,
+            request.metadata().get(CLUSTER_UID_HEADER).and_then(|uid| uid.to_str().ok()),
+        );
+        if uid.is_some() && self.fleet.now().clusters.get(&cluster).is_some_and(|known| known.uid.is_none()) {
+            self.store.bind_cluster(cluster, uid).await.map_err(errors::database)?;
+            self.fleet.catch_up().await;
+        }
+        // Another cluster may have come first, since the gate looked.
+        if let Some(known) = self
+            .fleet
+            .now()
+            .clusters
+            .get(&cluster)
+            .filter(|known| known.uid.is_some() && known.uid.as_deref() != uid)
+        {
+            return Err(errors::other_cluster(&known.name));
+        }
+        Ok(Response::new(auth::while_valid(
+            &self.fleet,
+            auth::caller(&request)?,
+            state::watch(self, cluster, version),
+        )))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {
         events::record(self, auth::cluster(&request)?, request.into_inner()).await?;
         Ok(Response::new(ReportResponse {}))
+    }
+}
+
+impl Api {
+    /// A replica that has lost Postgres must not undo a revocation that the shim has heard of.
+    async fn require_revision(&self, revision: i64) -> Result<(), Status> {
+        self.fleet
+            .has_reached(revision)
+            .await
+            .then_some(())
+            .ok_or_else(|| Status::unavailable("this replica is behind, and cannot reach its database"))
     }
 }
 

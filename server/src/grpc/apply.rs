@@ -49,7 +49,7 @@ impl Api {
 
         let (snapshot, mut edit) = (self.fleet.now(), Edit::begin(self).await?);
         if prune {
-            edit.after.retain(|_, owned| Some(owned.owner.as_str()) != owner);
+            edit.after.retain(|id, owned| id.kind == Kind::Revocation || Some(owned.owner.as_str()) != owner);
         }
         batch.documents.iter().for_each(|document| edit.put(document.clone(), owner));
         let all = || edit.after.values().map(|owned| &owned.document);
@@ -110,6 +110,7 @@ impl Api {
             snapshot,
             after,
             selection: Selection::Background,
+            is_of_running: false,
             deadline,
         };
         let (clusters, mut ran_out) = (Vec::from_iter(snapshot.clusters.keys().copied()), false);

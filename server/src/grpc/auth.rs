@@ -1,9 +1,11 @@
 //! Decides who is calling, and whether they may, before a request's body is read.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use countersign_proto::v1::{admission_service_server, inventory_service_server, object_service_server};
-use countersign_store::{ClusterId, Holder};
+use countersign_proto::CLUSTER_UID_HEADER;
+use countersign_store::{ClusterId, Role, Token};
+use futures::stream::{self, BoxStream, Stream, StreamExt as _};
 use tonic::Status;
 use tonic::body::Body;
 use tower_http::validate_request::ValidateRequest;
@@ -17,48 +19,113 @@ const OPEN_SERVICES: [&str; 3] = [
     "grpc.reflection.v1.ServerReflection",
     "grpc.reflection.v1alpha.ServerReflection",
 ];
+const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Gate(pub Arc<Fleet>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Audience {
+    Clusters,
+    Viewers,
+    Enrollers,
+    Admins,
+}
+
+/// Whatever is not named here, a new call included, is for admins alone.
+fn audience(service: &str, method: &str) -> Audience {
+    match (service.trim_start_matches("countersign.v1."), method) {
+        ("AdmissionService" | "InventoryService" | "ObjectService" | "PassService", _) => Audience::Clusters,
+        ("DocumentService", "ListDocuments" | "ListRevisions")
+        | ("ClusterService", "ListClusters")
+        | ("EventService", "ListEvents")
+        | ("ExplainService", "Explain")
+        | ("ReportService", "GetAdoption" | "ListFindings" | "ListExceptions" | "GetScanProgress") => {
+            Audience::Viewers
+        }
+        ("ClusterService", "AddCluster") => Audience::Enrollers,
+        _ => Audience::Admins,
+    }
+}
 
 impl<B> ValidateRequest<B> for Gate {
     type ResponseBody = Body;
 
     fn validate(&mut self, request: &mut http::Request<B>) -> Result<(), http::Response<Body>> {
-        let service = request.uri().path().split('/').nth(1).unwrap_or_default();
-        if OPEN_SERVICES.contains(&service) {
-            return Ok(());
-        }
-        let header = request.headers().get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = header.and_then(|header| header.strip_prefix("Bearer "));
-        let holder = token.and_then(|token| self.0.now().tokens.get(&token::hash(token)).cloned());
-        let holder = holder.ok_or_else(|| errors::unknown_token().into_http())?;
-        // Whatever is not named here, a new service included, is for admins alone.
-        let is_for_clusters = [
-            admission_service_server::SERVICE_NAME,
-            inventory_service_server::SERVICE_NAME,
-            object_service_server::SERVICE_NAME,
-        ]
-        .contains(&service);
-        if is_for_clusters != matches!(holder, Holder::Cluster(_)) {
-            return Err(errors::wrong_role(is_for_clusters).into_http());
-        }
-        request.extensions_mut().insert(holder);
+        let token = self.admit(request).map_err(Status::into_http)?;
+        token.into_iter().for_each(|token| drop(request.extensions_mut().insert(token)));
         Ok(())
     }
 }
 
-pub(super) fn cluster<T>(request: &tonic::Request<T>) -> Result<ClusterId, Status> {
-    match request.extensions().get() {
-        Some(Holder::Cluster(id)) => Ok(*id),
-        _ => Err(errors::wrong_role(true)),
+impl Gate {
+    fn admit<B>(&self, request: &http::Request<B>) -> Result<Option<Arc<Token>>, Status> {
+        let (service, method) =
+            request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
+        if OPEN_SERVICES.contains(&service) {
+            return Ok(None);
+        }
+        let (snapshot, header) =
+            (self.0.now(), |name| request.headers().get(name).and_then(|value| value.to_str().ok()));
+        let presented = header("authorization").and_then(|header| header.strip_prefix("Bearer "));
+        let token =
+            presented.and_then(|text| snapshot.token(token::hash(text))).ok_or_else(errors::unknown_token)?;
+        match (audience(service, method), token.role) {
+            (Audience::Clusters, Role::Cluster(id)) => {
+                let cluster = snapshot.clusters.get(&id).ok_or_else(errors::unknown_token)?;
+                if cluster.uid.as_deref().is_some_and(|uid| header(CLUSTER_UID_HEADER) != Some(uid)) {
+                    return Err(errors::other_cluster(&cluster.name));
+                }
+            }
+            (Audience::Viewers, Role::Viewer | Role::Admin) => {}
+            (Audience::Enrollers, Role::Enrol | Role::Admin) | (Audience::Admins, Role::Admin) => {
+                tracing::info!(author = token.name, "called {method}")
+            }
+            (audience, role) => return Err(errors::wrong_role(audience == Audience::Clusters, role)),
+        }
+        Ok(Some(Arc::clone(token)))
     }
 }
 
-/// The name of the admin's token.
+pub(super) fn caller<T>(request: &tonic::Request<T>) -> Result<Arc<Token>, Status> {
+    request.extensions().get().cloned().ok_or_else(errors::unknown_token)
+}
+
+pub(super) fn cluster<T>(request: &tonic::Request<T>) -> Result<ClusterId, Status> {
+    caller(request)?.role.cluster().ok_or_else(errors::unknown_token)
+}
+
+/// The name of the caller's token.
 pub(super) fn admin<T>(request: &tonic::Request<T>) -> Result<String, Status> {
-    match request.extensions().get() {
-        Some(Holder::Admin { name }) => Ok(name.clone()),
-        _ => Err(errors::wrong_role(false)),
-    }
+    Ok(caller(request)?.name.clone())
+}
+
+/// Ends a stream, with an error, when the token is withdrawn or runs out.
+pub(super) fn while_valid<T: Send + 'static>(
+    fleet: &Arc<Fleet>,
+    token: Arc<Token>,
+    items: impl Stream<Item = Result<T, Status>> + Send + 'static,
+) -> BoxStream<'static, Result<T, Status>> {
+    let next = move |(mut items, mut snapshots): (
+        BoxStream<'static, _>,
+        tokio::sync::watch::Receiver<Arc<crate::fleet::Snapshot>>,
+    )| {
+        let hash = token.hash;
+        async move {
+            loop {
+                let Some(can_expire) =
+                    snapshots.borrow_and_update().token(hash).map(|token| token.expires.is_some())
+                else {
+                    return Err(errors::unknown_token());
+                };
+                tokio::select! {
+                    biased;
+                    Ok(()) = snapshots.changed() => {}
+                    item = items.next() => return Ok(Option::transpose(item)?.map(|item| (item, (items, snapshots)))),
+                    () = tokio::time::sleep(EXPIRY_CHECK), if can_expire => {}
+                }
+            }
+        }
+    };
+    stream::try_unfold((items.boxed(), fleet.subscribe()), next).boxed()
 }

@@ -31,7 +31,10 @@ impl DocumentService for Api {
                 "there is no revision {revision}; see `countersign history`"
             )));
         }
-        edit.after = read_owned(&self.store.documents_at(revision).await.map_err(errors::database)?)?;
+        let earlier = read_owned(&self.store.documents_at(revision).await.map_err(errors::database)?)?;
+        // Going back must not trust a leaked key again.
+        edit.after.retain(|id, _| id.kind == Kind::Revocation);
+        edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
         if let Err(broken) = edit.policies() {
             return Ok(Response::new(self.refusal(broken)));
         }
@@ -153,7 +156,7 @@ fn problems(bound: &Bound, standings: &[ObjectStanding]) -> Vec<String> {
             .filter(|status| bound.is_native && status.policy == bound.policy.name)
             .flat_map(|status| &status.problems);
         native
-            .chain(standing.problems.iter().filter(|_| bound.is_scanned()))
+            .chain(standing.problems.get(&bound.policy.name).into_iter().flatten())
             .map(|problem| format!("{}: {problem}", standing.cluster))
             .collect::<Vec<_>>()
     };

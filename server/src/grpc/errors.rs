@@ -15,15 +15,26 @@ pub(super) fn internal(error: impl Display) -> Status {
 }
 
 pub(super) fn unknown_token() -> Status {
-    Status::unauthenticated("the token is missing or is not one of this fleet's")
+    Status::unauthenticated("the token is missing, has ended, or is not one of this fleet's")
 }
 
-pub(super) fn wrong_role(needs_cluster: bool) -> Status {
-    Status::permission_denied(if needs_cluster {
-        "this call needs a cluster's token; use a join file from `countersign cluster add`"
-    } else {
-        "this call needs an admin token; use admin.yaml from the service's data folder"
+pub(super) fn wrong_role(needs_cluster: bool, role: countersign_store::Role) -> Status {
+    Status::permission_denied(match needs_cluster {
+        true => {
+            "this call needs a cluster's token; use a join file from `countersign cluster add`".to_owned()
+        }
+        false => format!("a token with the role {} may not make this call; use an admin's", role.as_str()),
     })
+}
+
+pub(super) fn other_cluster(name: &str) -> Status {
+    Status::permission_denied(format!(
+        "the join file of {name} is in use by another Kubernetes cluster; add this one under its own name or, if {name} was rebuilt, run `countersign cluster rotate {name} --rebuilt`"
+    ))
+}
+
+pub(super) fn invalid(text: &str, rule: &str) -> Status {
+    Status::invalid_argument(format!("{text:?} is not valid: {rule}"))
 }
 
 pub(super) fn no_cluster(name: &str) -> Status {

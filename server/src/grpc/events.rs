@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::{Api, errors};
+use super::{Api, auth, errors};
 use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
 
@@ -38,6 +38,9 @@ async fn store_and_count(
     let mut new = HashSet::new();
     if !rows.is_empty() {
         new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
+    }
+    if report.dropped > 0 {
+        store.count_dropped(cluster, report.dropped.into()).await.map_err(errors::database)?;
     }
     let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
     let count = |policy: &str, outcome, times| {
@@ -132,6 +135,7 @@ impl EventService for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Result<Response<Self::ListEventsStream>, Status> {
+        let caller = auth::caller(&request)?;
         let ListEventsRequest { cluster, namespace, team, policy, limit } = request.into_inner();
         let filter = self.filter([cluster, namespace, team, policy])?;
         let start = (self.store.clone(), filter, None, if limit == 0 { u32::MAX } else { limit });
@@ -141,6 +145,6 @@ impl EventService for Api {
             let next = (store, filter, Some(last), left.saturating_sub(PAGE_SIZE));
             Ok(Some((stream::iter(page).map(from_row).map(Ok), next)))
         });
-        Ok(Response::new(pages.try_flatten().boxed()))
+        Ok(Response::new(auth::while_valid(&self.fleet, caller, pages.try_flatten())))
     }
 }

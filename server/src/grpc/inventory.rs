@@ -35,8 +35,13 @@ impl InventoryService for Api {
     ) -> Result<Response<Findings>, Status> {
         let snapshot = self.fleet.now();
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        self.findings(&Filter { cluster: Some(cluster.name.clone()), ..Filter::default() }, "failing", None)
-            .await
+        self.findings(
+            auth::caller(&request)?,
+            &Filter { cluster: Some(cluster.name.clone()), ..Filter::default() },
+            "failing",
+            None,
+        )
+        .await
     }
 }
 

@@ -11,10 +11,14 @@ mod errors;
 mod events;
 mod explain;
 mod inventory;
+mod load;
 mod objects;
+mod passes;
 mod reports;
+mod revoke;
 mod rollouts;
 mod state;
+mod tokens;
 pub mod wire;
 
 use std::sync::Arc;
@@ -28,26 +32,29 @@ use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
 use countersign_proto::v1::inventory_service_server::InventoryServiceServer;
 use countersign_proto::v1::object_service_server::ObjectServiceServer;
+use countersign_proto::v1::pass_service_server::PassServiceServer;
 use countersign_proto::v1::report_service_server::ReportServiceServer;
 use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
+use countersign_proto::v1::token_service_server::TokenServiceServer;
 use countersign_store::Store;
-use countersign_support::pki::Identity;
-use tokio::net::TcpListener;
+use futures::Stream;
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{self, Server, ServerTlsConfig};
+
+use tonic::transport::Server;
 use tower::util::MapRequestLayer;
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tower_http::validate_request::ValidateRequestHeaderLayer;
 
 pub use explain::explanation;
+pub use load::Load;
 
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 
 const PING_INTERVAL: Duration = Duration::from_secs(30);
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// Implements all the services.
 pub struct Api {
@@ -58,12 +65,16 @@ pub struct Api {
     pub evaluators: objects::Evaluators,
     /// For join files: where shims find the service, and the CA that they trust there.
     pub address: String,
-    pub ca: String,
+    pub ca: tokio::sync::watch::Receiver<String>,
+    pub load: Load,
     pub shutdown: CancellationToken,
 }
 
 /// Serves until shutdown, then finishes the calls in progress.
-pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyhow::Result<()> {
+pub async fn serve(
+    api: Api,
+    connections: impl Stream<Item = std::io::Result<TlsStream<TcpStream>>>,
+) -> anyhow::Result<()> {
     let api = Arc::new(api);
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdmissionServiceServer<Api>>().await;
@@ -72,9 +83,8 @@ pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyh
             .register_encoded_file_descriptor_set(countersign_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let identity = transport::Identity::from_pem(&identity.certificate, &identity.key);
+
     Server::builder()
-        .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIME))?
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .timeout(deadline::LONGEST)
         // `errors` logs the failures that are ours; the rest are answers.
@@ -96,15 +106,14 @@ pub async fn serve(api: Api, listener: TcpListener, identity: &Identity) -> anyh
         .add_service(
             ObjectServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
+        .add_service(PassServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(TokenServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ReportServiceServer::from_arc(Arc::clone(&api)))
         .add_service(RolloutServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            api.shutdown.cancelled(),
-        )
+        .serve_with_incoming_shutdown(connections, api.shutdown.cancelled())
         .await?;
     Ok(())
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use countersign_policy::{Outcome, Place, Request as CelRequest, ResourceName, Review, Reviewed};
+use countersign_policy::{Bound, Outcome, Place, Request as CelRequest, ResourceName, Review, Reviewed};
 use countersign_proto::v1::object_service_server::ObjectService;
 use countersign_proto::v1::{
     self, JudgeObjectsRequest, JudgeObjectsResponse, ReportNativeRequest, ReportNativeResponse,
     ReviewRequest, ReviewResponse,
 };
-use countersign_store::{Cluster, ClusterId, JudgedObject, NativeCount, NativeStatus};
+use countersign_store::{Cluster, ClusterId, JudgedObject, NativeCount, NativeStatus, ScanProblems};
 use countersign_workload::WorkloadName;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -41,6 +41,7 @@ impl Default for Evaluators {
 impl ObjectService for Api {
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
         let (cluster, request) = (auth::cluster(&request)?, request.into_inner());
+        let _turn = self.load.admit(cluster)?;
         self.metrics.decision();
         self.evaluate(&self.evaluators.requests, cluster, |snapshot, cluster| {
             review(snapshot, cluster, request)
@@ -58,8 +59,7 @@ impl ObjectService for Api {
             return Err(Status::aborted("the policies have changed; start the scan again"));
         }
         let (scan, revision) = (storable(&page.scan), page.revision);
-        let problems =
-            page.last.then(|| page.problems.iter().map(|problem| storable(problem)).collect::<Vec<_>>());
+        let problems = page.last.then(|| problems_by_policy(&self.fleet.now(), &page.problems));
         let judged = self
             .evaluate(&self.evaluators.scans, cluster, |snapshot, cluster| judge(snapshot, cluster, page))
             .await?;
@@ -190,12 +190,36 @@ fn audit_annotations(reviewed: &[Reviewed]) -> BTreeMap<String, String> {
         .collect()
 }
 
+fn lacks_params(bound: &Bound, problem: &v1::Unlisted) -> bool {
+    bound.is_native && bound.policy.param_kind.as_ref().is_some_and(|(_, kind)| *kind == problem.param_kind)
+}
+
+fn problems_by_policy(snapshot: &Snapshot, problems: &[v1::Unlisted]) -> ScanProblems {
+    let mut by_policy = ScanProblems::new();
+    for bound in snapshot.policies.cel_policies().filter(|bound| bound.is_scanned()) {
+        let lacks_objects = |problem: &v1::Unlisted| {
+            problem.param_kind.is_empty() && bound.may_match(&problem.group, &problem.resource)
+        };
+        for problem in
+            problems.iter().filter(|problem| lacks_objects(problem) || lacks_params(bound, problem))
+        {
+            by_policy.entry(bound.policy.name.clone()).or_default().push(storable(&problem.message));
+        }
+    }
+    by_policy
+}
+
 fn judge(
     snapshot: &Snapshot,
     cluster: &Cluster,
     page: JudgeObjectsRequest,
 ) -> Result<Vec<JudgedObject>, Status> {
     let params = page.params.iter().map(|param| parse(param)).collect::<Result<Vec<_>, _>>()?;
+    let unjudged = snapshot
+        .policies
+        .cel_policies()
+        .filter(|bound| page.problems.iter().any(|problem| lacks_params(bound, problem)));
+    let unjudged: BTreeSet<_> = unjudged.map(|bound| &bound.policy.name).collect();
     let resource = page.resource.unwrap_or_default();
     let resource =
         ResourceName { group: &resource.group, version: &resource.version, resource: &resource.resource };
@@ -223,7 +247,11 @@ fn judge(
         }
         .scan();
         let key = [&namespace, &workload.kind, &workload.name].map(|part| storable(part));
-        by_workload.entry(key).or_insert((listed, Vec::new())).1.extend(reviewed);
+        by_workload
+            .entry(key)
+            .or_insert((listed, Vec::new()))
+            .1
+            .extend(reviewed.into_iter().filter(|reviewed| !unjudged.contains(&reviewed.policy)));
     }
     let judged = by_workload.into_iter().filter(|(_, (_, reviewed))| !reviewed.is_empty()).map(
         |([namespace, kind, name], (listed, reviewed))| JudgedObject {

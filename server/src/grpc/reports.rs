@@ -6,11 +6,11 @@ use countersign_proto::v1::{
     self, GetAdoptionRequest, GetAdoptionResponse, GetScanProgressRequest, ListExceptionsRequest,
     ListExceptionsResponse, ListFindingsRequest, ScanProgress,
 };
-use countersign_store::{Adoption, Counts, ExceptionUse, Filter, OpenFinding};
+use countersign_store::{Adoption, Counts, ExceptionUse, Filter, OpenFinding, Token};
 use futures::stream::{self, BoxStream, StreamExt as _};
 use tonic::{Request, Response, Status};
 
-use super::{Api, errors, wire};
+use super::{Api, auth, errors, wire};
 
 pub(super) type Findings = BoxStream<'static, Result<v1::OpenFinding, Status>>;
 
@@ -37,12 +37,13 @@ impl ReportService for Api {
         &self,
         request: Request<ListFindingsRequest>,
     ) -> Result<Response<Findings>, Status> {
+        let caller = auth::caller(&request)?;
         let ListFindingsRequest { cluster, namespace, team, policy, state, limit } = request.into_inner();
         let (filter, state) = (
             self.filter([cluster, namespace, team, policy])?,
             one_of(&state, &["failing", "excepted", "unknown"])?,
         );
-        self.findings(&filter, state, Some(limit).filter(|limit| *limit > 0)).await
+        self.findings(caller, &filter, state, Some(limit).filter(|limit| *limit > 0)).await
     }
 
     async fn list_exceptions(
@@ -93,12 +94,13 @@ impl Api {
 
     pub(super) async fn findings(
         &self,
+        caller: std::sync::Arc<Token>,
         filter: &Filter,
         state: &str,
         limit: Option<u32>,
     ) -> Result<Response<Findings>, Status> {
         let found = self.store.findings(filter, state, limit).await.map_err(errors::database)?;
-        Ok(Response::new(stream::iter(found).map(finding).map(Ok).boxed()))
+        Ok(Response::new(auth::while_valid(&self.fleet, caller, stream::iter(found).map(finding).map(Ok))))
     }
 }
 

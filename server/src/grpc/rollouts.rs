@@ -117,6 +117,13 @@ impl RolloutService for Api {
         ))
     }
 
+    async fn revoke(
+        &self,
+        request: Request<v1::RevokeRequest>,
+    ) -> Result<Response<v1::RevokeResponse>, Status> {
+        self.make_revocation(&auth::admin(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
     async fn rescan(&self, request: Request<RescanRequest>) -> Result<Response<RescanResponse>, Status> {
         let image = Some(&request.get_ref().image)
             .filter(|image| !image.is_empty())
@@ -147,6 +154,7 @@ impl Api {
             snapshot: target.snapshot,
             after,
             selection,
+            is_of_running: false,
             deadline,
         };
         let (impact, clusters) = (&impact, Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id)));
@@ -233,7 +241,9 @@ impl Api {
                 .last_warned
                 .filter(|time| !target.is_scanned && time.duration_until(Timestamp::now()) < QUIET_TIME)
             {
-                doubts.push(format!("the policy has background: false, and warned in {name} at {time:.0}; wait for 7 quiet days"));
+                doubts.push(format!(
+                    "the policy is not scanned, and warned in {name} at {time:.0}; wait for 7 quiet days"
+                ));
             }
         }
         if target.is_cel && target.is_scanned {
@@ -249,7 +259,7 @@ impl Api {
                     .then(|| "its objects are not scanned yet".to_owned());
                 doubts.extend(
                     late.into_iter()
-                        .chain(standing.problems)
+                        .chain(standing.problems.get(target.policy).into_iter().flatten().cloned())
                         .map(|problem| format!("in the cluster {}, {problem}", standing.cluster)),
                 );
             }
@@ -331,7 +341,7 @@ fn exception(
     json!({"apiVersion": "countersign.dev/v1", "kind": "Exception", "metadata": {"name": name}, "spec": spec})
 }
 
-fn unfit(problems: Vec<Problem>) -> Status {
+pub(super) fn unfit(problems: Vec<Problem>) -> Status {
     Status::failed_precondition(
         problems
             .iter()

@@ -1,9 +1,12 @@
 //! The stream that tells a shim its cluster's settings and what enforces there.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_policy::{
-    Bound, ClusterSettings, Intercept, Mode, NativePolicy, NoMatch, OnOutage, Workloads,
+    Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
+    OnOutage, Revocation, Revoked, Workloads,
 };
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
@@ -25,12 +28,15 @@ pub(super) fn watch(
     shim_version: String,
 ) -> BoxStream<'static, Result<ClusterState, Status>> {
     let (sender, mut receiver) = mpsc::channel(1);
-    let (store, mut snapshots) = (api.store.clone(), api.fleet.subscribe());
+    let (store, mut snapshots, materials) =
+        (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
     let follow = async move {
         let mut sent = None;
         let mut contact = tokio::time::interval(CONTACT_INTERVAL);
         loop {
-            let state = describe(&snapshots.borrow_and_update(), cluster);
+            let snapshot = Arc::clone(&snapshots.borrow_and_update());
+            let state = describe(&snapshot, cluster, &materials.held(&snapshot.policies).await);
+            drop(snapshot);
             let Some(state) = state else { return drop(sender.send(Err(errors::unknown_token())).await) };
             let revision = state.revision;
             if sent.as_ref() != Some(&state) {
@@ -57,7 +63,11 @@ pub(super) fn watch(
     stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
+fn describe(
+    snapshot: &Snapshot,
+    cluster: ClusterId,
+    materials: &HashMap<Fingerprint, Fingerprint>,
+) -> Option<ClusterState> {
     let Cluster { name, labels, .. } = snapshot.clusters.get(&cluster)?;
     let settings = snapshot.policies.settings(labels);
     let policies = snapshot.policies.policies().map(|policy| {
@@ -70,11 +80,24 @@ fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
             reads: Some(policy.reads().into()),
             stages: staging.stages().iter().map(Into::into).collect(),
             background: policy.background,
+            fingerprint: policy
+                .fingerprint(|source| materials.get(&source).copied())
+                .map(|fingerprint| fingerprint.to_string())
+                .unwrap_or_default(),
+            static_result: static_result(policy),
         }
     });
     let scanned =
         || snapshot.policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
+    let live = snapshot
+        .policies
+        .all_exceptions()
+        .filter(|exception| Timestamp::now() < exception.expires && exception.is_for_cluster(name, labels));
+    let mut exceptions: Vec<_> = live.map(exception).collect();
+    exceptions.sort_by(|a, b| a.name.cmp(&b.name));
     Some(ClusterState {
+        exceptions,
+        revocations: snapshot.policies.revocations().map(revocation).collect(),
         revision: snapshot.revision,
         settings: Some(describe_settings(settings)),
         policies: policies.collect(),
@@ -88,6 +111,39 @@ fn describe(snapshot: &Snapshot, cluster: ClusterId) -> Option<ClusterState> {
         scanned: scanned().flat_map(listed).collect(),
         param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
     })
+}
+
+fn static_result(policy: &ImagePolicy) -> String {
+    let matches: serde_json::Map<_, _> =
+        policy.static_passes().map(|name| (name.to_owned(), serde_json::json!({"static": true}))).collect();
+    if matches.is_empty() {
+        String::new()
+    } else {
+        serde_json::json!({"authorityMatches": matches}).to_string()
+    }
+}
+
+fn exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::LiveException {
+    v1::LiveException {
+        name: name.clone(),
+        policy: policy.clone(),
+        expires: expires.as_second(),
+        namespaces: scope.namespaces.clone(),
+        workload: scope.workload.clone().map(|workload| v1::Owner {
+            kind: workload.kind,
+            name: workload.name,
+            api_version: String::new(),
+        }),
+        images: scope.images.iter().map(ToString::to_string).collect(),
+    }
+}
+
+fn revocation(revocation: &Revocation) -> v1::Revoked {
+    let (digest, signer) = match &revocation.revoked {
+        Revoked::Digest(digest) => (digest.to_string(), String::new()),
+        Revoked::Signer(signer) => (String::new(), signer.clone()),
+    };
+    v1::Revoked { fingerprint: revocation.fingerprint.to_string(), digest, signer }
 }
 
 fn intercept(Intercept { id, webhook, bindings, reads_namespace }: Intercept) -> v1::Intercept {

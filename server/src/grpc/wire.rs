@@ -39,6 +39,7 @@ pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
             result_json: serde_json::json!(report.result.as_ref().ok()?).to_string(),
             enforced: report.mode == Mode::Enforce,
             policy: report.name.clone(),
+            fingerprint: report.fingerprint.map(|fingerprint| fingerprint.to_string()).unwrap_or_default(),
         })
     };
     v1::ImageVerdict {
@@ -51,6 +52,7 @@ pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
         outcome: outcome(verdict.outcome()).into(),
         findings: verdict.findings.iter().map(finding).collect(),
         passes: verdict.policies.iter().filter_map(pass).collect(),
+        signers: verdict.signers().into_iter().cloned().collect(),
         wants_login: verdict.policies.iter().any(was_refused_access),
     }
 }

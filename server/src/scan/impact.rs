@@ -23,6 +23,8 @@ pub struct Impact<'a> {
     pub snapshot: &'a Snapshot,
     pub after: &'a PolicySet,
     pub selection: Selection<'a>,
+    /// Judge what runs, and not what a restart would.
+    pub is_of_running: bool,
     pub deadline: Instant,
 }
 
@@ -86,15 +88,9 @@ impl<'a> Impact<'a> {
     }
 
     async fn shift(&self, item: Item<'a>) -> countersign_store::Result<Shift<'a>> {
+        let containers = if self.is_of_running { item.judged_now() } else { &item.reported.on_restart };
         let judge = |policies| {
-            item.judge(
-                self.engine,
-                policies,
-                self.selection,
-                &item.reported.on_restart,
-                Purpose::Request,
-                self.deadline,
-            )
+            item.judge(self.engine, policies, self.selection, containers, Purpose::Request, self.deadline)
         };
         let (before, after) = tokio::join!(judge(&self.snapshot.policies), judge(self.after));
         Ok(Shift { item, before, after })

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use countersign_policy::{Place, PolicySet, Question, Selection, Subject, Verdict, Workloads};
-use countersign_proto::v1::{Container, InventoryItem};
+use countersign_proto::v1::{Container, InventoryItem, RunningImage};
 use countersign_store::{Cluster, StoredWorkload};
-use countersign_workload::{Workload, WorkloadKind, WorkloadName};
+use countersign_workload::{ImageRef, Workload, WorkloadKind, WorkloadName};
 use futures::future::join_all;
 use prost::Message as _;
 use tokio::time::Instant;
 
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
+use crate::grpc::wire;
 
 pub struct Item<'a> {
     pub cluster: &'a Cluster,
@@ -48,6 +49,32 @@ impl<'a> Item<'a> {
     /// What runs, or with no Pods what would.
     pub fn judged_now(&self) -> &[Container] {
         if self.reported.running.is_empty() { &self.reported.on_restart } else { &self.reported.running }
+    }
+
+    /// For the shim to remember. With no Pods nothing runs, but a CronJob or a workload at zero must be able to start.
+    pub fn running(&self, judged: &[Judged]) -> Vec<RunningImage> {
+        let running = |judged: &Judged| {
+            let image = judged.image().parse::<ImageRef>().ok().filter(|image| image.digest().is_some())?;
+            let restarts = self
+                .reported
+                .on_restart
+                .iter()
+                .filter(|container| judged.containers.split(',').any(|name| name == container.name));
+            // The template may have moved on to another tag.
+            let is_it = |written: &String| {
+                written.parse::<ImageRef>().is_ok_and(|written| {
+                    (written.repository(), written.tag()) == (image.repository(), image.tag())
+                })
+            };
+            let written = restarts.map(|container| container.image.clone()).filter(is_it).collect();
+            Some(RunningImage {
+                namespace: self.namespace.clone(),
+                image: image.to_string(),
+                written,
+                verdict: Some(wire::verdict(&judged.written, &judged.verdict)),
+            })
+        };
+        judged.iter().filter_map(running).collect()
     }
 
     /// Each image as admission would see it: in a Pod and, if that can differ, in the workload itself.

@@ -7,10 +7,13 @@ pub mod outcome;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_policy::Selection;
+use countersign_proto::v1::GetPassesResponse;
 use countersign_store::{ScanJob, Scanned, State, Store};
 use futures::{StreamExt as _, stream};
 use jiff::Timestamp;
+use prost::Message as _;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use impact::Impact;
@@ -122,6 +125,14 @@ impl Scanner {
             repositories: images.clone().map(|image| image.repository().to_string()).collect(),
             digests: images.filter_map(|image| image.digest().map(ToString::to_string)).collect(),
             results,
+            running: BASE64_STANDARD.encode(
+                GetPassesResponse {
+                    revision: snapshot.revision,
+                    running: item.running(&judged),
+                    ..Default::default()
+                }
+                .encode_to_vec(),
+            ),
         })
     }
 }

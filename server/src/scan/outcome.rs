@@ -54,7 +54,11 @@ pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
             reviewed.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default();
         for failure in &reviewed.failures {
             let (state, message) = (
-                if exception.is_empty() { State::Failing } else { State::Excepted },
+                match failure.kind {
+                    _ if !exception.is_empty() => State::Excepted,
+                    countersign_policy::FailureKind::NamespaceUnknown => State::Unknown,
+                    _ => State::Failing,
+                },
                 one_line(&shorten(&failure.message, MESSAGE_LENGTH)),
             );
             outcome.state = outcome.state.max(state);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use countersign_proto::Access;
-use countersign_store::Store;
+use countersign_store::{Role, Store, Token};
 use countersign_support::files::write_private;
 
 use crate::fleet::Fleet;
@@ -22,8 +22,7 @@ pub(super) async fn ensure(
 ) -> anyhow::Result<PathBuf> {
     let path = data_dir.join(NAME);
     let existing = Access::read(&path).ok();
-    let known =
-        existing.as_ref().filter(|access| fleet.now().tokens.contains_key(&token::hash(&access.token)));
+    let known = existing.as_ref().filter(|access| fleet.now().token(token::hash(&access.token)).is_some());
     let token = match known {
         Some(access) => access.token.clone(),
         None => {
@@ -37,7 +36,17 @@ pub(super) async fn ensure(
                 );
             }
             let token = token::generate();
-            store.add_admin_token("admin", token::hash(&token)).await?;
+            store
+                .add_token(
+                    &Token {
+                        hash: token::hash(&token),
+                        name: "admin".to_owned(),
+                        role: Role::Admin,
+                        expires: None,
+                    },
+                    None,
+                )
+                .await?;
             fleet.catch_up().await;
             token
         }

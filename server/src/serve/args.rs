@@ -24,9 +24,19 @@ pub struct ServeArgs {
     /// Where to serve gRPC over TLS
     #[arg(long, env = "COUNTERSIGN_LISTEN", default_value = "127.0.0.1:7443", value_name = "ADDR")]
     pub(super) listen: SocketAddr,
-    /// The https:// URL at which shims and the command line reach the service [default: from --listen]
-    #[arg(long, env = "COUNTERSIGN_ADVERTISE_URL", value_name = "URL")]
-    advertise_url: Option<Url>,
+    /// The https:// URL at which shims and the command line reach the service; repeat it to have
+    /// them fail over between replicas [default: from --listen]
+    #[arg(long, env = "COUNTERSIGN_ADVERTISE_URL", value_delimiter = ',', value_name = "URL")]
+    advertise_url: Vec<Url>,
+    /// Ask no registry but this one; may be repeated
+    #[arg(long, env = "COUNTERSIGN_ONLY_REGISTRY", value_delimiter = ',', value_name = "HOST[:PORT]")]
+    pub(super) only_registry: Vec<countersign_workload::Registry>,
+    /// How many admission requests this replica works on at once, shared equally among busy clusters
+    #[arg(long, env = "COUNTERSIGN_MAX_REQUESTS", default_value = "4096", value_name = "N")]
+    pub(super) max_requests: NonZeroU32,
+    /// How many admission requests a second this replica takes from one cluster
+    #[arg(long, env = "COUNTERSIGN_CLUSTER_RATE", default_value = "1000", value_name = "N")]
+    pub(super) cluster_rate: NonZeroU32,
     /// Where to serve the web page, /healthz, /readyz and /metrics
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
@@ -36,6 +46,8 @@ pub struct ServeArgs {
     pub(super) lifetimes: Lifetimes,
     #[command(flatten)]
     pub(super) scans: ScanArgs,
+    #[command(flatten)]
+    pub(super) tls: super::tls::TlsArgs,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -69,17 +81,17 @@ impl ServeArgs {
             .context("the database URL is not valid; write postgres://USER:PASSWORD@HOST:PORT/DATABASE")
     }
 
-    pub(super) fn advertised(&self, bound: SocketAddr) -> anyhow::Result<Url> {
-        match &self.advertise_url {
-            Some(url) if url.scheme() == "https" && url.path() == "/" => Ok(url.clone()),
+    pub(super) fn advertised(&self, bound: SocketAddr) -> anyhow::Result<Vec<Url>> {
+        match self.advertise_url.iter().find(|url| url.scheme() != "https" || url.path() != "/") {
             Some(url) => bail!("--advertise-url {url} is not valid; write https://HOST:PORT"),
+            None if !self.advertise_url.is_empty() => Ok(self.advertise_url.clone()),
             None if bound.ip().is_unspecified() => {
                 tracing::warn!(
                     "join files will name localhost; set --advertise-url to where shims reach the service"
                 );
-                Ok(format!("https://localhost:{}", bound.port()).parse()?)
+                Ok(vec![format!("https://localhost:{}", bound.port()).parse()?])
             }
-            None => Ok(format!("https://{bound}").parse()?),
+            None => Ok(vec![format!("https://{bound}").parse()?]),
         }
     }
 }

@@ -4,6 +4,7 @@ mod admin_file;
 mod args;
 mod http;
 mod private_postgres;
+mod tls;
 mod upkeep;
 
 use std::path::Path;
@@ -54,26 +55,31 @@ async fn serve(
     database: PgConnectOptions,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (client, fetcher) = (args.sources.client()?, args.sources.fetcher()?);
+    let (client, fetcher) = (args.sources.client(Some(&args.only_registry))?, args.sources.fetcher()?);
     let (listener, http_listener) = (
         process::bind(args.listen, "--listen").await?,
         process::bind(args.http_listen, "--http-listen").await?,
     );
-    let url = args.advertised(listener.local_addr()?)?;
-    let address = url.as_str().trim_end_matches('/').to_owned();
+    let urls = args.advertised(listener.local_addr()?)?;
+    let address = urls.iter().map(|url| url.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(",");
 
     let Some(store) = shutdown.run_until_cancelled(Store::open(database)).await else { return Ok(()) };
     let store = store.context("cannot open the database")?;
     store.set_stale_after(args.scans.stale_after).await?;
     let ca = fleet_ca(&store).await?;
-    let hosts = [url.host_str().unwrap_or_default(), "localhost", "127.0.0.1", "::1"].map(str::to_owned);
+    let hosts = urls
+        .iter()
+        .filter_map(url::Url::host_str)
+        .chain(["localhost", "127.0.0.1", "::1"])
+        .map(str::to_owned);
     // Its key is only ever in memory, and each start makes a new one.
-    let identity = ca.issue(hosts.into(), CA_LIFETIME)?;
+    let tls = tls::Tls::open(args.tls.clone(), ca.issue(hosts.collect(), CA_LIFETIME)?, ca.certificate)?;
+    let trusted = tls.ca.borrow().clone();
 
     let exporter = Exporter::new()?;
     let metrics = Metrics::new(&exporter.meter());
     let fleet = Arc::new(Fleet::load(store.clone(), metrics.clone()).await?);
-    let admin_file = admin_file::ensure(data_dir, &store, &fleet, &address, &ca.certificate).await?;
+    let admin_file = admin_file::ensure(data_dir, &store, &fleet, &address, &trusted).await?;
     tracing::info!("serving gRPC at {address} and the web page at http://{}", http_listener.local_addr()?);
     tracing::info!("the admin's config is {}", admin_file.display());
 
@@ -93,19 +99,21 @@ async fn serve(
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
         address,
-        ca: ca.certificate,
+        ca: tls.ca.subscribe(),
+        load: grpc::Load::new(args.max_requests, args.cluster_rate),
         shutdown: shutdown.clone(),
     };
     tokio::select! {
-            result = grpc::serve(api, listener, &identity) => result,
-            result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
-            () = fleet.follow() => Ok(()),
-            () = scanner.run() => Ok(()),
-    () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
-    () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
-            () = upkeep::prune(&store, args.lifetimes.pass.max(args.lifetimes.failure), args.scans.keep_events_for) => Ok(()),
-            () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
-        }
+                result = grpc::serve(api, tls.accept(listener)) => result,
+    () = tls.keep_current() => Ok(()),
+                result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
+                () = fleet.follow() => Ok(()),
+                () = scanner.run() => Ok(()),
+        () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
+        () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
+                () = upkeep::prune(&store, args.lifetimes.pass.max(args.lifetimes.failure), args.scans.keep_events_for) => Ok(()),
+                () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
+            }
 }
 
 /// The first replica to start makes the CA; the others find it in the database.

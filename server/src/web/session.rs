@@ -1,11 +1,11 @@
-//! Who may see the page: whoever has a token that is not a cluster's, in a header or a cookie.
+//! Who may see the page: whoever has an admin's or a viewer's token, in a header or a cookie.
 
 use axum::Form;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Redirect, Response};
-use countersign_store::Holder;
+use countersign_store::Role;
 use maud::html;
 use serde::Deserialize;
 
@@ -60,7 +60,10 @@ pub(super) async fn log_out() -> Response {
 
 impl Site {
     fn admits(&self, token: &str) -> bool {
-        matches!(self.fleet.now().tokens.get(&token::hash(token)), Some(Holder::Admin { .. }))
+        self.fleet
+            .now()
+            .token(token::hash(token))
+            .is_some_and(|token| matches!(token.role, Role::Admin | Role::Viewer))
     }
 }
 
@@ -72,7 +75,7 @@ fn form(problem: Option<&str>) -> Response {
             input #token name="token" type="password" autocomplete="current-password" required autofocus;
             @if let Some(problem) = problem { p.failing role="alert" { (problem) } }
             button { "Sign in" }
-            p.muted { "There is one in the service's " code { "admin.yaml" } "." }
+            p.muted { "Get one with " code { "countersign token add NAME --role viewer" } "." }
         }
     };
     (StatusCode::UNAUTHORIZED, layout::document("Sign in", &body)).into_response()

@@ -1,4 +1,4 @@
-//! Clusters, and the tokens of clusters and admins.
+//! Clusters and their shims.
 
 use countersign_workload::Labels;
 use jiff::Timestamp;
@@ -6,15 +6,11 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::time::SqlTime;
-use crate::{Result, Store, fleet};
+use crate::{Result, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent)]
 pub struct ClusterId(i64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
-#[sqlx(transparent, no_pg_array)]
-pub struct TokenHash(pub [u8; 32]);
 
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub struct Cluster {
@@ -22,6 +18,9 @@ pub struct Cluster {
     pub name: String,
     #[sqlx(json)]
     pub labels: Labels,
+    /// Of its kube-system namespace. None until a shim has connected.
+    pub uid: Option<String>,
+    pub added_by: String,
 }
 
 /// The last time that a cluster's shim was connected.
@@ -30,12 +29,7 @@ pub struct Contact {
     pub time: Timestamp,
     pub shim_version: String,
     pub revision: i64,
-}
-
-#[derive(Clone, Debug)]
-pub enum Holder {
-    Admin { name: String },
-    Cluster(ClusterId),
+    pub events_dropped: i64,
 }
 
 #[derive(sqlx::FromRow)]
@@ -45,32 +39,42 @@ struct ContactRow {
     last_seen: Option<SqlTime>,
     shim_version: String,
     revision: i64,
+    events_dropped: i64,
 }
 
 impl Store {
-    /// Returns false, and changes nothing, if the name is taken.
-    pub async fn add_cluster(&self, name: &str, labels: &Labels, token: TokenHash) -> Result<bool> {
-        let mut transaction = self.pool.begin().await?;
+    /// Does nothing if the name is taken.
+    pub async fn add_cluster(&self, name: &str, labels: &Labels, author: &str) -> Result<()> {
         let query = sqlx::query(
-            "WITH added AS (INSERT INTO clusters (name, labels) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id)
-             INSERT INTO tokens (hash, name, role, cluster_id) SELECT $3, $1, 'cluster', id FROM added",
+            "INSERT INTO clusters (name, labels, added_by) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         );
-        if query.bind(name).bind(Json(labels)).bind(token).execute(&mut *transaction).await?.rows_affected()
-            == 0
-        {
-            return Ok(false);
-        }
-        fleet::announce(&mut transaction).await?;
-        transaction.commit().await?;
-        Ok(true)
+        self.change(query.bind(name).bind(Json(labels)).bind(author)).await
     }
 
-    pub async fn add_admin_token(&self, name: &str, token: TokenHash) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query("INSERT INTO tokens (hash, name, role) VALUES ($1, $2, 'admin')");
-        query.bind(token).bind(name).execute(&mut *transaction).await?;
-        fleet::announce(&mut transaction).await?;
-        Ok(transaction.commit().await?)
+    /// Its workloads may come under other stages and settings, so they are scanned again.
+    pub async fn label_cluster(&self, cluster: ClusterId, set: &Labels, remove: &[String]) -> Result<()> {
+        let query = sqlx::query(
+            "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body <> '')
+             UPDATE clusters SET labels = (labels - $3) || $2 WHERE id = $1",
+        );
+        self.change(query.bind(cluster).bind(Json(set)).bind(remove)).await
+    }
+
+    /// With its tokens, workloads and events.
+    pub async fn remove_cluster(&self, cluster: ClusterId) -> Result<()> {
+        self.change(sqlx::query("DELETE FROM clusters WHERE id = $1").bind(cluster)).await
+    }
+
+    /// Ties the cluster to one Kubernetes cluster unless it is tied already, or with None unties it.
+    pub async fn bind_cluster(&self, cluster: ClusterId, uid: Option<&str>) -> Result<()> {
+        self.change(
+            sqlx::query(
+                "UPDATE clusters SET uid = $2, added_by = '' WHERE id = $1 AND (uid IS NULL OR $2 IS NULL)",
+            )
+            .bind(cluster)
+            .bind(uid),
+        )
+        .await
     }
 
     pub async fn record_contact(&self, cluster: ClusterId, shim_version: &str, revision: i64) -> Result<()> {
@@ -81,29 +85,49 @@ impl Store {
         Ok(())
     }
 
+    pub async fn count_dropped(&self, cluster: ClusterId, events: i64) -> Result<()> {
+        sqlx::query("UPDATE clusters SET events_dropped = events_dropped + $2 WHERE id = $1")
+            .bind(cluster)
+            .bind(events)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
     pub async fn contacts(&self) -> Result<Vec<(Cluster, Option<Contact>)>> {
-        let query = sqlx::query_as(
-            "SELECT id, name, labels, last_seen, shim_version, revision FROM clusters ORDER BY name",
-        );
-        let split = |ContactRow { cluster, last_seen, shim_version, revision }| {
-            (cluster, last_seen.map(|time| Contact { time: time.into(), shim_version, revision }))
+        let query = sqlx::query_as("SELECT * FROM clusters ORDER BY name");
+        let split = |ContactRow { cluster, last_seen, shim_version, revision, events_dropped }| {
+            (
+                cluster,
+                last_seen.map(|time| Contact { time: time.into(), shim_version, revision, events_dropped }),
+            )
         };
         Ok(query.fetch_all(&self.pool).await?.into_iter().map(split).collect())
+    }
+
+    /// Notes what a shim has heard, and gives the version of its cluster's scan results.
+    pub async fn hear_from(&self, cluster: ClusterId, shim: &str, revision: i64) -> Result<Option<String>> {
+        let query = sqlx::query_scalar(
+            "WITH gone AS (DELETE FROM shims WHERE cluster_id = $1 AND name <> $2 AND last_seen < now() - interval '10 minutes'),
+             heard AS (
+                 INSERT INTO shims AS s VALUES ($1, $2, $3, now()) ON CONFLICT (cluster_id, name) DO UPDATE SET revision = $3, last_seen = now()
+                 WHERE s.revision <> $3 OR s.last_seen < now() - interval '1 minute'
+             )
+             SELECT findings_version::text FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL",
+        );
+        Ok(query.bind(cluster).bind(shim).bind(revision).fetch_optional(&self.pool).await?)
+    }
+
+    /// Each as `CLUSTER/SHIM`, or as the cluster alone where no shim has ever called.
+    pub async fn shims_behind(&self, revision: i64) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT concat_ws('/', c.name, s.name) FROM clusters c LEFT JOIN shims s ON s.cluster_id = c.id
+             WHERE s.revision IS NULL OR s.revision < $1 ORDER BY 1",
+        );
+        Ok(query.bind(revision).fetch_all(&self.pool).await?)
     }
 }
 
 pub(crate) async fn all(connection: &mut PgConnection) -> Result<Vec<Cluster>> {
-    Ok(sqlx::query_as("SELECT id, name, labels FROM clusters").fetch_all(connection).await?)
-}
-
-pub(crate) async fn tokens(connection: &mut PgConnection) -> Result<Vec<(TokenHash, Holder)>> {
-    let rows: Vec<(TokenHash, String, String, Option<ClusterId>)> =
-        sqlx::query_as("SELECT hash, name, role, cluster_id FROM tokens").fetch_all(connection).await?;
-    // A role that a newer replica added grants nothing here.
-    let holder = |(hash, name, role, cluster): (_, _, String, _)| match (role.as_str(), cluster) {
-        ("admin", None) => Some((hash, Holder::Admin { name })),
-        ("cluster", Some(cluster)) => Some((hash, Holder::Cluster(cluster))),
-        _ => None,
-    };
-    Ok(rows.into_iter().filter_map(holder).collect())
+    Ok(sqlx::query_as("SELECT id, name, labels, uid, added_by FROM clusters").fetch_all(connection).await?)
 }

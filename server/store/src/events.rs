@@ -61,7 +61,8 @@ impl ListedEvent {
 }
 
 impl Store {
-    /// Returns the uids of the events that were not stored before.
+    /// Returns the uids of the events that were not stored before. A workload that was decided
+    /// without the service becomes due for a scan.
     pub async fn add_events(&self, cluster: ClusterId, events: &[Event]) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
             "WITH added AS (
@@ -73,6 +74,12 @@ impl Store {
                  LEFT JOIN workloads w
                      ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
                  ON CONFLICT DO NOTHING RETURNING *
+             ), doubted AS (
+                 UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
+                     SELECT w.id FROM workloads w JOIN added e
+                         ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
+                     WHERE degraded AND body <> '' FOR UPDATE OF w SKIP LOCKED
+                 )
              ), counted AS (
                  INSERT INTO event_days AS d
                  SELECT (time AT TIME ZONE 'UTC')::date, $1, f.policy, f.result, f.exception,

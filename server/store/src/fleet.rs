@@ -3,8 +3,9 @@
 use sqlx::PgConnection;
 use sqlx::postgres::PgListener;
 
-use crate::clusters::{self, Cluster, Holder, TokenHash};
+use crate::clusters::{self, Cluster};
 use crate::documents::{self, StoredDocument};
+use crate::tokens::{self, Token};
 use crate::{Result, Store};
 
 const CHANNEL: &str = "countersign_fleet";
@@ -20,7 +21,7 @@ pub struct FleetRows {
     pub revision: i64,
     pub documents: Vec<StoredDocument>,
     pub clusters: Vec<Cluster>,
-    pub tokens: Vec<(TokenHash, Holder)>,
+    pub tokens: Vec<Token>,
 }
 
 /// The fleet's certificate authority, in PEM.
@@ -51,9 +52,21 @@ impl Store {
             sqlx::query_as("SELECT stamp::text, revision FROM fleet").fetch_one(&mut *snapshot).await?;
         let documents = documents::current(&mut snapshot).await?;
         let clusters = clusters::all(&mut snapshot).await?;
-        let tokens = clusters::tokens(&mut snapshot).await?;
+        let tokens = tokens::all(&mut snapshot).await?;
         snapshot.commit().await?;
         Ok(FleetRows { stamp, revision, documents, clusters, tokens })
+    }
+
+    /// Runs a statement and, if it changed a row, tells every replica.
+    pub(crate) async fn change(
+        &self,
+        query: sqlx::query::Query<'_, sqlx::Postgres, sqlx::postgres::PgArguments>,
+    ) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        if query.execute(&mut *transaction).await?.rows_affected() > 0 {
+            announce(&mut transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     pub async fn changes(&self) -> Result<Changes> {

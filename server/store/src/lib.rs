@@ -11,17 +11,18 @@ mod objects;
 mod reports;
 mod scans;
 mod time;
+mod tokens;
 
 use std::time::Duration;
 
-pub use clusters::{Cluster, ClusterId, Contact, Holder, TokenHash};
+pub use clusters::{Cluster, ClusterId, Contact};
 pub use documents::{DocumentEdit, Revision, RevisionChange, StoredDocument};
 pub use events::{Event, EventCursor, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
 pub use materials::StoredMaterial;
-pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding};
+pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding, ScanProblems};
 pub use reports::{
     Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };
@@ -29,6 +30,7 @@ pub use scans::{PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
 pub use sqlx::postgres::PgConnectOptions;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection as _, PgConnection, PgPool};
+pub use tokens::{Role, Token, TokenHash};
 
 const MAX_CONNECTIONS: u32 = 16;
 const ACQUIRE_TIME: Duration = Duration::from_secs(5);
@@ -53,7 +55,8 @@ impl Store {
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
         // A pool would retry until its timeout, and hide why it could not connect.
         let mut connection = PgConnection::connect_with(&options).await?;
-        sqlx::migrate!("../../migrations").run(&mut connection).await?;
+        // During an upgrade, a replica of the version before must still start.
+        sqlx::migrate!("../../migrations").set_ignore_missing(true).run(&mut connection).await?;
         connection.close().await?;
         let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(ACQUIRE_TIME);
         Ok(Self { pool: pool.connect_lazy_with(options) })

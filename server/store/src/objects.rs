@@ -1,9 +1,14 @@
 //! What ValidatingAdmissionPolicies find in clusters, and how the natively delivered ones are doing.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
 use crate::{ClusterId, PolicyOutcome, Result, Store};
+
+/// What could not be listed, by the policy that needs it.
+pub type ScanProblems = BTreeMap<String, Vec<String>>;
 
 /// The objects of one top owner. It is in a page only once.
 #[derive(Serialize)]
@@ -37,7 +42,8 @@ pub struct ObjectStanding {
     pub cluster: String,
     /// None until it has been scanned.
     pub revision: Option<i64>,
-    pub problems: Vec<String>,
+    #[sqlx(json)]
+    pub problems: ScanProblems,
     #[sqlx(json)]
     pub statuses: Vec<NativeStatus>,
 }
@@ -70,17 +76,17 @@ impl Store {
         Ok(())
     }
 
-    /// With `problems`, what the scan did not bring may still exist, and so becomes unknown.
+    /// For a policy with `problems`, what the scan did not bring may still exist, and so becomes unknown.
     pub async fn end_object_scan(
         &self,
         cluster: ClusterId,
         scan: &str,
         revision: i64,
-        problems: &[String],
+        problems: &ScanProblems,
     ) -> Result<()> {
         let statements = [
             "DELETE FROM results r USING workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2
-             AND (cardinality($4::text[]) = 0 OR policy NOT IN (SELECT name FROM documents WHERE until IS NULL AND kind = 'ValidatingAdmissionPolicy'))",
+             AND NOT $4::jsonb ? policy",
             "UPDATE results r SET state = 'unknown' FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2 AND state <> 'failing'",
             "UPDATE results r SET since = NULL FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan = $2 AND state = 'passing' AND since IS NOT NULL",
             "DELETE FROM workloads WHERE cluster_id = $1 AND body = '' AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
@@ -92,7 +98,7 @@ impl Store {
                 .bind(cluster)
                 .bind(scan)
                 .bind(revision)
-                .bind(problems)
+                .bind(Json(problems))
                 .execute(&self.pool)
                 .await?;
         }

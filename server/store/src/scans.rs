@@ -36,6 +36,8 @@ pub struct Scanned {
     pub repositories: Vec<String>,
     pub digests: Vec<String>,
     pub results: Vec<PolicyOutcome>,
+    /// For the shim, in base64.
+    pub running: String,
 }
 
 #[derive(Serialize)]
@@ -89,14 +91,14 @@ impl Store {
     pub async fn save_scans(&self, revision: i64, scanned: &[Scanned]) -> Result<()> {
         let query = sqlx::query_scalar(
             "WITH scanned AS (
-                 SELECT s.*, sha256(convert_to(s.results::text, 'UTF8')) AS outcome, w.outcome AS before
+                 SELECT s.*, sha256(convert_to(s.results::text || s.running, 'UTF8')) AS outcome, w.outcome AS before
                  FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
-                                               repositories text[], digests text[], results jsonb)
+                                               repositories text[], digests text[], results jsonb, running text)
                  JOIN workloads w USING (id)
              ), saved AS (
                  UPDATE workloads w
                  SET revision = $1, leased_until = '-infinity', outcome = s.outcome, attempts = s.attempts,
-                     repositories = s.repositories, digests = s.digests,
+                     repositories = s.repositories, digests = s.digests, running = decode(s.running, 'base64'),
                      due = CASE WHEN w.version = s.version THEN now() + make_interval(secs => s.seconds_to_next) ELSE w.due END,
                      rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
                  FROM scanned s WHERE w.id = s.id
@@ -124,6 +126,14 @@ impl Store {
         );
         query.bind(changed).execute(&self.pool).await?;
         Ok(())
+    }
+
+    /// What each of the cluster's workloads was last found to run.
+    pub async fn running_images(&self, cluster: ClusterId) -> Result<Vec<Vec<u8>>> {
+        let query = sqlx::query_scalar(
+            "SELECT DISTINCT running FROM workloads WHERE cluster_id = $1 AND running <> ''",
+        );
+        Ok(query.bind(cluster).fetch_all(&self.pool).await?)
     }
 
     /// Returns how many workloads are to be scanned again.

@@ -10,5 +10,5 @@ mod search;
 
 pub use check::{Artifact, Trusted, check_root, verify_bundle};
 pub use config::config_files;
-pub use registry::{Client, ClientError, DockerConfig, Reach};
+pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach};
 pub use search::Search;

@@ -3,22 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict};
+use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
+use countersign_proto::{Connection, MAX_MESSAGE_BYTES};
 use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
 
-use super::{Call, PullSecrets, degraded};
+use super::degraded::Offline;
+use super::record::denies;
+use super::{BreakGlass, Call, PullSecrets};
 use crate::cluster_state::Service;
-use crate::link::Link;
+use crate::link::{self, NoAnswer};
 use crate::metrics::Metrics;
+use crate::passes::Passes;
 
 /// Long enough for the other mutating webhooks to run in between.
 const KEPT_FOR: Duration = Duration::from_secs(5);
 const KEPT_BYTES: u64 = 8 << 20;
 
 pub struct Decisions {
-    link: Link,
-    service: Service,
+    connection: Connection,
+    passes: Arc<Passes>,
+    pub(super) break_glass: BreakGlass,
     pull_secrets: Option<PullSecrets>,
     metrics: Metrics,
     kept: moka::sync::Cache<Digest, Arc<Decision>>,
@@ -28,12 +33,18 @@ pub(super) struct Decision {
     pub revision: i64,
     /// One for each image asked about, in order.
     pub verdicts: Vec<ImageVerdict>,
-    /// Made without the service.
+    /// Made without the service, or from a remembered pass while a registry is away.
     pub degraded: bool,
 }
 
 impl Decisions {
-    pub fn new(service: Service, link: Link, pull_secrets: Option<PullSecrets>, metrics: Metrics) -> Self {
+    pub fn new(
+        connection: Connection,
+        passes: Arc<Passes>,
+        break_glass: BreakGlass,
+        pull_secrets: Option<PullSecrets>,
+        metrics: Metrics,
+    ) -> Self {
         let weigh = |_: &Digest, decision: &Arc<Decision>| {
             let bytes: usize = decision.verdicts.iter().map(ImageVerdict::encoded_len).sum();
             (bytes + 512).try_into().unwrap_or(u32::MAX)
@@ -43,7 +54,7 @@ impl Decisions {
             .weigher(weigh)
             .time_to_live(KEPT_FOR)
             .build();
-        Self { service, link, pull_secrets, metrics, kept }
+        Self { connection, passes, break_glass, pull_secrets, metrics, kept }
     }
 
     pub(super) async fn ask(
@@ -64,26 +75,54 @@ impl Decisions {
     }
 
     async fn decide(&self, call: &Call<'_>, mut question: DecideRequest) -> Arc<Decision> {
-        question.uid.clone_from(&call.request.uid);
-        let cause = match self.send_with_logins(call, &mut question).await {
+        (question.uid, question.revoked_at) = (call.request.uid.clone(), call.state.revoked_at());
+        let reply = self.send_with_logins(call, &mut question).await;
+        let (may_pin, is_unchanged) = (question.resolve_tags, !question.unchanged_images.is_empty());
+        let offline = |why| Offline { call, passes: &self.passes, why, may_pin, is_unchanged };
+        let mut decision = match &reply {
             Ok(DecideResponse { revision, verdicts }) => {
-                return Arc::new(Decision { revision, verdicts, degraded: false });
+                Decision { revision: *revision, verdicts: verdicts.clone(), degraded: false }
             }
-            Err(cause) => cause,
+            Err(why) => {
+                tracing::warn!(uid = call.request.uid, "deciding without the service: {}", why.cause);
+                Decision {
+                    revision: call.state.revision,
+                    verdicts: question.images.iter().map(|image| offline(why).verdict(image)).collect(),
+                    degraded: true,
+                }
+            }
         };
-        tracing::warn!(uid = call.request.uid, "deciding without the service: {cause}");
-        self.metrics.degraded.add(1, &[]);
-        let is_unchanged = !question.unchanged_images.is_empty();
-        let verdicts =
-            question.images.iter().map(|image| degraded::verdict(call, image, is_unchanged)).collect();
-        Arc::new(Decision { revision: call.state.revision, verdicts, degraded: true })
+        let registry_away = NoAnswer { cause: String::new(), is_outage: true };
+        let is_current = reply.is_ok() && decision.revision == call.state.revision;
+        for (image, verdict) in question.images.iter().zip(&mut decision.verdicts).filter(|_| is_current) {
+            if call.request.dry_run != Some(true) {
+                self.passes.learn(call.state, &call.request.namespace, image, verdict);
+            }
+            if let Some(mended) = offline(&registry_away).mend(image, verdict) {
+                *verdict = mended;
+                decision.degraded = true;
+            }
+        }
+        self.metrics.degraded.add(decision.degraded.into(), &[]);
+
+        self.break_glass
+            .soften(call, decision.verdicts.iter_mut().flat_map(|verdict| &mut verdict.findings).collect())
+            .await;
+        for verdict in decision
+            .verdicts
+            .iter_mut()
+            .filter(|verdict| verdict.outcome() == Outcome::Deny && !verdict.findings.iter().any(denies))
+        {
+            verdict.set_outcome(Outcome::Warn);
+        }
+        Arc::new(decision)
     }
 
     async fn send_with_logins(
         &self,
         call: &Call<'_>,
         question: &mut DecideRequest,
-    ) -> Result<DecideResponse, String> {
+    ) -> Result<DecideResponse, NoAnswer> {
         let Some(secrets) = &self.pull_secrets else { return self.send(call, question).await };
         question.logins = secrets.logins(call, &question.images).await;
         let reply = self.send(call, question).await?;
@@ -107,18 +146,15 @@ impl Decisions {
         Ok(self.send(call, question).await.unwrap_or(reply))
     }
 
-    async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, String> {
-        let reply = self
-            .link
-            .call(call.deadline, question.clone(), |request| async {
-                self.service.clone().decide(request).await
-            })
-            .await?;
-        if reply.verdicts.len() == question.images.len() {
-            Ok(reply)
-        } else {
-            Err("its answer does not fit the question".to_owned())
-        }
+    async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, NoAnswer> {
+        let service = || Service::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let reply = link::call(&self.connection, call.deadline, question, |request| async {
+            service().decide(request).await
+        })
+        .await?;
+        let misfit =
+            || NoAnswer { cause: "its answer does not fit the question".to_owned(), is_outage: true };
+        if reply.verdicts.len() == question.images.len() { Ok(reply) } else { Err(misfit()) }
     }
 
     /// `images` and `results` are as patched, so only the object that was judged finds the decision.
@@ -145,7 +181,7 @@ impl Decisions {
 /// The annotation only tells apart like Pods that got different answers.
 fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
     let mut bytes = question(call, images).encode_length_delimited_to_vec();
-    bytes.extend(results.unwrap_or_default().bytes());
+    bytes.extend(serde_json::json!([results, call.break_glass]).to_string().bytes());
     Digest::sha256(&bytes)
 }
 

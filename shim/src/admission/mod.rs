@@ -1,6 +1,7 @@
 //! The webhooks. The mutating one pins and annotates; the validating ones alone deny, warn and record.
 
 mod annotation;
+mod break_glass;
 mod decisions;
 mod degraded;
 mod mutate;
@@ -24,6 +25,7 @@ use axum::routing::post;
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
 pub use decisions::Decisions;
 pub use policies::Service as ObjectService;
 pub use pull_secrets::PullSecrets;
@@ -34,7 +36,7 @@ use subject::Subject;
 use crate::cluster_state::{ClusterState, CurrentState};
 use crate::directory::Directory;
 use crate::events::Recorder;
-use crate::link::Link;
+
 use crate::metrics::Metrics;
 
 /// How long the API server waits for each webhook.
@@ -48,7 +50,7 @@ pub struct Webhooks {
     pub state: CurrentState,
     pub decisions: Decisions,
     pub objects: ObjectService,
-    pub link: Link,
+    pub connection: countersign_proto::Connection,
     pub directory: Arc<Directory>,
     pub recorder: Arc<Recorder>,
     pub metrics: Metrics,
@@ -155,7 +157,18 @@ impl Webhooks {
             .or_else(|| Some(namespace_labels.as_ref()?.get(label)?.as_str()))
             .unwrap_or_default()
             .to_owned();
-        Context { request, state, name, team, namespace_labels, owner, deadline, is_hurried }
+        Context {
+            break_glass: new.as_ref().and_then(break_glass::reason_in),
+            controller: crate::directory::controller_of(object),
+            request,
+            state,
+            name,
+            team,
+            namespace_labels,
+            owner,
+            deadline,
+            is_hurried,
+        }
     }
 }
 

@@ -3,12 +3,13 @@
 use countersign_proto::Connection;
 use countersign_proto::v1::object_service_client::ObjectServiceClient;
 use countersign_proto::v1::{self, Finding, Intercept, Outcome, ReviewRequest, ReviewResponse};
-use countersign_workload::text::headline;
+
 use serde_json::Value;
 
 use super::Webhooks;
 use super::record::{self, Context};
 use super::review::Answer;
+use crate::link::{self, NoAnswer};
 use crate::objects::redact;
 
 pub type Service = ObjectServiceClient<Connection>;
@@ -39,21 +40,22 @@ pub(super) async fn answer(
         owner: Some(context.owner.clone()),
         bindings: intercept.iter().flat_map(|intercept| intercept.bindings.keys().cloned()).collect(),
     };
-    let reply = webhooks
-        .link
-        .call(context.deadline, question, |request| async { webhooks.objects.clone().review(request).await })
-        .await;
+    let reply = link::call(&webhooks.connection, context.deadline, &question, |request| async {
+        webhooks.objects.clone().review(request).await
+    })
+    .await;
     let degraded = reply.is_err();
-    let ReviewResponse { revision, findings, passed_policies, status_reason, audit_annotations } = reply
-        .unwrap_or_else(|cause| {
-            tracing::warn!(uid = context.request.uid, "deciding without the service: {cause}");
+    let ReviewResponse { revision, mut findings, passed_policies, status_reason, audit_annotations } = reply
+        .unwrap_or_else(|why| {
+            tracing::warn!(uid = context.request.uid, "deciding without the service: {}", why.cause);
             webhooks.metrics.degraded.add(1, &[]);
             ReviewResponse {
                 revision: context.state.revision,
-                findings: unchecked(context, intercept),
+                findings: unchecked(context, intercept, &why),
                 ..ReviewResponse::default()
             }
         });
+    webhooks.decisions.break_glass.soften(context, findings.iter_mut().collect()).await;
 
     let mut answer = record::explain(&findings);
     // As from the API server itself. The event has them all.
@@ -74,25 +76,22 @@ pub(super) async fn answer(
     answer
 }
 
-fn unchecked(context: &Context<'_>, intercept: Option<&Intercept>) -> Vec<Finding> {
+fn unchecked(context: &Context<'_>, intercept: Option<&Intercept>, why: &NoAnswer) -> Vec<Finding> {
     let intercepts =
         context.state.intercepts.iter().filter(|known| intercept.is_none_or(|called| called.id == known.id));
     let policies: std::collections::BTreeMap<_, _> = intercepts
         .flat_map(|known| known.bindings.values().map(|policy| (policy, known.fails_closed)))
         .collect();
-    let finding = |(policy, fails_closed): (&String, bool)| Finding {
-        policy: policy.clone(),
-        reason: "service-unreachable".to_owned(),
-        message: format!(
-            "{} It could not be checked. Try again, and tell your platform team if it goes on.",
-            headline(
-                "Countersign unreachable",
-                &format!("{}/{}", context.request.kind.kind, context.name),
-                Some(policy)
-            )
-        ),
-        outcome: if fails_closed && intercept.is_some() { Outcome::Deny } else { Outcome::Warn }.into(),
-        ..Finding::default()
+    let finding = |(policy, fails_closed): (&String, bool)| {
+        let finding = why.finding(
+            &format!("{}/{}", context.request.kind.kind, context.name),
+            policy,
+            fails_closed && intercept.is_some(),
+        );
+        match context.exception(policy, None) {
+            Some(exception) => Finding { exception, outcome: Outcome::Allow.into(), ..finding },
+            None => finding,
+        }
     };
     policies.into_iter().map(finding).collect()
 }

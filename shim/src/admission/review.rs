@@ -57,6 +57,7 @@ pub(super) struct User {
     pub username: String,
     pub uid: String,
     pub groups: Vec<String>,
+    pub extra: Option<Value>,
 }
 
 /// By default, admits the object as it is.

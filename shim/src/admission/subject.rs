@@ -18,13 +18,13 @@ pub(super) struct Subject {
 impl Subject {
     /// None for what is not judged.
     pub fn new(
-        Context { request, state, .. }: &Context<'_>,
+        Context { request, state, break_glass, .. }: &Context<'_>,
         [new, old]: [Option<serde_json::Value>; 2],
     ) -> Option<Self> {
         let kind = WorkloadKind::find(&request.kind.group, &request.kind.kind)?;
         let (new, old) = (Workload::new(kind, new?), old.map(|object| Workload::new(kind, object)));
         let workloads = state.settings.workloads();
-        if !new.is_pod() && workloads == Workloads::Skip {
+        if !new.is_pod() && workloads == Workloads::Skip && break_glass.is_none() {
             return None;
         }
         // A controller that finds its ReplicaSet or Job changed makes another, without end.

@@ -25,6 +25,10 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     let mut degraded = decision.as_ref().is_some_and(|decision| decision.degraded)
         || reconsidered.as_ref().is_some_and(|decision| decision.degraded && !findings.is_empty());
     findings.extend(check_annotation(call, decisions, &images, decision.as_ref(), &mut degraded).await);
+    if !findings.iter().any(denies) {
+        findings
+            .extend(decisions.break_glass.grant(call, &call.subject.new, call.subject.old.as_ref()).await);
+    }
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));
     findings.sort_by_key(|finding| !denies(finding));

@@ -4,6 +4,7 @@ mod spool;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -18,7 +19,6 @@ use spool::Spool;
 use crate::cluster_state::Service;
 use crate::metrics::Metrics;
 
-const SPOOL_BYTES: u64 = 256 << 20;
 /// A disk that is slower than this does not hold up the answer.
 const WRITE_TIME: Duration = Duration::from_secs(1);
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
@@ -33,20 +33,31 @@ pub struct Recorder {
     /// Plain passes by policy. They are not worth a write to disk.
     tallies: Mutex<BTreeMap<String, u64>>,
     has_news: Arc<Notify>,
+    /// Lost events that the service has not been told of.
+    dropped: Arc<AtomicU32>,
 }
 
 impl Recorder {
-    pub fn open(state_dir: &Path, service: Service, metrics: Metrics) -> std::io::Result<Self> {
-        let spool = Arc::new(Mutex::new(Spool::open(&state_dir.join("spool"), SPOOL_BYTES)?));
-        Ok(Self { service, metrics, spool, tallies: Mutex::default(), has_news: Arc::default() })
+    pub fn open(state_dir: &Path, capacity: u64, service: Service, metrics: Metrics) -> Self {
+        let spool = Arc::new(Mutex::new(Spool::open(&state_dir.join("spool"), capacity)));
+        Self {
+            service,
+            metrics,
+            spool,
+            tallies: Mutex::default(),
+            has_news: Arc::default(),
+            dropped: Arc::default(),
+        }
     }
 
     /// A failure is counted and logged, and never stops the admission.
     pub async fn record(&self, event: Event) {
-        let (metrics, has_news) = (self.metrics.clone(), Arc::clone(&self.has_news));
+        let (metrics, has_news, dropped) =
+            (self.metrics.clone(), Arc::clone(&self.has_news), Arc::clone(&self.dropped));
         let write = self.with_spool(move |spool| {
             if let Err(error) = spool.append(&event) {
                 metrics.events_dropped.add(1, &[]);
+                dropped.fetch_add(1, Ordering::Relaxed);
                 tracing::error!(uid = event.id, "an event is lost: {error}");
             }
             has_news.notify_one();
@@ -82,12 +93,19 @@ impl Recorder {
         let tallies = std::mem::take(&mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner));
         let tallies: Vec<Tally> =
             tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
-        if !tallies.is_empty() {
-            let report = ReportRequest { events: Vec::new(), tallies: tallies.clone() };
+        let dropped = self.dropped.load(Ordering::Relaxed);
+        if !tallies.is_empty() || dropped > 0 {
+            let report = ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped };
             self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
+            self.dropped.fetch_sub(dropped, Ordering::Relaxed);
         }
         while let Some(segment) = self.with_spool(Spool::oldest).await?? {
-            self.send(ReportRequest { events: segment.events, tallies: Vec::new() }).await?;
+            self.send(ReportRequest {
+                events: segment.events,
+                tallies: Vec::new(),
+                dropped: segment.damaged.try_into().unwrap_or(u32::MAX),
+            })
+            .await?;
             self.with_spool(move |spool| spool.remove(segment.number)).await??;
             if segment.damaged > 0 {
                 self.metrics.events_dropped.add(segment.damaged, &[]);

@@ -33,17 +33,16 @@ pub(super) struct Segment {
 }
 
 impl Spool {
-    pub fn open(folder: &Path, capacity: u64) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
+    /// A folder that cannot be used shows when an event is appended, and stops nothing.
+    pub fn open(folder: &Path, capacity: u64) -> Self {
         let mut spool = Self { folder: folder.to_owned(), capacity, segments: BTreeMap::new(), open: None };
-        for entry in folder.read_dir()? {
-            let path = entry?.path();
+        for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
-            if let Some(number) = number.filter(|&number| path == spool.path(number) && path.is_file()) {
-                spool.segments.insert(number, path.metadata()?.len());
+            if let Some(number) = number.filter(|&number| path == spool.path(number)) {
+                spool.segments.insert(number, path.metadata().map_or(0, |metadata| metadata.len()));
             }
         }
-        Ok(spool)
+        spool
     }
 
     pub fn bytes(&self) -> u64 {
@@ -81,7 +80,14 @@ impl Spool {
                 Some(event) => segment.events.push(event),
                 None => segment.damaged += 1,
             }),
-            Err(error) if error.kind() == ErrorKind::NotFound => segment.damaged = 1,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::IsADirectory | ErrorKind::PermissionDenied
+                ) =>
+            {
+                segment.damaged = 1
+            }
             Err(error) => return Err(error),
         }
         Ok(Some(segment))
@@ -94,6 +100,7 @@ impl Spool {
     }
 
     fn start_segment(&mut self) -> io::Result<File> {
+        fs::create_dir_all(&self.folder)?;
         let number = self.segments.keys().next_back().map_or(0, |last| last.saturating_add(1));
         let file = File::options().create(true).append(true).open(self.path(number))?;
         self.segments.insert(number, 0);
@@ -136,13 +143,13 @@ mod tests {
     #[test]
     fn an_event_that_comes_during_an_upload_outlives_it_and_a_restart() {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(folder.path(), u64::MAX).unwrap();
+        let mut spool = Spool::open(folder.path(), u64::MAX);
         spool.append(&event(1)).unwrap();
         let uploading = spool.oldest().unwrap().unwrap();
         spool.append(&event(2)).unwrap();
         spool.remove(uploading.number).unwrap();
 
-        let mut spool = Spool::open(folder.path(), u64::MAX).unwrap();
+        let mut spool = Spool::open(folder.path(), u64::MAX);
         spool.append(&event(3)).unwrap();
         assert_eq!(drain(&mut spool), (vec![event(2), event(3)], 0));
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
@@ -151,7 +158,7 @@ mod tests {
     #[test]
     fn a_damaged_byte_costs_only_the_lines_that_it_touches() {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(folder.path(), u64::MAX).unwrap();
+        let mut spool = Spool::open(folder.path(), u64::MAX);
         let written: Vec<Event> = (0..4).map(event).collect();
         written.iter().for_each(|event| spool.append(event).unwrap());
         let (path, content) = (spool.path(0), fs::read(spool.path(0)).unwrap());
@@ -159,7 +166,7 @@ mod tests {
             let mut spoilt = content.clone();
             spoilt[at] ^= 0x01;
             fs::write(&path, spoilt).unwrap();
-            let (events, damaged) = drain(&mut Spool::open(folder.path(), u64::MAX).unwrap());
+            let (events, damaged) = drain(&mut Spool::open(folder.path(), u64::MAX));
             assert!(damaged == 1 && events.len() >= 2, "byte {at}");
             assert!(events.iter().all(|event| written.contains(event)), "byte {at}");
         }
@@ -168,7 +175,7 @@ mod tests {
     #[test]
     fn a_full_spool_keeps_what_it_has_and_takes_more_once_drained() {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(folder.path(), 20).unwrap();
+        let mut spool = Spool::open(folder.path(), 20);
         spool.append(&event(1)).unwrap();
         assert_eq!(spool.append(&event(2)).unwrap_err().to_string(), "the spool is full");
         assert_eq!(drain(&mut spool).0, [event(1)]);

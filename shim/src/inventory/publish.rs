@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Service;
-use crate::registration::{MANAGED_BY, MANAGER};
+use crate::registration::{MANAGED_BY, MANAGER, has_code};
 
 const NAME: &str = "countersign";
 const CONTENT_HASH: &str = "countersign.dev/content";
@@ -158,8 +158,4 @@ fn reference(OpenFinding { api_version, kind, namespace, name, uid, .. }: &OpenF
 /// Kubernetes keeps the Events of objects that have no namespace in `default`.
 fn namespace_of(finding: &OpenFinding) -> &str {
     if finding.namespace.is_empty() { "default" } else { &finding.namespace }
-}
-
-fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
 }

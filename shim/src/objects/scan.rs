@@ -1,12 +1,11 @@
 //! Lists the objects that CEL policies match, a page at a time, and has the service judge them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use countersign_proto::from_requirements;
-use countersign_proto::v1::{self, JudgeObjectsRequest, ListedObject, ParamSource, WorkloadId};
+use countersign_proto::v1::{self, JudgeObjectsRequest, ListedObject, ParamSource, Unlisted, WorkloadId};
 use countersign_workload::{Labels, NamespaceScope, Workload};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::discovery::{Discovery, verbs};
@@ -76,7 +75,7 @@ impl Scanner {
             selector: from_requirements(state.settings.namespace_selector.clone()),
             ..state.scope.clone()
         };
-        let (mut scan, mut problems) = (Scan { scanner: self, state, scope, blank }, Vec::new());
+        let mut scan = Scan { scanner: self, state, scope, blank };
         let served = if state.scanned.is_empty() { Vec::new() } else { self.discover().await? };
         for source in &state.param_sources {
             let Some(resource) = served
@@ -85,33 +84,33 @@ impl Scanner {
             else {
                 continue;
             };
-            scan.blank.params.extend(
-                self.params(resource, source)
-                    .await
-                    .with_context(|| format!("cannot list {}", resource.plural))?,
-            );
+            match self.params(resource, source).await? {
+                Ok(params) => scan.blank.params.extend(params),
+                Err(error) => scan
+                    .blank
+                    .problems
+                    .push(Unlisted { param_kind: source.kind.clone(), ..unlisted(resource, &error) }),
+            }
         }
 
+        // A rule for every version takes the preferred one.
         let is = |pattern: &str, value: &str| pattern == "*" || pattern == value;
         let mut wanted = BTreeMap::new();
-        for resource in &served {
-            if state.scanned.iter().any(|rule| {
+        for rule in &state.scanned {
+            let mut seen = BTreeSet::new();
+            let matching = served.iter().filter(|resource| {
                 is(&rule.group, &resource.group)
                     && is(&rule.version, &resource.version)
                     && is(&rule.resource, &resource.plural)
-            }) {
-                wanted.entry((&resource.group, &resource.plural)).or_insert(resource);
-            }
+            });
+            let firsts = matching.filter(|resource| seen.insert((&resource.group, &resource.plural)));
+            wanted.extend(firsts.map(|resource| ((&resource.api_version, &resource.plural), resource)));
         }
         for resource in wanted.into_values() {
-            problems.extend(
-                scan.list(resource)
-                    .await?
-                    .err()
-                    .map(|error| format!("cannot list {}: {}", resource.plural, cause(&error))),
-            );
+            let problem = scan.list(resource).await?.err().map(|error| unlisted(resource, &error));
+            scan.blank.problems.extend(problem);
         }
-        self.send(JudgeObjectsRequest { last: true, problems, ..scan.blank }).await
+        self.send(JudgeObjectsRequest { last: true, ..scan.blank }).await
     }
 
     /// Every version of every resource that can be listed, the preferred version first.
@@ -131,7 +130,11 @@ impl Scanner {
             .collect())
     }
 
-    async fn params(&self, resource: &ApiResource, source: &ParamSource) -> anyhow::Result<Vec<Vec<u8>>> {
+    async fn params(
+        &self,
+        resource: &ApiResource,
+        source: &ParamSource,
+    ) -> anyhow::Result<kube::Result<Vec<Vec<u8>>>> {
         let fields = [("metadata.name", &source.name), ("metadata.namespace", &source.namespace)];
         let fields: Vec<String> = fields
             .iter()
@@ -143,13 +146,15 @@ impl Scanner {
             Api::<DynamicObject>::all_with(self.kubernetes.clone(), resource)
                 .list(&ListParams::default().fields(&fields.join(","))),
         )
-        .await??;
+        .await?;
         let selector = from_requirements(source.selector.clone());
-        Ok(found
-            .into_iter()
-            .filter(|param| selector.matches(param.labels()))
-            .map(|param| whole(param, resource).to_string().into_bytes())
-            .collect())
+        Ok(found.map(|found| {
+            found
+                .into_iter()
+                .filter(|param| selector.matches(param.labels()))
+                .map(|param| whole(param, resource).to_string().into_bytes())
+                .collect()
+        }))
     }
 
     async fn send(&self, page: JudgeObjectsRequest) -> anyhow::Result<()> {
@@ -246,6 +251,16 @@ impl Scan<'_> {
             object,
         });
         Some(size)
+    }
+}
+
+fn unlisted(resource: &ApiResource, error: &kube::Error) -> Unlisted {
+    let message = format!("cannot list {}: {}", resource.plural, cause(error));
+    Unlisted {
+        group: resource.group.clone(),
+        resource: resource.plural.clone(),
+        param_kind: String::new(),
+        message,
     }
 }
 

@@ -12,7 +12,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use kube::api::{DeleteParams, PostParams};
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt as _};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ pub use webhooks::confine;
 use crate::admission::WEBHOOK_TIME;
 use crate::cluster_state::{ClusterState, CurrentState};
 
+const REVISION: &str = "countersign.dev/revision";
 const NAME: &str = "countersign";
 /// The label on everything that the shim writes to its cluster, and its value.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -42,7 +43,9 @@ pub enum Endpoint {
 pub struct Registrar {
     pub kubernetes: kube::Client,
     pub endpoint: Endpoint,
-    pub ca: String,
+    pub ca: watch::Receiver<String>,
+    /// Whether the state is the service's of now, and not one that is remembered.
+    pub is_following: watch::Receiver<bool>,
 }
 
 impl Endpoint {
@@ -83,22 +86,34 @@ impl Registrar {
     }
 
     async fn register(&self, state: &ClusterState) -> anyhow::Result<()> {
-        let mutating = self.ensure::<MutatingWebhookConfiguration>(webhooks::mutating(state)).await;
-        self.ensure::<ValidatingWebhookConfiguration>(webhooks::validating(state)).await.and(mutating)
+        let mutating =
+            self.ensure::<MutatingWebhookConfiguration>(state.revision, webhooks::mutating(state)).await;
+        self.ensure::<ValidatingWebhookConfiguration>(state.revision, webhooks::validating(state))
+            .await
+            .and(mutating)
     }
 
-    async fn ensure<K>(&self, webhooks: Vec<Webhook>) -> anyhow::Result<()>
+    async fn ensure<K>(&self, revision: i64, webhooks: Vec<Webhook>) -> anyhow::Result<()>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
         let api = Api::<K>::all(self.kubernetes.clone());
-        let metadata = json!({"name": NAME, "labels": {MANAGED_BY: MANAGER}});
+        let metadata = json!({"name": NAME, "labels": {MANAGED_BY: MANAGER}, "annotations": {REVISION: revision.to_string()}});
         let webhooks: Value = webhooks.into_iter().map(|webhook| self.complete(webhook)).collect();
         let mut wanted: K = serde_json::from_value(json!({"metadata": metadata, "webhooks": webhooks}))?;
         match api.get_opt(NAME).await? {
             Some(live) if json!(live).get("webhooks") == json!(wanted).get("webhooks") => return Ok(()),
+            // Another shim of this cluster knows of a later revision.
+            Some(live)
+                if !*self.is_following.borrow()
+                    && live.annotations().get(REVISION).and_then(|text| text.parse().ok())
+                        > Some(revision) =>
+            {
+                return Ok(());
+            }
             Some(live) => {
                 *wanted.meta_mut() = live.meta().clone();
+                wanted.annotations_mut().insert(REVISION.to_owned(), revision.to_string());
                 api.replace(NAME, &PostParams::default(), &wanted).await?
             }
             None => api.create(&PostParams::default(), &wanted).await?,
@@ -109,7 +124,7 @@ impl Registrar {
 
     /// With what the API server would default spelt out, so that an unchanged webhook compares equal.
     fn complete(&self, Webhook { name, path, fields }: Webhook) -> Value {
-        let ca = ByteString(self.ca.clone().into_bytes());
+        let ca = ByteString(self.ca.borrow().clone().into_bytes());
         let client_config = match &self.endpoint {
             Endpoint::Url(url) => {
                 json!({"caBundle": ca, "url": format!("{}/{path}", url.as_str().trim_end_matches('/'))})
@@ -150,4 +165,8 @@ pub fn cause(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => countersign_support::process::causes(other),
     }
+}
+
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
 }

@@ -6,6 +6,7 @@ use countersign_proto::v1::{Intercept, Outcome, Requirement};
 use countersign_workload::{LabelSelector, Mode, RESULTS_ANNOTATION, Reads, WorkloadKind};
 use serde_json::{Value, json};
 
+use crate::admission::BREAK_GLASS;
 use crate::cluster_state::ClusterState;
 
 /// One webhook, without what all have in common.
@@ -26,7 +27,11 @@ pub(super) fn validating(state: &ClusterState) -> Vec<Webhook> {
         Webhook { name: format!("{id}.policies.countersign.dev"), path: format!("policies/{id}"), fields }
     };
     let for_images = for_images(state, "validate", state.settings.workloads() != Workloads::Skip);
-    for_images.into_iter().chain(state.intercepts.iter().map(for_policies)).collect()
+    for_images
+        .into_iter()
+        .chain(for_break_glass(state))
+        .chain(state.intercepts.iter().map(for_policies))
+        .collect()
 }
 
 /// Namespaces where nothing enforces get webhooks of their own, which the API server may skip with the shim down.
@@ -63,6 +68,33 @@ fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Web
         Webhook { name, path: path.to_owned(), fields }
     };
     parts.zip(1..).map(webhook).collect()
+}
+
+/// Under `workloads: skip`, a workload is seen only if it asks to break glass.
+fn for_break_glass(state: &ClusterState) -> Option<Webhook> {
+    let mut fields = json!({
+        "rules": WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)),
+        "failurePolicy": "Ignore",
+        "objectSelector": {},
+        "matchConditions": [{"name": "breaks-glass", "expression": format!("{}.exists(reason, reason.hasValue())", break_glass_of("object"))}],
+        "matchPolicy": "Equivalent",
+    });
+    confine(&mut fields, "", state);
+    let webhook = Webhook {
+        name: "break-glass.images.countersign.dev".to_owned(),
+        path: "validate".to_owned(),
+        fields,
+    };
+    (state.settings.workloads() == Workloads::Skip && state.can_deny()).then_some(webhook)
+}
+
+/// A CEL list of the annotation in each place where it may be.
+fn break_glass_of(object: &str) -> String {
+    let places = ["", ".?spec.?template", ".?spec.?jobTemplate.?spec.?template"];
+    format!(
+        "[{}]",
+        places.map(|place| format!("{object}{place}.?metadata.?annotations[?'{BREAK_GLASS}']")).join(", ")
+    )
 }
 
 fn rule(group: &str, resource: &str) -> Value {
@@ -117,6 +149,7 @@ fn may_change_the_verdict(reads: Reads) -> String {
     };
     let mut expression =
         format!("request.operation != 'UPDATE' || {} != {}", read("object"), read("oldObject"));
+    expression += &format!(" || {} != {}", break_glass_of("object"), break_glass_of("oldObject"));
     let parts =
         [("metadata.labels", reads.labels || reads.metadata), ("metadata.annotations", reads.metadata)];
     for (part, _) in parts.into_iter().filter(|(_, is_read)| *is_read) {

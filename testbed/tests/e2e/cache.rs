@@ -72,7 +72,7 @@ fn a_fault_is_not_remembered_and_a_missing_signature_only_briefly() {
 #[test]
 fn an_old_pass_is_served_while_the_registry_fails_but_not_for_ever() {
     let mut fleet = Fleet::start(&[signed("enforce")]);
-    let cluster = fleet.join("prod");
+    let mut cluster = fleet.join("prod");
     let image = fleet.signed("app");
     cluster.run(&image.pinned()).admitted();
     fleet.fail_with(503);
@@ -82,6 +82,9 @@ fn an_old_pass_is_served_while_the_registry_fails_but_not_for_ever() {
             .unwrap();
         fleet.service.stop(SIGTERM).unwrap();
         fleet.service.resume().unwrap();
+        // In a new namespace, so that the shim remembers no pass.
+        cluster.namespace += "-next";
+        cluster.cluster().allow_pods_in(&cluster.namespace).unwrap();
         assert_eq!(cluster.post(&pod(&image.pinned())), status, "{age}");
         eventually("a try at the registry", || {
             fleet.metric("verifications_total", &[("result", "fault")]) == 1

@@ -117,7 +117,7 @@ fn a_shim_with_no_webhook_installs_repairs_and_removes_only_what_is_its_own() {
         ]
         .concat(),
     );
-    await_answer(&cluster, &big, "'small' with binding 'small.stage-2' denied");
+    await_answer(&cluster, &big, "'small' with binding 'small' denied");
     eventually("the clash to show", || {
         fleet
             .try_cli("get vap")
@@ -273,4 +273,92 @@ fn a_secrets_values_stay_in_the_cluster_and_a_namespace_that_cannot_be_read_is_a
     cluster.kubectl(&format!("patch clusterrole countersign-shim --type=json -p {only_webhooks}")).admitted();
     cluster.shim.restart_with(&[]).unwrap();
     await_answer(&cluster, &widget("w", json!({})), "namespace could not be read");
+}
+
+#[test]
+fn what_cannot_be_listed_or_scanned_holds_back_only_its_own_policy() {
+    let warning = |name, constraints: Value| {
+        cel_policy(
+            name,
+            with(requiring("false"), "/matchConstraints", constraints),
+            json!({"validationActions": ["Warn"]}),
+        )
+    };
+    let mut on_delete = matching("example.test", "widgets");
+    on_delete["resourceRules"][0]["operations"] = json!(["DELETE"]);
+    let with_params = json!({"paramKind": {"apiVersion": "v1", "kind": "LimitRange"}, "validations": [{"expression": "true"}]});
+    let policies = [
+        warning("listed", matching("gateway-operator.konghq.com", "none")),
+        warning("unlisted", matching("", "services")),
+        warning("deletes", on_delete),
+        cel_policy(
+            "params",
+            with_params,
+            json!({"validationActions": ["Warn"], "paramRef": {"name": "limits"}}),
+        ),
+    ];
+    let fleet = Fleet::start(&[policies.concat(), vec![native("params")]].concat());
+    let cluster = join(&fleet, &[]);
+    eventually("an unrelated policy to be ready", || fleet.try_cli("promote listed --dry-run").is_ok());
+    assert_exit(&fleet.try_cli("promote unlisted"), 1, "cannot list services");
+    assert_exit(&fleet.try_cli("promote params"), 1, "cannot list limitranges");
+
+    cluster.create(&widget("brief", json!({}))).0.ok().unwrap();
+    assert_eq!(cluster.kubectl("delete widget brief").warnings().len(), 1);
+    eventually("the warning to count", || {
+        fleet.try_cli("promote deletes --dry-run").stderr.contains("7 quiet days")
+    });
+}
+
+#[test]
+fn each_version_is_scanned_for_the_policies_that_name_it() {
+    let for_version = |version: &str, expression| {
+        let mut constraints = matching("autoscaling", "horizontalpodautoscalers");
+        constraints["resourceRules"][0]["apiVersions"] = json!([version]);
+        cel_policy(
+            version,
+            with(requiring(expression), "/matchConstraints", constraints),
+            json!({"validationActions": ["Warn"]}),
+        )
+    };
+    let fleet = Fleet::start(
+        &[
+            for_version("v1", "object.spec.targetCPUUtilizationPercentage == 50"),
+            for_version("v2", "size(object.spec.metrics) == 1"),
+        ]
+        .concat(),
+    );
+    let cluster = join(&fleet, &[]);
+    cluster
+        .kubectl("create clusterrole autoscalers --verb=list --resource=horizontalpodautoscalers")
+        .admitted();
+    cluster.kubectl("create clusterrolebinding autoscalers --clusterrole=autoscalers --user=shim").admitted();
+    let spec = json!({"maxReplicas": 2, "targetCPUUtilizationPercentage": 50, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
+    cluster.create(&json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec})).admitted();
+    eventually("both to pass", || {
+        fleet.cli("rescan");
+        fleet
+            .json("adoption --by policy")
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["passing"] == 1)
+            .count()
+            == 2
+    });
+}
+
+#[test]
+fn a_stage_at_warn_never_denies_and_judges_an_object_with_no_namespace_once() {
+    let mut constraints = matching("rbac.authorization.k8s.io", "clusterroles");
+    constraints["resourceRules"][0]["resources"] = json!(["clusterroles", "roles/status", "roles/*"]);
+    let spec = json!({"matchConstraints": constraints, "auditAnnotations": [{"key": "team", "valueExpression": "string(object.metadata.labels.team)"}]});
+    let stages = json!([{"namespaceSelector": {"matchLabels": {"a": "b", "c": "d"}}, "mode": "off"}, {"mode": "warn"}]);
+    let fleet = Fleet::start(&[ours("Rollout", "roles", json!({"stages": stages}))]);
+    let cluster = join(&fleet, &[]);
+    fleet.apply(&cel_policy("roles", spec, json!({"validationActions": ["Warn"]})));
+    let role = |name| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
+    await_answer(&cluster, &role("probe"), "Warning: Validation failed");
+    ["first", "last"].into_iter().for_each(|name| drop(cluster.create(&role(name)).0.ok().unwrap()));
+    assert_eq!(fleet.events_up_to(&json!("last")).iter().filter(|event| event["name"] == "first").count(), 1);
 }

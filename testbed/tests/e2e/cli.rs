@@ -53,9 +53,15 @@ fn a_batch_is_one_revision_or_none() {
 fn clusters_are_added_once_and_listed() {
     let mut fleet = Fleet::start(&[signed("warn")]);
     let _prod = Member::join(&fleet.service, "prod", &["env=prod"], Controllers::Off);
-    fleet.cli("cluster add dev --out dev.yaml");
+    let add = || {
+        fleet.cli("cluster add dev --out dev.yaml");
+        std::fs::read_to_string(fleet.service.home().join("dev.yaml")).unwrap()
+    };
+    assert_eq!(add(), add());
+    fleet.cli("token add enrol --role enrol --out enrol.yaml");
     for (command, code, said) in [
-        ("cluster add prod --out prod.yaml", 1, "the cluster prod exists"),
+        ("cluster add prod --label env=dev --out prod.yaml", 1, "the cluster prod exists with other labels"),
+        ("--config enrol.yaml cluster add dev --out mine.yaml", 1, "the cluster dev exists"),
         ("cluster add Test --out -", 1, r#""Test" is not valid"#),
         ("cluster add test --out dev.yaml", 1, "dev.yaml exists"),
         ("cluster add test --out missing/test.yaml", 2, "cannot write missing/test.yaml"),

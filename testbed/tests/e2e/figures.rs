@@ -47,10 +47,11 @@ impl Reporter {
     fn report(&self, events: Vec<Event>) {
         http::runtime()
             .unwrap()
-            .block_on(
-                AdmissionServiceClient::new(self.connection.clone())
-                    .report(ReportRequest { events, tallies: Vec::new() }),
-            )
+            .block_on(AdmissionServiceClient::new(self.connection.clone()).report(ReportRequest {
+                events,
+                tallies: Vec::new(),
+                dropped: 0,
+            }))
             .unwrap();
     }
 }

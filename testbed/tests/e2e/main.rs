@@ -2,11 +2,14 @@
 //! They are one binary because linking is slow.
 #![cfg(test)]
 
+mod access;
 mod annotation;
 mod attestations;
+mod break_glass;
 mod cache;
 mod cel;
 mod cel_differential;
+mod chaos;
 mod cli;
 mod corpora;
 mod demo;
@@ -15,9 +18,11 @@ mod events;
 mod figures;
 mod grafana;
 mod keyless;
+mod limits;
 mod outages;
 mod pods;
 mod registries;
+mod revocation;
 mod rollout;
 mod service;
 mod shim;

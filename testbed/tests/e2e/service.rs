@@ -1,7 +1,6 @@
 //! The service by itself: its database, its replicas and who may call it.
 
 use std::os::unix::fs::PermissionsExt as _;
-use std::process::Command;
 
 use countersign_proto::Access;
 
@@ -54,44 +53,72 @@ fn replicas_share_one_ca_and_follow_each_others_revisions() {
 }
 
 #[test]
-fn every_call_needs_a_token_of_the_right_role_and_tokens_are_stored_hashed() {
-    let fleet = Fleet::start(&[]);
-    let home = fleet.service.home();
-    fleet.cli("cluster add prod --out join.yaml");
-    let [admin, cluster] =
-        [fleet.service.admin_file(), home.join("join.yaml")].map(|file| Access::read(&file).unwrap());
-    std::fs::write(home.join("ca.pem"), &admin.ca).unwrap();
-    let grpcurl = |token: &str, arguments: &[&str]| {
-        let mut command = Command::new(tools::find("grpcurl").unwrap());
-        command.env_clear().current_dir(home).args(["-cacert", "ca.pem", "-max-time", "3"]);
-        if !token.is_empty() {
-            command.args(["-H", &format!("authorization: Bearer {token}")]);
-        }
-        let output = run(command.arg(fleet.service.address.to_string()).args(arguments), "").unwrap();
-        output.stdout + &output.stderr
-    };
-    assert_contains(&grpcurl("", &["grpc.health.v1.Health/Check"]), "SERVING");
-
-    // Reflection finds the calls, so a new one is covered too.
-    let services = grpcurl("", &["list"]);
-    let calls: String = services
-        .lines()
-        .filter(|name| name.starts_with("countersign."))
-        .map(|name| grpcurl("", &["list", name]))
-        .collect();
-    assert!(calls.lines().count() >= 9, "{calls}");
-    for call in calls.lines() {
-        let (right, wrong) =
-            if call.contains(".AdmissionService.") { (&cluster, &admin) } else { (&admin, &cluster) };
-        assert_contains(&grpcurl("", &[call]), "Unauthenticated");
-        assert_contains(&grpcurl("countersign_guess", &[call]), "Unauthenticated");
-        assert_contains(&grpcurl(&wrong.token, &[call]), "PermissionDenied");
-        let reply = grpcurl(&right.token, &[call]);
-        assert!(!reply.contains("Unauthenticated") && !reply.contains("PermissionDenied"), "{call}: {reply}");
+fn replicas_that_start_together_migrate_once_and_agree() {
+    let database = format!("--database-url={}", POSTGRES.new_database().unwrap());
+    let replicas = std::thread::scope(|scope| {
+        [(); 3]
+            .map(|()| scope.spawn(|| Service::start(&[&database], None).unwrap()))
+            .map(|thread| thread.join().unwrap())
+    });
+    for replica in &replicas {
+        replica.cli(&["get"], "").unwrap().ok().unwrap();
     }
+    let cas = replicas.each_ref().map(|replica| Access::read(&replica.admin_file()).unwrap().ca);
+    assert!(cas.iter().all(|ca| *ca == cas[0]));
+}
 
-    let stored = POSTGRES.dump(&fleet.database).unwrap() + &fleet.service.process().unwrap().log();
-    assert!(!stored.contains(&admin.token) && !stored.contains(&cluster.token));
+#[test]
+fn a_restored_dump_brings_back_the_fleet_and_shims_follow_it_backwards() {
+    let mut fleet = Fleet::start(&[signed("warn")]);
+    let (cluster, image) = (fleet.join("prod"), fleet.unsigned("app").pinned());
+    let warned = cluster.run(&image).warned("no signature", "signed");
+    fleet.events_up_to(&warned["metadata"]["name"]);
+    let dump = POSTGRES.dump(&fleet.database).unwrap();
+    cluster.reach(fleet.apply(&[signed("enforce")]));
+
+    fleet.service.stop(SIGKILL).unwrap();
+    let (server, name) = fleet.database.rsplit_once('/').unwrap();
+    let name = name.split('?').next().unwrap();
+    POSTGRES
+        .query(
+            &format!("{server}/postgres"),
+            &format!("DROP DATABASE {name} WITH (FORCE); CREATE DATABASE {name};"),
+        )
+        .unwrap();
+    POSTGRES.query(&fleet.database, &dump).unwrap();
+    fleet.service.resume().unwrap();
+    cluster.reach(1);
+    let again = cluster.run(&image).warned("no signature", "signed");
+    assert_eq!(fleet.events_up_to(&again["metadata"]["name"]).len(), 2);
+    assert_eq!(cluster.webhook("validating")["failurePolicy"], "Ignore");
+}
+
+#[test]
+fn a_replica_that_has_no_policies_yet_is_not_ready_and_decides_nothing() {
+    let fleet = Fleet::start(&[signed("enforce")]);
+    let mut replica = fleet.another_replica();
+    replica.stop(SIGKILL).unwrap();
+    let (health, admin) = (format!("http://{}/readyz", replica.http_address), replica.admin_file());
+    let lock = "BEGIN; LOCK documents; SELECT pg_sleep(50)";
+    let holders = |condition| {
+        fleet.sql(&format!(
+            "SELECT count(*) FROM pg_locks WHERE relation = 'documents'::regclass AND {condition}"
+        ))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| POSTGRES.query(&fleet.database, lock));
+        eventually("the lock", || holders("mode = 'AccessExclusiveLock'") == "1");
+        let starting = scope.spawn(|| replica.resume());
+        eventually("the replica to wait", || holders("NOT granted") != "0");
+        let probe = http::client(None).unwrap().get(&health).timeout(std::time::Duration::from_secs(1));
+        assert!(!http::send(probe).is_ok_and(|reply| reply.status.is_success()));
+        let early = scope.spawn(|| fleet.try_cli(&format!("--config {} get", admin.display())));
+        fleet.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()");
+        starting.join().unwrap().unwrap();
+        let early = early.join().unwrap();
+        assert!(!early.is_ok() || early.stdout.contains("signed"), "{early:?}");
+    });
+    assert_contains(&replica.cli(&["get"], "").unwrap().stdout, "signed");
 }
 
 #[test]

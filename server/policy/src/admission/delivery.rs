@@ -1,6 +1,6 @@
 //! What one cluster must have for the CEL policies: webhooks for some, and their own objects for the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_workload::{LabelSelector, Labels, Mode, WorkloadName};
 use jiff::Timestamp;
@@ -10,6 +10,8 @@ use super::{Binding, Bound};
 use crate::documents::{Exception, selector};
 use crate::fingerprint::Fingerprint;
 use crate::set::PolicySet;
+
+const HAS_NAMESPACE: &str = "request.?namespace.orValue('') != '' || request.kind.kind == 'Namespace'";
 
 /// One webhook. Bindings that intercept the same requests share it.
 pub struct Intercept {
@@ -33,9 +35,14 @@ impl PolicySet {
     pub fn intercepts(&self, cluster: &Labels) -> Vec<Intercept> {
         let mut intercepts = BTreeMap::new();
         for bound @ Bound { policy, .. } in self.cel_policies().filter(|bound| !bound.is_native) {
+            let mut seen = BTreeSet::new();
             for (binding, region, mode) in self.regions(bound, cluster) {
                 let (constraints, resources) = (&policy.constraints, &binding.resources);
+                // An object with no namespace is in every region, and must be judged once.
+                let conditions = (!seen.insert(&binding.name))
+                    .then(|| json!({"name": "countersign.dev/has-namespace", "expression": HAS_NAMESPACE}));
                 let webhook = json!({
+                    "matchConditions": Vec::from_iter(conditions),
                     "rules": constraints.rules,
                     "namespaceSelector": selector::to_json(&constraints.namespaces.and(&resources.namespaces).and(&region)),
                     // Each of the two may match another of the old and the new object, so they cannot be joined.
@@ -65,7 +72,7 @@ impl PolicySet {
                     1 => binding.name.clone(),
                     number => format!("{:.240}.stage-{number}", binding.name),
                 };
-                (name, native_binding(binding, &region, mode))
+                (name, native_binding(binding, &region, mode, self.is_demoted(binding, mode)))
             });
             let bindings: Vec<_> = bindings.collect();
 
@@ -92,19 +99,25 @@ impl PolicySet {
         self.cel_policies().filter(|bound| bound.is_native).filter_map(native).collect()
     }
 
+    pub(super) fn is_demoted(&self, binding: &Binding, mode: Mode) -> bool {
+        mode == Mode::Warn && self.rollout(&binding.policy).has_stages()
+    }
+
+    /// For each binding, the strictest comes first.
     fn regions<'a>(
         &'a self,
         bound: &'a Bound,
         cluster: &'a Labels,
     ) -> impl Iterator<Item = (&'a Binding, LabelSelector, Mode)> {
         bound.bindings.iter().flat_map(move |binding| {
-            let regions = self.rollout(&binding.policy).staging(binding.mode(), cluster).regions();
+            let mut regions = self.rollout(&binding.policy).staging(binding.mode(), cluster).regions();
+            regions.sort_by_key(|(_, mode)| std::cmp::Reverse(*mode));
             regions.into_iter().map(move |(region, mode)| (binding.as_ref(), region, mode))
         })
     }
 }
 
-fn native_binding(binding: &Binding, region: &LabelSelector, mode: Mode) -> Value {
+fn native_binding(binding: &Binding, region: &LabelSelector, mode: Mode, is_demoted: bool) -> Value {
     let object = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut spec: Map<_, _> = object(Some(&binding.spec));
     spec.insert("validationActions".to_owned(), json!(binding.actions(mode).names()));
@@ -114,7 +127,7 @@ fn native_binding(binding: &Binding, region: &LabelSelector, mode: Mode) -> Valu
     spec.insert("matchResources".to_owned(), resources.into());
     if let Some(reference) = &binding.params {
         // The API server would deny for a missing param even under Warn.
-        let action = if reference.is_required && mode >= binding.mode() { "Deny" } else { "Allow" };
+        let action = if reference.is_required && !is_demoted { "Deny" } else { "Allow" };
         let mut params = object(spec.get("paramRef"));
         params.insert("parameterNotFoundAction".to_owned(), action.into());
         spec.insert("paramRef".to_owned(), params.into());

@@ -27,6 +27,8 @@ pub enum FailureKind {
     Error,
     /// Kubernetes denies for these whatever the binding's actions are.
     Misconfigured,
+    /// Never a pass, whatever the `failurePolicy`.
+    NamespaceUnknown,
 }
 
 #[derive(Default)]
@@ -42,6 +44,7 @@ impl FailureKind {
             Self::Validation => "validation-failed",
             Self::Error => "expression-error",
             Self::Misconfigured => "misconfigured",
+            Self::NamespaceUnknown => "namespace-unknown",
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `matchConstraints` and `matchResources`.
 
+use std::collections::BTreeSet;
+
 use countersign_workload::{LabelSelector, Labels};
 use serde::Serialize;
 
@@ -76,6 +78,27 @@ impl Match {
         Some(self.namespaces.matches(namespace?))
     }
 
+    /// A scan lists each version that a rule names, so it need not convert between them.
+    pub fn names_version_of(&self, request: &Request) -> bool {
+        let ResourceName { group, version, resource } = request.resource();
+        self.rules.iter().any(|rule| {
+            listed(&rule.api_groups, group)
+                && listed(&rule.api_versions, version)
+                && rule.has_resource(resource, "")
+        })
+    }
+
+    /// Whether it matches one of these operations on objects themselves, not only on their subresources.
+    pub fn has_operation(&self, operations: &[&str]) -> bool {
+        self.rules.iter().any(|rule| {
+            operations.iter().any(|operation| listed(&rule.operations, operation))
+                && rule
+                    .resources
+                    .iter()
+                    .any(|pattern| pattern.split_once('/').is_none_or(|(_, sub)| sub == "*"))
+        })
+    }
+
     pub fn may_match(&self, group: &str, resource: &str) -> bool {
         let has = |rule: &ResourceRule| listed(&rule.api_groups, group) && rule.has_resource(resource, "");
         let excludes_all = |rule: &&ResourceRule| rule.names.is_empty() && rule.operations == ["*"];
@@ -88,7 +111,6 @@ impl ResourceRule {
         let fields =
             at.fields(&["apiGroups", "apiVersions", "operations", "resources", "scope", "resourceNames"])?;
         let text = |at: Cursor<'_>| at.text().map(str::to_owned);
-        // The API server would refuse a webhook with such a rule, and so every other policy's too.
         let list = |field: &str| {
             let at = fields.require(field)?;
             let items = at.non_empty_list(|at| match field {
@@ -98,13 +120,10 @@ impl ResourceRule {
                     .checked(|text| if text.is_empty() { Err("write a name, or *") } else { Ok(()) })
                     .map(str::to_owned),
             })?;
-            let pairs = items.iter().enumerate().flat_map(|(a, wide)| {
-                items.iter().enumerate().filter(move |(b, _)| a != *b).map(move |(_, other)| (wide, other))
-            });
-            match pairs.into_iter().find(|(wide, other)| covers(wide, other)) {
-                Some((wide, other)) => at.refuse(format!("{wide:?} covers {other:?} already; remove one")),
-                None => Some(items),
-            }
+            // The API server can refuse a webhook whose rule has a needless item, and so every other policy's too.
+            let items = BTreeSet::from_iter(items);
+            let is_needed = |item: &&String| !items.iter().any(|wide| wide != *item && covers(wide, item));
+            Some(items.iter().filter(is_needed).cloned().collect())
         };
         let [api_groups, api_versions, operations, resources] =
             ["apiGroups", "apiVersions", "operations", "resources"].map(list);

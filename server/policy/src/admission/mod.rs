@@ -30,9 +30,19 @@ pub struct Bound {
 
 impl Bound {
     /// Secrets' values never leave a cluster, so a policy that needs them cannot be scanned.
+    /// Nor can one for requests that leave no object to look at.
     pub fn is_scanned(&self) -> bool {
         let has_secret_params =
             self.is_native && self.policy.param_kind.as_ref().is_some_and(|(_, kind)| kind == "Secret");
-        self.policy.background && self.policy.native_only.is_none() && !has_secret_params
+        let operations: &[&str] =
+            if self.policy.reads_old_object { &["CREATE"] } else { &["CREATE", "UPDATE"] };
+        self.policy.background
+            && self.policy.native_only.is_none()
+            && !has_secret_params
+            && self.policy.constraints.has_operation(operations)
+    }
+
+    pub fn may_match(&self, group: &str, resource: &str) -> bool {
+        self.policy.constraints.may_match(group, resource)
     }
 }

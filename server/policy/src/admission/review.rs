@@ -28,8 +28,9 @@ pub struct Reviewed {
     pub binding: String,
     pub mode: Mode,
     pub actions: Actions,
-    /// Whether a Rollout has taken it back from Deny, after which nothing of it may deny.
+    /// Whether a Rollout has it at warn, after which nothing of it may deny.
     is_demoted: bool,
+    fails_closed: bool,
     pub failures: Vec<Failure>,
     /// By key.
     pub annotations: Vec<(String, String)>,
@@ -51,7 +52,10 @@ impl Review<'_> {
     /// For an object that exists, given as the request that would create it.
     pub fn scan(self) -> Vec<Reviewed> {
         let update = std::cell::LazyCell::new(|| self.request.as_update());
-        let scanned = self.policies.cel_policies().filter(|bound| bound.is_scanned());
+        let scanned = self
+            .policies
+            .cel_policies()
+            .filter(|bound| bound.is_scanned() && bound.policy.constraints.names_version_of(self.request));
         let scan = |(bound, binding): (&Bound, &Arc<Binding>)| {
             let updated = || Review { request: &update, ..self }.evaluate(bound, binding);
             let found = match (self.evaluate(bound, binding), bound.policy.reads_old_object) {
@@ -66,9 +70,10 @@ impl Review<'_> {
                             .iter()
                             .any(|other| (other.kind, other.index) == (failure.kind, failure.index))
                     };
-                    created
-                        .failures
-                        .retain(|failure| failure.kind == FailureKind::Validation && fails_again(failure));
+                    created.failures.retain(|failure| {
+                        matches!(failure.kind, FailureKind::Validation | FailureKind::NamespaceUnknown)
+                            && fails_again(failure)
+                    });
                     created
                 }
             };
@@ -94,8 +99,10 @@ impl Review<'_> {
             && self.request.has_namespace_labels()
             && !self.request.is_for_namespace();
         if selects.contains(&None) || lacks_namespace {
-            let failure =
-                Failure::new(FailureKind::Error, "the request's namespace could not be read".to_owned());
+            let failure = Failure::new(
+                FailureKind::NamespaceUnknown,
+                "the request's namespace could not be read".to_owned(),
+            );
             return Some(Evaluation { failures: vec![failure], annotations: Vec::new() });
         }
         self.evaluate_regardless(bound, binding, self.request)
@@ -130,7 +137,10 @@ impl Review<'_> {
         Evaluation { mut failures, annotations }: Evaluation,
     ) -> Option<Reviewed> {
         let (policy, mode) = (&bound.policy, self.mode(binding)?);
-        failures.retain(|failure| policy.fails_closed || failure.kind == FailureKind::Validation);
+        failures.retain(|failure| {
+            policy.fails_closed
+                || matches!(failure.kind, FailureKind::Validation | FailureKind::NamespaceUnknown)
+        });
         let exceptions = self
             .place
             .exceptions(self.policies, &policy.name, self.now)
@@ -139,7 +149,8 @@ impl Review<'_> {
             policy: policy.name.clone(),
             binding: binding.name.clone(),
             actions: binding.actions(mode),
-            is_demoted: mode < binding.mode(),
+            is_demoted: self.policies.is_demoted(binding, mode),
+            fails_closed: policy.fails_closed,
             exception: exceptions
                 .filter(|_| !failures.is_empty())
                 .max_by_key(|exception| exception.expires)
@@ -171,6 +182,11 @@ impl Reviewed {
         match self.actions {
             _ if self.exception.is_some() => Outcome::Allow,
             _ if failure.kind == FailureKind::Misconfigured && !self.is_demoted => Outcome::Deny,
+            Actions { deny: true, .. }
+                if failure.kind == FailureKind::NamespaceUnknown && !self.fails_closed =>
+            {
+                Outcome::Warn
+            }
             Actions { deny: true, .. } => Outcome::Deny,
             Actions { warn: true, .. } => Outcome::Warn,
             _ => Outcome::Allow,

@@ -1,6 +1,7 @@
 //! `ClusterImagePolicy`, in policy-controller's schema.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use countersign_workload::{Glob, Mode, Reads, ResourceMatch, WorkloadKind};
 
@@ -9,7 +10,9 @@ use super::library::Library;
 use super::rule::{Level, Rule};
 use super::selector;
 use crate::check::Signer;
+use crate::fingerprint::Fingerprint;
 use crate::read::{Cursor, Fields};
+use crate::trust::{Source, Supply};
 
 #[derive(Debug)]
 pub struct ImagePolicy {
@@ -20,6 +23,10 @@ pub struct ImagePolicy {
     pub resources: Vec<ResourceMatch>,
     pub(crate) authorities: Vec<Authority>,
     pub(crate) rule: Option<Rule>,
+    /// Of its authorities and rule, with the material that the documents give.
+    basis: Fingerprint,
+    /// The material that is fetched.
+    pub sources: Vec<(Arc<Source>, Fingerprint)>,
 }
 
 impl ImagePolicy {
@@ -27,6 +34,30 @@ impl ImagePolicy {
     pub fn reads(&self) -> Reads {
         let labels = self.resources.iter().any(|entry| !entry.selector.0.is_empty());
         Reads { labels, ..self.rule.as_ref().map(|rule| rule.includes.object).unwrap_or_default() }
+    }
+
+    /// Stands for all that a digest's pass rests on, and not for the policy's name or mode. None where
+    /// a pass also rests on the object. `fetched` gives what a source holds now.
+    pub fn fingerprint(&self, fetched: impl Fn(Fingerprint) -> Option<Fingerprint>) -> Option<Fingerprint> {
+        let reads_object =
+            self.rule.as_ref().is_some_and(|rule| rule.includes.object.any() || rule.includes.type_meta);
+        let materials = self.sources.iter().map(|(_, source)| fetched(*source).unwrap_or_default());
+        (!reads_object).then(|| {
+            if self.sources.is_empty() {
+                self.basis
+            } else {
+                Fingerprint::join(materials.chain([self.basis]))
+            }
+        })
+    }
+
+    /// The names of the static authorities by which every image passes.
+    pub fn static_passes(&self) -> impl Iterator<Item = &str> {
+        let passing = self
+            .authorities
+            .iter()
+            .filter(|authority| self.rule.is_none() && matches!(authority.trust, Trust::Pass));
+        passing.map(|authority| authority.name.as_str())
     }
 
     /// Whether it has a keyless authority with no identities.
@@ -55,16 +86,42 @@ impl ImagePolicy {
         let resources = spec.get("match").and_then(|at| at.list(read_match)).unwrap_or_default();
         let rule = spec.get("policy").and_then(|at| Rule::read(&at, Level::Policy, library));
         let authorities = spec.require("authorities").and_then(|at| read_authorities(&at, mode, library));
+        let authorities = authorities?;
+        let (mut parts, mut sources) = (
+            vec![Fingerprint::of(
+                &["authorities", "policy"].map(|field| spec.get(field).map(|at| at.to_json())),
+            )],
+            Vec::new(),
+        );
+        for supply in supplies(&authorities, rule.as_ref()) {
+            match supply {
+                Supply::Given(material) => parts.push(material.fingerprint()),
+                Supply::Fetched(source, fingerprint) => sources.push((Arc::clone(source), *fingerprint)),
+            }
+        }
         Some(Self {
+            basis: Fingerprint::join(parts),
+            sources,
             name: name.to_owned(),
             globs: globs?,
             mode,
             background,
             resources,
-            authorities: authorities?,
+            authorities,
             rule,
         })
     }
+}
+
+fn supplies<'a>(authorities: &'a [Authority], rule: Option<&'a Rule>) -> impl Iterator<Item = &'a Supply> {
+    let signed = authorities.iter().filter_map(|authority| {
+        if let Trust::Signed(signed) = &authority.trust { Some(signed) } else { None }
+    });
+    let rules = signed
+        .clone()
+        .flat_map(|signed| &signed.attestations)
+        .filter_map(|attestation| attestation.rule.as_ref());
+    signed.flat_map(|signed| signed.anchors.each()).flatten().chain(rules.chain(rule).map(|rule| &rule.text))
 }
 
 fn read_glob(at: Cursor<'_>) -> Option<Glob> {

@@ -14,6 +14,7 @@ pub enum Kind {
     Registry,
     Rollout,
     Exception,
+    Revocation,
     Secret,
     ConfigMap,
     ValidatingAdmissionPolicy,
@@ -25,13 +26,14 @@ pub enum Kind {
 const OUR_GROUPS: [&str; 3] = ["policy.sigstore.dev/", "countersign.dev/", "admissionregistration.k8s.io/"];
 
 impl Kind {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
         Self::Registry,
         Self::Rollout,
         Self::Exception,
+        Self::Revocation,
         Self::Secret,
         Self::ConfigMap,
         Self::ValidatingAdmissionPolicy,
@@ -46,6 +48,7 @@ impl Kind {
             Self::Registry => "Registry",
             Self::Rollout => "Rollout",
             Self::Exception => "Exception",
+            Self::Revocation => "Revocation",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
             Self::ValidatingAdmissionPolicy => "ValidatingAdmissionPolicy",
@@ -59,7 +62,7 @@ impl Kind {
             Self::ClusterImagePolicy | Self::TrustRoot => {
                 &["policy.sigstore.dev/v1beta1", "policy.sigstore.dev/v1alpha1"]
             }
-            Self::ClusterSettings | Self::Registry | Self::Rollout | Self::Exception => {
+            Self::ClusterSettings | Self::Registry | Self::Rollout | Self::Exception | Self::Revocation => {
                 &["countersign.dev/v1"]
             }
             Self::Secret | Self::ConfigMap => &["v1"],
@@ -96,6 +99,7 @@ impl Kind {
             Self::Registry => &["registries"],
             Self::Rollout => &["rollouts"],
             Self::Exception => &["exceptions"],
+            Self::Revocation => &["revocations"],
             Self::Secret => &["secrets"],
             Self::ConfigMap => &["configmaps", "cm"],
             Self::ValidatingAdmissionPolicy => &["validatingadmissionpolicies", "vap"],

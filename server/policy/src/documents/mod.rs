@@ -8,6 +8,7 @@ mod kind;
 mod library;
 mod metadata;
 mod registry;
+mod revocation;
 mod rollout;
 mod rule;
 pub(crate) mod selector;
@@ -32,6 +33,7 @@ pub use library::{Demand, Wanted};
 pub(crate) use metadata::read_background;
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
+pub use revocation::{Revocation, Revoked};
 pub use rollout::Rollout;
 pub use rule::Language;
 pub(crate) use rule::Rule;
@@ -75,6 +77,7 @@ pub(crate) enum Content {
     Binding(Arc<Binding>),
     Param,
     Rollout(Rollout),
+    Revocation(Arc<Revocation>),
     Exception(Arc<Exception>),
 }
 
@@ -158,6 +161,7 @@ impl Document {
                 body = top.iter().map(|(field, at)| (field.to_owned(), at.to_json())).collect();
                 Content::Param
             }
+            Kind::Revocation => Content::Revocation(Arc::new(Revocation::read(&name, &top)?)),
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
             Kind::Exception => {
                 let exception = Exception::read(&name, &top)?;

@@ -27,7 +27,7 @@ pub struct RegistrySettings {
 
 #[derive(Debug)]
 pub struct Mirror {
-    registry: Registry,
+    pub registry: Registry,
     prefix: Option<String>,
 }
 

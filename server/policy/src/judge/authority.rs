@@ -36,16 +36,22 @@ fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Arc<Evidence>, Rejecti
 
 fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<AuthorityMatch, Rejection> {
     if signed.attestations.is_empty() {
-        let now = walk.question.now;
-        let signatures: Vec<_> = evidence
+        let standings = evidence
             .signatures
             .iter()
-            .filter(|signature| signature.holds_at(now))
-            .map(Signature::stated)
-            .collect();
-        return match evidence.rejections.iter().max() {
-            _ if !signatures.is_empty() => Ok(AuthorityMatch { signatures, ..AuthorityMatch::default() }),
-            _ if !evidence.signatures.is_empty() => Err(expired()),
+            .map(|signature| standing(walk, signature).map(|()| signature.stated()));
+        let (signatures, lapses): (Vec<_>, Vec<_>) = standings.partition(Result::is_ok);
+        return match lapses
+            .into_iter()
+            .filter_map(Result::err)
+            .max()
+            .as_ref()
+            .or(evidence.rejections.iter().max())
+        {
+            _ if !signatures.is_empty() => Ok(AuthorityMatch {
+                signatures: signatures.into_iter().flatten().collect(),
+                ..AuthorityMatch::default()
+            }),
             Some(why) => Err(why.clone()),
             None => Err(Rejection::new(Reason::NoSignature, "The registry has none for this digest")),
         };
@@ -76,16 +82,17 @@ fn find_attestations(
         .iter()
         .filter(|attestation| attestation.predicate_type == required.predicate_type)
     {
-        let result = match (&required.rule, &attestation.statement) {
-            _ if !attestation.signature.holds_at(walk.question.now) => Err(expired()),
-            (None, _) => Ok(()),
-            (Some(rule), Some(statement)) => {
-                walk.apply(rule, Arc::clone(statement), &format!("The attestation {:?}", required.name))
+        let result = standing(walk, &attestation.signature).and_then(|()| {
+            match (&required.rule, &attestation.statement) {
+                (None, _) => Ok(()),
+                (Some(rule), Some(statement)) => {
+                    walk.apply(rule, Arc::clone(statement), &format!("The attestation {:?}", required.name))
+                }
+                (Some(_), None) => {
+                    Err(Rejection::new(Reason::RuleError, "The attestation's statement was not kept"))
+                }
             }
-            (Some(_), None) => {
-                Err(Rejection::new(Reason::RuleError, "The attestation's statement was not kept"))
-            }
-        };
+        });
         match result {
             Ok(()) => found.push(AttestationMatch {
                 signature: attestation.signature.stated(),
@@ -116,6 +123,16 @@ fn missing(required: &RequiredAttestation, evidence: &Evidence) -> Rejection {
     others.dedup();
     let instead = if others.is_empty() { String::new() } else { format!(", only {}", others.join(", ")) };
     Rejection::new(Reason::NoAttestation, format!("It has none of type {}{instead}", required.predicate_type))
+}
+
+/// Whether a signature that was valid when it was verified still is.
+fn standing(walk: &Walk<'_>, signature: &Signature) -> Result<(), Rejection> {
+    if let Some(revocation) =
+        walk.question.policies.revocations().find(|revocation| revocation.covers(signature))
+    {
+        return Err(Rejection::new(Reason::Revoked, format!("Its signer is revoked by {}", revocation.name)));
+    }
+    if signature.holds_at(walk.question.now) { Ok(()) } else { Err(expired()) }
 }
 
 fn expired() -> Rejection {

@@ -69,6 +69,10 @@ impl Facts {
     }
 
     pub(super) fn get(&self, need: &Need) -> Option<&Result<Fact, Fault>> {
-        self.0.get(&need.key())
+        self.by_key(need.key())
+    }
+
+    pub(super) fn by_key(&self, key: Fingerprint) -> Option<&Result<Fact, Fault>> {
+        self.0.get(&key)
     }
 }

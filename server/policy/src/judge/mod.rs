@@ -19,7 +19,7 @@ pub use verdict::{
 };
 use walk::Walk;
 
-use crate::documents::{Exception, Mode, NoMatch};
+use crate::documents::{Exception, Mode, NoMatch, Revoked};
 use crate::evidence::Rejection;
 use crate::reason::Reason;
 
@@ -47,6 +47,7 @@ pub fn decide(question: &Question<'_>, facts: &Facts) -> Verdict {
         Some(Finding { exception: report.exception.clone(), ..finding })
     };
     let mut findings: Vec<Finding> = policies.iter().filter_map(finding).collect();
+    findings.extend(revoked_digest(&walk).map(|why| Finding::new(&shown, None, Mode::Enforce, &why)));
     if !is_covered && !matches!(question.selection, Selection::Named(_)) {
         findings.extend(uncovered(question, &shown));
     }
@@ -71,10 +72,49 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
             Some(Err(why)) => (Err(why), Vec::new()),
             _ => policy::assess(walk, policy),
         };
-        let exception = result.is_err().then(|| find_exception(walk, &policy.name, &spellings)).flatten();
-        Some(PolicyReport { name: policy.name.clone(), mode, result, authorities, exception })
+        // Under enforce a tag must not hide a revoked digest, even from a static authority.
+        let has_revoked_digests = question
+            .policies
+            .revocations()
+            .any(|revocation| matches!(revocation.revoked, Revoked::Digest(_)));
+        let unresolved =
+            (mode == Mode::Enforce && has_revoked_digests).then(|| walk.digest().err()).flatten();
+        let result = result.and_then(|result| unresolved.map_or(Ok(result), Err));
+        let is_revoked = authorities.iter().any(|authority: &AuthorityReport| {
+            authority.result.as_ref().is_err_and(|why| why.reason == Reason::Revoked)
+        });
+        let fingerprint = policy.fingerprint(|source| walk.known_material(source));
+        // An outage must not hide a revocation. A registry that never lets us in is what exceptions are for.
+        let is_unseen = |why: &Rejection| {
+            matches!(
+                why.reason,
+                Reason::NotPinned
+                    | Reason::RegistryUnreachable
+                    | Reason::RegistryError
+                    | Reason::Timeout
+                    | Reason::TrustUnavailable
+            )
+        };
+        let may_be_revoked = mode == Mode::Enforce
+            && question.policies.revocations().next().is_some()
+            && result.as_ref().is_err_and(is_unseen);
+        let exception = (result.is_err() && !is_revoked && !may_be_revoked)
+            .then(|| find_exception(walk, &policy.name, &spellings))
+            .flatten();
+        Some(PolicyReport { name: policy.name.clone(), mode, result, authorities, exception, fingerprint })
     });
     (reports.collect(), is_covered)
+}
+
+/// It is denied whatever the policies say, wherever its digest is known.
+fn revoked_digest(walk: &Walk<'_>) -> Option<Rejection> {
+    let (digest, mut revocations) = (
+        walk.image.digest().filter(|_| walk.question.subject.admitted_as.is_none())?,
+        walk.question.policies.revocations(),
+    );
+    let revocation = revocations
+        .find(|revocation| matches!(&revocation.revoked, Revoked::Digest(revoked) if revoked == digest))?;
+    Some(Rejection::new(Reason::Revoked, format!("Its digest is revoked by {}", revocation.name)))
 }
 
 /// Of several, the one that lasts longest.

@@ -33,6 +33,8 @@ pub struct PolicyReport {
     pub mode: Mode,
     pub result: Result<PolicyResult, Rejection>,
     pub authorities: Vec<AuthorityReport>,
+    /// See [`ImagePolicy::fingerprint`](crate::ImagePolicy::fingerprint).
+    pub fingerprint: Option<crate::Fingerprint>,
     /// What lets the image through although the policy failed.
     pub exception: Option<Arc<Exception>>,
 }
@@ -94,6 +96,19 @@ impl Verdict {
             (authority.result.is_err() || !evidence.attestations.is_empty()).then_some(evidence)
         };
         failed.flat_map(|policy| &policy.authorities).filter_map(refused).collect()
+    }
+
+    /// Whose valid signatures and attestations were found.
+    pub fn signers(&self) -> std::collections::BTreeSet<&String> {
+        let evidence = self
+            .policies
+            .iter()
+            .flat_map(|policy| &policy.authorities)
+            .filter_map(|authority| authority.evidence.as_deref());
+        let signatures = evidence.flat_map(|evidence| {
+            evidence.signatures.iter().chain(evidence.attestations.iter().map(|found| &found.signature))
+        });
+        signatures.flat_map(|signature| &signature.signers).collect()
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -51,6 +51,14 @@ impl<'a> Walk<'a> {
         }
     }
 
+    pub fn known_material(&self, source: crate::Fingerprint) -> Option<crate::Fingerprint> {
+        if let Some(Ok(Fact::Material(material))) = self.facts.by_key(source) {
+            Some(material.fingerprint())
+        } else {
+            None
+        }
+    }
+
     pub fn config(&mut self) -> Result<Arc<Material>, Rejection> {
         let digest = self.digest()?;
         self.text(Need::Config(self.image.repository().clone(), digest))

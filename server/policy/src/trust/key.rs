@@ -40,6 +40,11 @@ impl PublicKey {
         &self.spki
     }
 
+    /// The SHA-256 of [`PublicKey::spki`], in hex.
+    pub fn id(&self) -> String {
+        countersign_workload::Digest::sha256(&self.spki).hex().to_owned()
+    }
+
     pub fn to_pem(&self) -> String {
         pem::encode_config(
             &pem::Pem::new("PUBLIC KEY", self.spki.clone()),

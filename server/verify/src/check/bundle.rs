@@ -95,7 +95,7 @@ pub(super) fn verify(
             stamps,
             trusted,
         )?;
-        signed.accept(&times, signer, trusted)
+        signed.accept(key, &times, signer, trusted)
     };
     steps().map_err(|why| signed.blame(why))
 }

@@ -20,7 +20,7 @@ pub(super) struct Certificate {
     pub not_after: Timestamp,
     /// What policy-controller's results state.
     pub claims: BTreeMap<String, String>,
-    names: Vec<String>,
+    pub names: Vec<String>,
     issuer: String,
 }
 

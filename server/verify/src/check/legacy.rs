@@ -107,7 +107,7 @@ fn verify(
         let certificate = signed.certificate.as_ref().filter(|_| matches!(signer, Signer::Keyless { .. }));
         let logged = Logged { layer: &layer.content, envelope, signature, key, certificate };
         times.extend(legacy_log::verify(annotation(layer, LOG_ENTRY), &logged, trusted)?);
-        signed.accept(&times, signer, trusted)
+        signed.accept(key, &times, signer, trusted)
     };
     steps().map_err(|why| signed.blame(why))
 }

@@ -59,12 +59,18 @@ impl Signed<'_> {
     /// The last step. `times` are those at which a trusted log or timestamp saw the signature.
     pub fn accept(
         &self,
+        key: &PublicKey,
         times: &[Timestamp],
         signer: &Signer,
         trusted: &Trusted,
     ) -> Result<Signature, Rejection> {
+        let mut accepted = Signature {
+            signed_at: times.iter().min().copied(),
+            signers: vec![format!("key:{}", key.id())],
+            ..self.describe()
+        };
         let Signer::Keyless { identities } = signer else {
-            return Ok(Signature { claims: Default::default(), ..self.describe() });
+            return Ok(Signature { claims: Default::default(), ..accepted });
         };
         let (certificate, now) = (self.certificate()?, [Timestamp::now()]);
         let mut expires = None;
@@ -81,7 +87,8 @@ impl Signed<'_> {
             expires = times.is_empty().then_some(path.not_after);
         }
         certificate.must_name_one_of(identities)?;
-        Ok(Signature { expires, ..self.describe() })
+        accepted.signers.extend(certificate.names.iter().map(|name| format!("identity:{name}")));
+        Ok(Signature { expires, ..accepted })
     }
 
     /// Says which signature a rejection is about. What it claims is not verified.
@@ -96,6 +103,8 @@ impl Signed<'_> {
             id: Digest::sha256(&[self.signature, pem.as_bytes()].concat()).hex().to_owned(),
             format: Some(self.format),
             expires: None,
+            signed_at: None,
+            signers: Vec::new(),
             claims: self
                 .certificate
                 .as_ref()

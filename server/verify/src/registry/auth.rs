@@ -55,11 +55,11 @@ impl Authorizer {
     /// Requests that are challenged together share one trip to the token service.
     pub async fn answer(
         &self,
-        http: &reqwest::Client,
+
         route: &Route,
         challenge: &str,
         refused: Option<&HeaderValue>,
-        may_use_realm: impl Fn(&Url) -> bool,
+        client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
     ) -> Result<Option<HeaderValue>, Fault> {
         let is_spent = |grant: Grant| grant.expires <= Instant::now() || grant.header.as_ref() == refused;
         let (key, repository) = (route.identity(), &route.repository);
@@ -73,7 +73,7 @@ impl Authorizer {
                 given => given.clone(),
             };
             match challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) {
-                Some(bearer) => fetch_token(http, repository, bearer, credential, may_use_realm).await,
+                Some(bearer) => fetch_token(repository, bearer, credential, client_for).await,
                 None => Ok(basic(credential)),
             }
         });
@@ -92,11 +92,10 @@ fn basic(credential: Option<Credential>) -> Grant {
 }
 
 async fn fetch_token(
-    http: &reqwest::Client,
     repository: &Repository,
     challenge: &ChallengeRef<'_>,
     credential: Option<Credential>,
-    may_use_realm: impl Fn(&Url) -> bool,
+    client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
 ) -> Result<Grant, Fault> {
     let bad = |what: &str| Fault::new(Reason::RegistryError, format!("{} {what}", repository.registry()));
     let parameter = |name: &str| {
@@ -105,9 +104,7 @@ async fn fetch_token(
     };
     let realm: Url =
         parameter("realm").and_then(|realm| realm.parse().ok()).ok_or_else(|| bad("names no token URL"))?;
-    if !may_use_realm(&realm) {
-        return Err(bad("names a token URL without TLS"));
-    }
+    let http = client_for(&realm)?;
     let mut query = vec![("scope", format!("repository:{}:pull", repository.path()))];
     query.extend(parameter("service").map(|service| ("service", service)));
     let request = match credential {

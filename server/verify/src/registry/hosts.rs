@@ -16,9 +16,8 @@ use crate::limits;
 const MAX_HOSTS: u64 = 1_000;
 
 pub(super) struct Hosts {
-    usual_http: reqwest::Client,
-    /// By the certificates that they trust beside the system's.
-    special_http: Cache<Vec<Vec<u8>>, reqwest::Client>,
+    /// By the certificates that they trust beside the system's, and whether they resolve names under guard.
+    clients: Cache<(Vec<Vec<u8>>, bool), reqwest::Client>,
     /// The flag tells the scans' limiter from the one for all requests.
     limiters: Cache<(Registry, NonZeroU32, bool), Arc<DefaultDirectRateLimiter>>,
     /// When each registry that answered 429 may be asked again. A limit is the login's own.
@@ -27,20 +26,17 @@ pub(super) struct Hosts {
 
 impl Hosts {
     pub fn new() -> reqwest::Result<Self> {
+        http_client(&[], false)?;
         Ok(Self {
-            usual_http: http_client(&[])?,
-            special_http: Cache::new(MAX_HOSTS),
+            clients: Cache::new(MAX_HOSTS),
             limiters: Cache::new(MAX_HOSTS),
             paused: Cache::builder().max_capacity(MAX_HOSTS).time_to_live(limits::BACK_OFF).build(),
         })
     }
 
-    pub fn http(&self, route: &Route) -> Result<reqwest::Client, Fault> {
+    pub fn http(&self, route: &Route, is_guarded: bool) -> Result<reqwest::Client, Fault> {
         let ca = &route.settings.ca;
-        if ca.is_empty() {
-            return Ok(self.usual_http.clone());
-        }
-        self.special_http.try_get_with_by_ref(ca, || http_client(ca)).map_err(|error| {
+        self.clients.try_get_with((ca.clone(), is_guarded), || http_client(ca, is_guarded)).map_err(|error| {
             let registry = route.repository.registry();
             Fault::new(Reason::RegistryUnreachable, format!("The CA of {registry} cannot be used: {error}"))
         })
@@ -72,8 +68,10 @@ impl Hosts {
     }
 }
 
-fn http_client(ca: &[Vec<u8>]) -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder()
+fn http_client(ca: &[Vec<u8>], is_guarded: bool) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder();
+    let builder = if is_guarded { builder.dns_resolver(super::guard::GuardedResolver) } else { builder };
+    builder
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
         .tls_certs_merge(ca.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?)
         .redirect(redirect::Policy::none())

@@ -2,21 +2,21 @@
 
 mod auth;
 mod credentials;
+mod guard;
 mod hosts;
 pub(crate) mod oci;
 mod reach;
 mod transport;
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
 use countersign_policy::{Fault, Reason};
-use countersign_workload::{Digest, Registry};
+use countersign_workload::Digest;
 use reqwest::header::LINK;
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 pub use credentials::DockerConfig;
+pub use guard::Boundary;
 use oci::{Descriptor, Manifest};
 pub use reach::Reach;
 pub(crate) use reach::Route;
@@ -67,9 +67,8 @@ pub(crate) struct Referrers {
 }
 
 impl Client {
-    /// `insecure` registries are spoken to in plain HTTP.
-    pub fn new(insecure: HashSet<Registry>, credentials: DockerConfig) -> Result<Self, ClientError> {
-        Ok(Self { transport: Transport::new(insecure, credentials)? })
+    pub fn new(boundary: Boundary, credentials: DockerConfig) -> Result<Self, ClientError> {
+        Ok(Self { transport: Transport::new(boundary, credentials)? })
     }
 
     async fn resolve(&self, route: &Route, tag: &str) -> Result<Digest, Fault> {

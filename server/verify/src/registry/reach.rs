@@ -26,6 +26,7 @@ pub(crate) struct Route {
     /// None for whatever the Docker config has.
     pub credential: Option<Credential>,
     pub settings: Arc<RegistrySettings>,
+    pub registries: Arc<Registries>,
     pub scan_rate: Option<NonZeroU32>,
 }
 
@@ -77,6 +78,7 @@ impl Reach {
                 repository: repository.clone(),
                 credential,
                 settings: Arc::clone(&settings),
+                registries: Arc::clone(&self.registries),
                 scan_rate: self.scan_rate,
             };
             Stop {

@@ -1,18 +1,18 @@
 //! One request to a registry, with authentication, redirects and retries.
 
-use std::collections::HashSet;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use countersign_policy::{Fault, Reason};
-use countersign_workload::Registry;
+
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Method, StatusCode};
 use url::{Position, Url};
 
 use super::auth::Authorizer;
 use super::credentials::DockerConfig;
+use super::guard::Boundary;
 use super::hosts::Hosts;
 use super::reach::Route;
 use super::{ClientError, ReadError, oci};
@@ -22,20 +22,21 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Transport {
     hosts: Hosts,
-    insecure: HashSet<Registry>,
+    boundary: Boundary,
     authorizer: Authorizer,
 }
 
 pub(super) struct Reply(reqwest::Response);
 
 impl Transport {
-    pub fn new(insecure: HashSet<Registry>, credentials: DockerConfig) -> Result<Self, ClientError> {
-        Ok(Self { hosts: Hosts::new()?, insecure, authorizer: Authorizer::new(credentials) })
+    pub fn new(boundary: Boundary, credentials: DockerConfig) -> Result<Self, ClientError> {
+        Ok(Self { hosts: Hosts::new()?, boundary, authorizer: Authorizer::new(credentials) })
     }
 
     pub fn url(&self, route: &Route, path: &str) -> Result<Url, Fault> {
         let registry = route.repository.registry();
-        let scheme = if self.insecure.contains(registry) { "http" } else { "https" };
+        self.boundary.check_registry(registry)?;
+        let scheme = if self.boundary.insecure.contains(registry) { "http" } else { "https" };
         Url::parse(&format!("{scheme}://{registry}/v2/{}/{path}", route.repository.path())).map_err(|error| {
             Fault::new(Reason::RegistryUnreachable, format!("{registry} is no address: {error}"))
         })
@@ -66,17 +67,23 @@ impl Transport {
     }
 
     async fn send_authorized(&self, route: &Route, method: &Method, url: &Url) -> Result<Reply, Fault> {
-        let (http, home) = (self.hosts.http(route)?, self.url(route, "")?);
+        let home = self.url(route, "")?;
         let known = self.authorizer.known(route).await;
-        let reply = self.follow(&http, &home, method, url, known.as_ref()).await?;
+        let reply = self.follow(route, &home, method, url, known.as_ref()).await?;
         // Only the registry itself may ask for its credential, not a host that it redirects to.
         if reply.status() != StatusCode::UNAUTHORIZED || reply.0.url().origin() != home.origin() {
             return Ok(reply);
         }
         let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
-        let may_use = |realm: &Url| realm.scheme() == "https" || self.is_insecure(realm);
-        match self.authorizer.answer(&http, route, challenge, known.as_ref(), may_use).await? {
-            Some(authorization) => self.follow(&http, &home, method, url, Some(&authorization)).await,
+        let client_for = |realm: &Url| match realm.scheme() == "https" || self.is_insecure(realm) {
+            true => self.client_for(route, realm),
+            false => Err(Fault::new(
+                Reason::RegistryError,
+                format!("{} names a token URL without TLS", host(&home)),
+            )),
+        };
+        match self.authorizer.answer(route, challenge, known.as_ref(), client_for).await? {
+            Some(authorization) => self.follow(route, &home, method, url, Some(&authorization)).await,
             None => Ok(reply),
         }
     }
@@ -84,7 +91,7 @@ impl Transport {
     /// Follows redirects, sending `authorization` to `home`'s origin only.
     async fn follow(
         &self,
-        http: &reqwest::Client,
+        route: &Route,
         home: &Url,
         method: &Method,
         url: &Url,
@@ -96,7 +103,10 @@ impl Transport {
             if url.scheme() != "https" && home.scheme() == "https" && !self.is_insecure(&url) {
                 return Err(bad("sent us to an address without TLS"));
             }
-            let mut request = http.request(method.clone(), url.clone()).header(ACCEPT, oci::ACCEPT);
+            let mut request = self
+                .client_for(route, &url)?
+                .request(method.clone(), url.clone())
+                .header(ACCEPT, oci::ACCEPT);
             if let Some(authorization) = authorization.filter(|_| url.origin() == home.origin()) {
                 request = request.header(AUTHORIZATION, authorization);
             }
@@ -109,8 +119,13 @@ impl Transport {
         Err(bad("redirects too many times"))
     }
 
+    /// Every connection is made by a client from here.
+    fn client_for(&self, route: &Route, url: &Url) -> Result<reqwest::Client, Fault> {
+        self.hosts.http(route, self.boundary.must_guard(url, &route.registries)?)
+    }
+
     fn is_insecure(&self, url: &Url) -> bool {
-        host(url).parse().is_ok_and(|registry| self.insecure.contains(&registry))
+        host(url).parse().is_ok_and(|registry| self.boundary.insecure.contains(&registry))
     }
 }
 
@@ -171,7 +186,7 @@ impl Reply {
     }
 }
 
-fn host(url: &Url) -> &str {
+pub(super) fn host(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 

@@ -111,6 +111,8 @@ impl Drop for Member {
         if self.reusable && !std::thread::panicking() {
             self.shim.stop(SIGKILL).ok();
             self.kubectl(&format!("delete {BOTH} --all")).0.ok().unwrap();
+            let home = "delete leases,configmaps,secrets --all --namespace countersign-system";
+            self.kubectl(home).0.ok().unwrap();
             IDLE.lock().unwrap().extend(self.cluster.take());
         }
     }

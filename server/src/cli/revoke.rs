@@ -1,0 +1,96 @@
+//! `countersign revoke`.
+
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use countersign_policy::{Document, Fingerprint};
+use countersign_proto::v1::{RevokeRequest, RevokeResponse};
+use countersign_workload::text::count;
+use serde_json::{Value, json};
+
+use super::documents::show_changes;
+use super::output::{self, Format, OutputArgs};
+use super::rollout::{self, Listed};
+use super::{Answer, Refusal, Remote, files};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).args(["key", "identity", "digest"]))]
+pub(super) struct Args {
+    /// A public key, such as cosign.pub
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The subject of keyless certificates, in full
+    #[arg(long, value_name = "SUBJECT")]
+    identity: Option<String>,
+    /// Only that identity from this issuer
+    #[arg(long, requires = "identity", value_name = "URL")]
+    issuer: Option<String>,
+    /// One image, as sha256:… or with its name before an @
+    #[arg(long)]
+    digest: Option<String>,
+    /// Spare what a trusted log or timestamp shows was signed before this date or time
+    #[arg(long, conflicts_with = "digest", value_name = "TIME")]
+    signed_after: Option<String>,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// List the running workloads that it would hit, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
+    let key = args
+        .key
+        .map(|path| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display())))
+        .transpose()?;
+    let digest = args.digest.and_then(|text| text.rsplit('@').next().map(str::to_owned));
+    let fields = [
+        ("key", key),
+        ("identity", args.identity),
+        ("issuer", args.issuer),
+        ("digest", digest),
+        ("signedAfter", args.signed_after),
+    ];
+    let name = format!("revoked-{:.12}", Fingerprint::of(&fields).to_string());
+    let spec: Value = fields
+        .into_iter()
+        .chain([("reason", args.reason)])
+        .filter_map(|(field, value)| Some((field, value?)))
+        .collect();
+    let document = json!({"apiVersion": "countersign.dev/v1", "kind": "Revocation", "metadata": {"name": name}, "spec": spec});
+    // Here, so that a private key given by mistake is not sent anywhere.
+    Document::from_body(&document).map_err(|problems| {
+        files::show(&problems);
+        Refusal("nothing was revoked".to_owned())
+    })?;
+
+    let request = RevokeRequest { document: document.to_string(), dry_run: args.dry_run };
+    let RevokeResponse { revision, changes, affected, incomplete, unheard } =
+        remote.call(rollout::client(remote).revoke(request)).await?;
+    let affected: Vec<Listed> = affected.into_iter().map(Into::into).collect();
+    match args.output.format {
+        Format::Json => args.output.data(
+            &json!({"revision": revision, "document": document, "affected": affected, "unheard": unheard}),
+        )?,
+        Format::Yaml => args.output.data(&document)?,
+        Format::Csv => args.output.list(&affected)?,
+        Format::Table => {
+            show_changes(&changes, revision, args.dry_run)?;
+            output::print(format!(
+                "It hits {}. No Pod is evicted.",
+                count(affected.len(), "running workload")
+            ))?;
+            (!affected.is_empty()).then(|| args.output.list(&affected)).transpose()?;
+        }
+    }
+    if incomplete {
+        output::note("warning: some images could not be checked, so more may be hit");
+    }
+    if !unheard.is_empty() {
+        output::note(format!("warning: these shims have not heard of it yet: {}", unheard.join(", ")));
+    }
+    Ok(Answer::Yes)
+}

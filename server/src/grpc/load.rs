@@ -1,0 +1,62 @@
+//! Sheds load fairly, so that one cluster cannot starve the rest.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use countersign_store::ClusterId;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use tonic::Status;
+
+/// A cluster may send this many seconds' worth at once, as when a node's Pods all restart.
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
+
+pub struct Load {
+    capacity: usize,
+    in_progress: Mutex<HashMap<ClusterId, usize>>,
+    rates: DefaultKeyedRateLimiter<ClusterId>,
+}
+
+/// A request in progress.
+pub(super) struct Turn<'a>(&'a Load, ClusterId);
+
+impl Load {
+    pub fn new(capacity: NonZeroU32, rate: NonZeroU32) -> Self {
+        let quota = Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
+        Self {
+            capacity: capacity.get() as usize,
+            in_progress: Mutex::default(),
+            rates: RateLimiter::keyed(quota),
+        }
+    }
+
+    /// Each busy cluster has an equal share of the capacity, and one share is kept for a cluster that is not busy yet.
+    pub(super) fn admit(&self, cluster: ClusterId) -> Result<Turn<'_>, Status> {
+        self.rates
+            .check_key(&cluster)
+            .map_err(|_| Status::resource_exhausted("this cluster is over its rate (--cluster-rate)"))?;
+        let mut in_progress = self.lock();
+        let share = (self.capacity / (in_progress.len() + 1)).max(1);
+        let own = in_progress.entry(cluster).or_default();
+        if *own >= share {
+            return Err(Status::resource_exhausted(
+                "this cluster has its full share of requests in progress (--max-requests)",
+            ));
+        }
+        *own += 1;
+        Ok(Turn(self, cluster))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<ClusterId, usize>> {
+        self.in_progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut in_progress = self.0.lock();
+        if *in_progress.entry(self.1).and_modify(|count| *count -= 1).or_default() == 0 {
+            in_progress.remove(&self.1);
+        }
+    }
+}

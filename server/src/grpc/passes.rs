@@ -1,0 +1,38 @@
+//! Tells a shim what runs in its cluster and how the scan judged it.
+
+use countersign_proto::v1::pass_service_server::PassService;
+use countersign_proto::v1::{GetPassesRequest, GetPassesResponse, RunningImage};
+use prost::Message as _;
+use tonic::{Request, Response, Status};
+
+use super::{Api, auth, errors, wire};
+
+#[tonic::async_trait]
+impl PassService for Api {
+    async fn get_passes(
+        &self,
+        request: Request<GetPassesRequest>,
+    ) -> Result<Response<GetPassesResponse>, Status> {
+        let (cluster, asked, revision) =
+            (auth::cluster(&request)?, request.get_ref(), self.fleet.now().revision);
+        let version = self
+            .store
+            .hear_from(cluster, &wire::storable(&asked.shim), asked.revision)
+            .await
+            .map_err(errors::database)?;
+        let mut response =
+            GetPassesResponse { version: version.unwrap_or_default(), revision, running: Vec::new() };
+        if response.version != asked.version {
+            let mut seen = std::collections::HashSet::new();
+            for stored in self.store.running_images(cluster).await.map_err(errors::database)? {
+                let scanned = GetPassesResponse::decode(stored.as_slice()).unwrap_or_default();
+                let current = scanned.running.into_iter().map(|image| RunningImage {
+                    verdict: image.verdict.filter(|_| scanned.revision == revision),
+                    ..image
+                });
+                response.running.extend(current.filter(|image| seen.insert(image.encode_to_vec())));
+            }
+        }
+        Ok(Response::new(response))
+    }
+}

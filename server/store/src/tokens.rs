@@ -1,0 +1,94 @@
+//! Tokens and their roles.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlx::PgConnection;
+
+use crate::time::SqlTime;
+use crate::{ClusterId, Result, Store, fleet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
+#[sqlx(transparent, no_pg_array)]
+pub struct TokenHash(pub [u8; 32]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Admin,
+    Viewer,
+    /// Adds clusters, and nothing else.
+    Enrol,
+    Cluster(ClusterId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub hash: TokenHash,
+    /// A cluster's token is named `cluster/NAME`.
+    pub name: String,
+    pub role: Role,
+    pub expires: Option<Timestamp>,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Viewer => "viewer",
+            Self::Enrol => "enrol",
+            Self::Cluster(_) => "cluster",
+        }
+    }
+
+    /// Any role but a cluster's.
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Admin, Self::Viewer, Self::Enrol].into_iter().find(|role| role.as_str() == name)
+    }
+
+    pub fn cluster(self) -> Option<ClusterId> {
+        if let Self::Cluster(id) = self { Some(id) } else { None }
+    }
+}
+
+impl Store {
+    /// With `overlap`, the other tokens of that name last only so much longer.
+    pub async fn add_token(&self, token: &Token, overlap: Option<Duration>) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let query = sqlx::query(
+            "WITH ending AS (
+                 UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6 IS NOT NULL
+             )
+             INSERT INTO tokens (hash, name, role, cluster_id, expires) VALUES ($1, $2, $3, $4, $5)",
+        );
+        let query =
+            query.bind(token.hash).bind(&token.name).bind(token.role.as_str()).bind(token.role.cluster());
+        query
+            .bind(token.expires.map(SqlTime))
+            .bind(overlap.map(|time| time.as_secs_f64()))
+            .execute(&mut *transaction)
+            .await?;
+        fleet::announce(&mut transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn revoke_tokens(&self, name: &str) -> Result<()> {
+        self.change(sqlx::query("DELETE FROM tokens WHERE name = $1").bind(name)).await
+    }
+}
+
+pub(crate) async fn all(connection: &mut PgConnection) -> Result<Vec<Token>> {
+    type Row = (TokenHash, String, String, Option<ClusterId>, Option<SqlTime>);
+    let query = sqlx::query_as(
+        "SELECT hash, name, role, cluster_id, expires FROM tokens WHERE expires IS NULL OR expires > now()",
+    );
+    // A role that a newer replica added grants nothing here.
+    let token = |(hash, name, role, cluster, expires): Row| {
+        Some(Token {
+            hash,
+            name,
+            role: cluster.map(Role::Cluster).or_else(|| Role::named(&role))?,
+            expires: expires.map(Into::into),
+        })
+    };
+    Ok(query.fetch_all(connection).await?.into_iter().filter_map(token).collect())
+}

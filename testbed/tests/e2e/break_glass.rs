@@ -1,0 +1,71 @@
+//! Break glass works for those whom RBAC allows, with the service down too.
+
+use crate::support::*;
+
+fn breaking(object: Value) -> Value {
+    with(object, "/metadata/annotations", json!({"countersign.dev/break-glass": "incident 7"}))
+}
+
+#[test]
+fn it_admits_one_workload_and_its_pods_for_those_who_may_and_is_recorded() {
+    let mut fleet = Fleet::start(&[signed("enforce")]);
+    let (cluster, image) = (fleet.join_with_controllers("prod"), fleet.unsigned("app").pinned());
+    let role = |name: &str, rule: Value, users: &[&str]| {
+        let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}, "rules": [rule]});
+        cluster.create(&role).admitted();
+        cluster
+            .kubectl(&format!("create rolebinding {name} --role {name} --user {}", users.join(" --user ")))
+            .admitted();
+    };
+    role(
+        "deploy",
+        json!({"apiGroups": ["", "apps", "batch"], "resources": ["*"], "verbs": ["*"]}),
+        &["oncall", "developer"],
+    );
+    role(
+        "glass",
+        json!({"apiGroups": ["countersign.dev"], "resources": ["breakglass"], "verbs": ["use"]}),
+        &["oncall"],
+    );
+    let create = |user: &str, object: &Value| {
+        cluster.kubectl_with(&format!("create --validate=false --as {user} -o json -f -"), object)
+    };
+    let deployment = |name| breaking(workload("Deployment", name, &image));
+
+    assert_contains(create("developer", &deployment("copy")).denial().unwrap(), "not allowed to break glass");
+    create("oncall", &pod(&image)).denied("no signature", "signed");
+    fleet.service.stop(SIGKILL).unwrap();
+    let answer = create("oncall", &deployment("urgent"));
+    assert!(answer.0.is_ok(), "{}", answer.0.stderr);
+    eventually("its Pod", || !cluster.pods_of("urgent").is_empty());
+
+    // Neither the annotation nor the owner reference is worth copying.
+    let owners = cluster.pods_of("urgent")[0]["metadata"]["ownerReferences"].clone();
+    assert!(
+        create("developer", &with(breaking(pod(&image)), "/metadata/ownerReferences", owners))
+            .denial()
+            .is_some()
+    );
+    let deployment = cluster.get("deployment/urgent")["metadata"].take();
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "urgent", "uid": deployment["uid"], "controller": true}]);
+    let job = with(workload("Job", "stowaway", &image), "/metadata/ownerReferences", owner);
+    assert!(create("developer", &job).denial().is_some());
+    let change =
+        format!("set image deployment/urgent app={} --as developer", fleet.unsigned("other").pinned());
+    assert!(cluster.kubectl(&change).denial().is_some());
+
+    fleet.service.resume().unwrap();
+    let is_it = |event: &Value| event["name"] == "urgent" && event["user"] == "oncall";
+    let event = wait_for("its event", || fleet.events().into_iter().find(is_it)).unwrap();
+    assert_contains(&event.to_string(), "break glass by oncall (incident 7)");
+
+    fleet.cli(&format!("revoke --digest {image}"));
+    cluster.kubectl("delete pods --all").admitted();
+    eventually("the grant to give way", || {
+        fleet
+            .events()
+            .iter()
+            .any(|event| event["result"] == "deny" && event["findings"].to_string().contains("revoked"))
+    });
+    assert!(cluster.pods_of("urgent").is_empty());
+}
