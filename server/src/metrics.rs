@@ -12,6 +12,7 @@ use opentelemetry::metrics::{Counter, Gauge, Meter};
 pub struct Metrics {
     admissions: Counter<u64>,
     decisions: Counter<u64>,
+    shed: Counter<u64>,
     verifications: Counter<u64>,
     scans: Counter<u64>,
     figures: Arc<Mutex<Option<Figures>>>,
@@ -85,6 +86,10 @@ impl Metrics {
                 "Answered admission requests, once for each policy",
             ),
             decisions: counter("countersign.decisions", "Decide calls from shims, dry runs included"),
+            shed: counter(
+                "countersign.shed",
+                "Calls from shims that were refused as over a cluster's rate or share",
+            ),
             verifications: counter("countersign.verifications", "Verifications that went to a registry"),
             revision: meter.i64_gauge("countersign.revision").with_description("The revision in use").build(),
         }
@@ -101,6 +106,10 @@ impl Metrics {
 
     pub fn figures(&self, figures: Option<Figures>) {
         *self.figures.lock().unwrap_or_else(PoisonError::into_inner) = figures;
+    }
+
+    pub fn shed(&self) {
+        self.shed.add(1, &[]);
     }
 
     pub fn decision(&self) {

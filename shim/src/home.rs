@@ -134,7 +134,8 @@ impl Home {
             match timeout(REQUEST_TIME, self.claim(&mut seen)).await {
                 Ok(Ok(is_ours)) => held_at = is_ours.then(Instant::now),
                 Ok(Err(error)) if has_code(&error, 403) || has_code(&error, 404) => {
-                    if held_at.replace(Instant::now()).is_none() {
+                    let was_leading = held_at.replace(Instant::now()).is_some();
+                    if !was_leading {
                         tracing::warn!(
                             "run only one shim in this cluster, since it cannot share a lease: {}",
                             cause(&error)

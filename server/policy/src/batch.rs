@@ -7,6 +7,8 @@ use std::sync::Arc;
 use crate::documents::{Document, DocumentId, Library};
 use crate::read::{self, Problem, Report, Severity};
 
+const MAX_DOCUMENT_BYTES: usize = 3 << 20;
+
 pub struct SourceFile {
     pub name: String,
     pub content: Vec<u8>,
@@ -50,6 +52,18 @@ impl Batch {
                 let Some(document) = Document::read(Arc::clone(&node), &report, Library::default()) else {
                     continue;
                 };
+                if document.body().to_string().len() > MAX_DOCUMENT_BYTES {
+                    report.add(
+                        Severity::Error,
+                        node.line,
+                        "",
+                        format!(
+                            "{} is over 3 MiB, which no Kubernetes object may be; split it",
+                            document.id()
+                        ),
+                    );
+                    continue;
+                }
                 match seen.entry(document.id().clone()) {
                     Entry::Vacant(entry) => {
                         let body = document.body().clone();

@@ -1,4 +1,4 @@
-//! Adds the scan's passes to those from admission, and keeps them all on disk and in the cluster.
+//! Adds the scan's passes and other shims' to those from admission, and keeps them all on disk and in the cluster.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -76,6 +76,7 @@ impl Keeper {
 
     pub async fn keep_saved(&self, mut states: CurrentState, leads: watch::Receiver<bool>) {
         let (mut due, mut last_summary, mut logged) = (Some(Instant::now()), Instant::now(), false);
+        let mut last_merge = Instant::now();
         loop {
             if self.save().await {
                 due = due.or(Some(last_summary + SUMMARY_INTERVAL));
@@ -83,9 +84,19 @@ impl Keeper {
             if states.has_changed().unwrap_or(false) {
                 due = Some(Instant::now());
             }
+            let mut has_news = false;
+            if last_merge.elapsed() >= SUMMARY_INTERVAL {
+                last_merge = Instant::now();
+                let shared = self
+                    .home
+                    .read(PART)
+                    .await
+                    .and_then(|bytes| RememberedPasses::decode(bytes.as_slice()).ok());
+                has_news = shared.is_some_and(|shared| self.passes.merge(shared));
+            }
             let state = states.borrow_and_update().clone();
-            if let Some(state) =
-                state.filter(|_| *leads.borrow() && due.is_some_and(|due| due <= Instant::now()))
+            if let Some(state) = state
+                .filter(|_| has_news || (*leads.borrow() && due.is_some_and(|due| due <= Instant::now())))
             {
                 let passes = self.passes.snapshot().encode_to_vec();
                 let result = self.home.write(&[(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await;

@@ -109,6 +109,26 @@ impl Passes {
         *is_dirty |= by_digest.len() != before;
     }
 
+    /// Takes in what the cluster's other shims have admitted of late, which no scan may ever tell of.
+    /// Says whether we have admitted something that `shared` lacks.
+    fn merge(&self, shared: RememberedPasses) -> bool {
+        let (shared, now) = (Self::new(shared), Timestamp::now().as_second());
+        let (theirs, mut ours) = (shared.lock(), self.lock());
+        ours.adopt(&theirs, now);
+        let is_shared = |key: &Key, pass: &RememberedPass| {
+            theirs
+                .by_digest
+                .get(key)
+                .is_some_and(|known| pass.revoked.keys().all(|policy| known.revoked.contains_key(policy)))
+        };
+        let is_recent =
+            |key: &Key| ours.by_digest.get(key).is_some_and(|pass| now - pass.admitted < GRACE_SECONDS);
+        ours.by_digest.iter().any(|(key, pass)| is_recent(key) && !is_shared(key, pass))
+            || ours.pins.iter().any(|(tag, image)| {
+                theirs.pins.get(tag) != Some(image) && is_recent(&(tag.0.clone(), image.clone()))
+            })
+    }
+
     /// Whether anything has changed since this was last asked.
     fn take_dirty(&self) -> bool {
         std::mem::take(&mut self.lock().is_dirty)
@@ -129,6 +149,41 @@ impl Passes {
 }
 
 impl Memory {
+    /// Our own judgement of a policy stands.
+    fn adopt(&mut self, theirs: &Self, now: i64) {
+        let recent = |memory: &Self, key: &Key| {
+            memory
+                .by_digest
+                .get(key)
+                .map(|pass| pass.admitted)
+                .filter(|admitted| now - admitted < GRACE_SECONDS)
+        };
+        for (tag, image) in &theirs.pins {
+            let own = self.pins.get(tag).and_then(|own| recent(self, &(tag.0.clone(), own.clone())));
+            if recent(theirs, &(tag.0.clone(), image.clone())) > own {
+                self.is_dirty |= self.pins.insert(tag.clone(), image.clone()).as_ref() != Some(image);
+            }
+        }
+        for (key, other) in theirs.by_digest.iter().filter(|(key, _)| recent(theirs, key).is_some()) {
+            let before = self.by_digest.get(key).cloned();
+            let pass = self.by_digest.entry(key.clone()).or_insert_with(|| other.clone());
+            // Theirs must not come to look newer than a revocation.
+            if pass.revocations.iter().all(|id| other.revocations.contains(id)) {
+                pass.passes.extend(
+                    other.passes.iter().filter(|new| !pass.revoked.contains_key(&new.policy)).cloned(),
+                );
+                other.revoked.iter().for_each(|(policy, &is_revoked)| {
+                    _ = pass.revoked.entry(policy.clone()).or_insert(is_revoked)
+                });
+                let signers: Vec<_> =
+                    other.signers.iter().filter(|signer| !pass.signers.contains(signer)).cloned().collect();
+                pass.signers.extend(signers);
+                pass.admitted = pass.admitted.max(other.admitted);
+            }
+            self.is_dirty |= before.as_ref() != Some(pass);
+        }
+    }
+
     /// A policy that failed loses its pass. One that met a fault, or was not asked, keeps it.
     fn update(&mut self, state: &ClusterState, key: &Key, verdict: &ImageVerdict) -> &mut RememberedPass {
         let pass = self.by_digest.entry(key.clone()).or_insert_with(|| RememberedPass {

@@ -65,6 +65,7 @@ fn a_cluster_over_its_share_is_refused_and_the_others_are_served() {
     });
     // Being over a limit is no outage, or a flood would be a way in.
     assert_contains(&denials, "denied the request: over a limit");
+    assert!(fleet.metric("shed_total", &[]) > 0);
     assert_eq!(calm.shim.metric("countersign_shim_degraded_decisions_total", &[]).unwrap(), 0);
 }
 
@@ -78,4 +79,10 @@ fn too_many_images_in_one_pod_are_refused_with_no_registry_request() {
         .create(&with(pod("app"), "/spec/containers", containers.collect()))
         .denied("over a limit", "signed");
     fleet.assert_no_requests();
+}
+
+#[test]
+fn a_document_that_is_too_large_is_refused_by_name() {
+    let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"text": "x".repeat(3 << 20)}});
+    assert_exit(&Fleet::start(&[]).try_apply(&[large]), 1, "large is over 3 MiB");
 }

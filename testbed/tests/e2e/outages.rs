@@ -195,3 +195,22 @@ fn two_shims_rotate_certificates_with_no_failed_request_and_take_turns_to_lead()
     let lease = cluster.get("lease countersign-shim --namespace countersign-system");
     assert!(lease["spec"]["holderIdentity"].is_string(), "{lease}");
 }
+
+#[test]
+fn shims_share_the_passes_that_no_scan_tells_of() {
+    let mut fleet = Fleet::start(&[with(signed("enforce"), "/spec/background", false.into())]);
+    let mut pair = Pair::join(&fleet.service, "prod", &["--no-inventory"]);
+    let (cluster, images) = (std::sync::Arc::clone(&pair.member), [fleet.signed("one"), fleet.signed("two")]);
+    for (index, image) in images.iter().enumerate() {
+        pair.without_shim(index, SIGSTOP, || {
+            eventually("the image to pass", || cluster.post(&pod(&image.tagged())) == 201)
+        });
+    }
+    pair.shims.iter().for_each(|shim| images.iter().for_each(|image| await_remembered(shim, image)));
+    fleet.service.stop(SIGKILL).unwrap();
+    for (index, image) in images.iter().rev().enumerate() {
+        pair.without_shim(index, SIGSTOP, || {
+            eventually("the other's pass", || cluster.post(&pod(&image.tagged())) == 201)
+        });
+    }
+}
