@@ -6,6 +6,7 @@ use anyhow::Context as _;
 use countersign_policy::{Document, Fingerprint};
 use countersign_proto::v1::{RevokeRequest, RevokeResponse};
 use countersign_workload::text::count;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::documents::show_changes;
@@ -42,6 +43,14 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
+    // A slip in the year would spare everything. The day's grace is for time zones.
+    let day = args
+        .signed_after
+        .as_ref()
+        .and_then(|time| format!("{}T00:00:00Z", time.get(..10)?).parse::<Timestamp>().ok());
+    if day.is_some_and(|day| day.duration_since(Timestamp::now()).as_hours() >= 24) {
+        return Err(Refusal("--signed-after is in the future; give the time of the leak".to_owned()).into());
+    }
     let key = args
         .key
         .map(|path| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display())))

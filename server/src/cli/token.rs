@@ -85,6 +85,8 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
                     name,
                     overlap: Some(overlap),
                     lifetime: new.expires,
+                    replaced_token:
+                        destination.existing.as_ref().map(|access| access.token.clone()).unwrap_or_default(),
                 }))
                 .await?;
             destination.write(made, "The new token is in")?;

@@ -40,8 +40,16 @@ impl TokenService for Api {
         request: Request<RotateTokenRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
         let author = auth::admin(&request)?;
-        let RotateTokenRequest { name, overlap, lifetime } = request.into_inner();
+        let RotateTokenRequest { name, overlap, lifetime, replaced_token } = request.into_inner();
         let role = self.role_of(&name).await?;
+        if let Some(other) =
+            self.fleet.now().token(token::hash(&replaced_token)).filter(|token| token.name != name)
+        {
+            return Err(Status::already_exists(format!(
+                "that file holds the token {}; give another --out",
+                other.name
+            )));
+        }
         if role.cluster().is_some() {
             return Err(Status::invalid_argument("use `countersign cluster rotate` for a cluster's token"));
         }
@@ -55,6 +63,11 @@ impl TokenService for Api {
     ) -> Result<Response<RevokeTokenResponse>, Status> {
         let (author, name) = (auth::admin(&request)?, &request.get_ref().name);
         self.role_of(name).await?;
+        if !self.fleet.now().live_tokens().any(|token| token.role == Role::Admin && token.name != *name) {
+            return Err(Status::failed_precondition(format!(
+                "{name} is the last admin token; use `countersign token rotate {name} --overlap 0s`"
+            )));
+        }
         self.store.revoke_tokens(name).await.map_err(errors::database)?;
         tracing::info!(author, "revoked the token {name}");
         self.fleet.catch_up().await;
@@ -86,6 +99,9 @@ impl Api {
         lifetime: Option<Duration>,
         overlap: Option<Duration>,
     ) -> Result<Response<AddClusterResponse>, Status> {
+        if lifetime == Some(Duration::ZERO) {
+            return Err(Status::invalid_argument("that token would never work; give a longer --expires"));
+        }
         let expires = lifetime
             .map(|lifetime| Timestamp::now().checked_add(lifetime))
             .transpose()

@@ -133,6 +133,13 @@ fn a_token_ends_when_it_expires_and_when_its_overlap_is_over() {
     fleet.cli("token rotate ci --overlap 1s --out third");
     eventually("the old tokens to end", || !works("brief") && !works("first") && !works("second"));
     assert!(works("third"));
+    assert_exit(
+        &fleet.try_cli(&format!("token rotate ci --out {}", fleet.service.admin_file().display())),
+        1,
+        "holds the token admin",
+    );
+    assert_exit(&fleet.try_cli("token revoke admin"), 1, "the last admin token");
+    assert_exit(&fleet.try_cli("token add never --role viewer --expires 0s --out -"), 1, "would never work");
 }
 
 #[test]

@@ -136,3 +136,14 @@ fn a_replica_that_has_lost_postgres_undoes_no_revocation() {
     }
     assert_eq!(cluster.shim.revision(), revision);
 }
+
+#[test]
+fn a_revocation_that_could_hit_nothing_is_refused() {
+    let fleet = Fleet::start(&[]);
+    assert_exit(&fleet.try_cli("revoke --identity *@acme.example"), 1, "no wildcards");
+    assert_exit(
+        &fleet.try_cli("revoke --identity dev@acme.example --signed-after 2962-01-01"),
+        1,
+        "in the future",
+    );
+}

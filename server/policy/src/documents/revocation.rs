@@ -34,6 +34,9 @@ impl Revocation {
         let (form, at) = spec.exactly_one(&["key", "identity", "digest"])?;
         let revoked = match form {
             "digest" => Revoked::Digest(at.parse()?),
+            "identity" if at.text()?.contains('*') => {
+                return at.refuse("an identity has no wildcards; write the subject in full");
+            }
             "identity" => Revoked::Signer(format!("identity:{}", at.text()?)),
             _ => match at.accept(PublicKey::from_pem(at.text()?))?.as_slice() {
                 [key] => Revoked::Signer(format!("key:{}", key.id())),
