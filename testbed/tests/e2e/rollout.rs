@@ -187,7 +187,7 @@ fn a_policy_without_background_makes_events_but_no_findings_and_holds_back_promo
     fleet.events_up_to(&json!("app"));
     eventually("the scan", || fleet.json("adoption")[0]["uncovered"] == 1);
     assert_eq!(fleet.json("findings"), json!([]));
-    assert_exit(&fleet.try_cli("promote banned"), 1, "has background: false, and warned in prod");
+    assert_exit(&fleet.try_cli("promote banned"), 1, "is not scanned, and warned in prod");
 
     fleet.sql("UPDATE event_days SET last_time = now() - interval '8 days'");
     let blockers = fleet.json("promote banned --dry-run")["blockers"].take();
