@@ -108,10 +108,12 @@ fn a_replica_that_has_lost_postgres_undoes_no_revocation() {
     fleet.sql(&format!("CREATE ROLE {role} SUPERUSER LOGIN PASSWORD 'secret'"));
     let database =
         format!("--database-url=postgres://{role}:secret@{}", fleet.database.split_once('@').unwrap().1);
-    let replica = Service::start(&[&database, &fleet.insecure_flag()], None).unwrap();
+    let mut replica = Service::start(&[&database, &fleet.insecure_flag()], None).unwrap();
     let urls =
         [&fleet.service, &replica].map(|service| format!("--advertise-url=https://{}", service.address));
-    fleet.service.restart_with(&[&urls[0], &urls[1]], &[]).unwrap();
+    for service in [&mut fleet.service, &mut replica] {
+        service.restart_with(&[&urls[0], &urls[1]], &[]).unwrap();
+    }
     let (mut cluster, image) = (fleet.join("prod"), fleet.signed("leaked").pinned());
     eventually("the replica to know the cluster", || {
         replica.cli(&["cluster", "list"], "").unwrap().stdout.contains("prod")

@@ -64,10 +64,12 @@ impl World {
             json!({"stages": [{"clusterSelector": {"matchLabels": {"env": "prod"}}, "mode": "enforce"}]}),
         );
         let mut fleet = Fleet::start_on(postgres.new_database().unwrap(), &[], &[signed("warn"), staged]);
-        let replica = fleet.another_replica();
+        let mut replica = fleet.another_replica();
         let urls =
             [&fleet.service, &replica].map(|service| format!("--advertise-url=https://{}", service.address));
-        fleet.service.restart_with(&[&urls[0], &urls[1]], &[]).unwrap();
+        for service in [&mut fleet.service, &mut replica] {
+            service.restart_with(&[&urls[0], &urls[1]], &[]).unwrap();
+        }
         let images = [
             (Kind::Running, fleet.signed("running")),
             (Kind::Signed, fleet.signed_by(&RELEASE, Bundle, "new")),
