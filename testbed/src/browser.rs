@@ -17,5 +17,13 @@ pub fn browse(url: &str, flags: &[&str]) -> anyhow::Result<String> {
     command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
     // Its sandbox does not start under root.
     command.args(nix::unistd::Uid::effective().is_root().then_some("--no-sandbox"));
-    run(command.args(flags).arg(url), "")?.ok()
+    command.args(flags).arg(url);
+    // Chromium now and then dies of a signal as it starts, which says nothing of the page.
+    for _ in 0..2 {
+        let output = run(&mut command, "")?;
+        if output.code.is_some() {
+            return output.ok();
+        }
+    }
+    run(&mut command, "")?.ok()
 }
