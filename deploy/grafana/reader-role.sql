@@ -16,6 +16,9 @@ EXCEPTION WHEN duplicate_object OR unique_violation THEN
 END
 $$;
 
+-- The planner takes each JSON list for 100 rows, and would spend longer compiling a query than running it.
+ALTER ROLE countersign_reader SET jit = off;
+
 GRANT USAGE ON SCHEMA reporting TO countersign_reader;
 GRANT SELECT ON ALL TABLES IN SCHEMA reporting TO countersign_reader;
 

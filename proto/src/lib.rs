@@ -2,11 +2,14 @@
 
 mod access;
 mod connection;
+pub mod pace;
+mod retry;
 mod scope;
 
 pub use access::{Access, AccessError, ClientCertificate};
 pub use connection::{CLUSTER_UID_HEADER, Connection};
 pub use prost_types::{Duration as ProtoDuration, Timestamp as ProtoTime};
+pub use retry::{NoAnswer, call_by};
 pub use scope::{from_requirements, to_requirements};
 
 #[expect(clippy::allow_attributes_without_reason, reason = "generated code")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use countersign_policy::{Document, PolicySet, Problem};
+use countersign_policy::{Document, Fingerprint, PolicySet, Problem};
 use countersign_store::{Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -31,15 +31,17 @@ pub struct Snapshot {
     stamp: Stamp,
     pub revision: i64,
     /// Each with the revision that last changed it.
-    pub documents: Vec<(Document, i64)>,
-    pub policies: PolicySet,
+    pub documents: Arc<[(Document, i64)]>,
+    pub policies: Arc<PolicySet>,
+    /// Stands for the documents.
+    pub content: Fingerprint,
     pub clusters: HashMap<ClusterId, Cluster>,
     tokens: HashMap<TokenHash, Arc<Token>>,
 }
 
 impl Fleet {
     pub async fn load(store: Store, metrics: Metrics) -> anyhow::Result<Self> {
-        let snapshot = Snapshot::load(&store).await?;
+        let snapshot = Snapshot::load(&store, None).await?;
         metrics.revision(snapshot.revision);
         Ok(Self {
             store,
@@ -106,7 +108,7 @@ impl Fleet {
         let _only_one = self.refreshing.lock().await;
         let refresh = async {
             if self.store.stamp().await? != self.now().stamp {
-                let snapshot = Snapshot::load(&self.store).await?;
+                let snapshot = Snapshot::load(&self.store, Some(self.now())).await?;
                 self.metrics.revision(snapshot.revision);
                 self.current.send_replace(Arc::new(snapshot));
             }
@@ -132,15 +134,32 @@ impl Snapshot {
         self.clusters.values().find(|cluster| cluster.name == name)
     }
 
-    async fn load(store: &Store) -> anyhow::Result<Self> {
+    /// The policies as they would be with one document added or replaced.
+    pub fn policies_with(&self, changed: &Document) -> Result<PolicySet, Vec<Problem>> {
+        let others =
+            self.documents.iter().map(|(document, _)| document).filter(|other| other.id() != changed.id());
+        tokio::task::block_in_place(|| PolicySet::new(others.chain([changed])))
+    }
+
+    /// Documents that are as in `last` are not read again, as when only a cluster was added.
+    async fn load(store: &Store, last: Option<Arc<Self>>) -> anyhow::Result<Self> {
         let FleetRows { stamp, revision, documents: stored, clusters, tokens } = store.fleet().await?;
         tokio::task::spawn_blocking(move || {
-            let documents = read_stored(&stored)?;
+            let content = Fingerprint::of(&Vec::from_iter(stored.iter().map(|row| (&row.body, row.since))));
+            let (documents, policies) = match last.filter(|last| last.content == content) {
+                Some(last) => (Arc::clone(&last.documents), Arc::clone(&last.policies)),
+                None => {
+                    let documents = read_stored(&stored)?;
+                    let policies = Arc::new(PolicySet::new(&documents).map_err(unreadable)?);
+                    (documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(), policies)
+                }
+            };
             Ok(Self {
                 stamp,
                 revision,
-                policies: PolicySet::new(&documents).map_err(unreadable)?,
-                documents: documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(),
+                policies,
+                documents,
+                content,
                 clusters: clusters
                     .into_iter()
                     .map(|cluster| (cluster.id, with_name_label(cluster)))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::Connection;
+use countersign_proto::pace::Retry;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
@@ -17,8 +18,6 @@ use tokio::sync::watch;
 use crate::home::Home;
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
 pub const SUMMARY_PART: &str = "state";
 
@@ -165,12 +164,12 @@ impl Follower {
     }
 
     pub async fn follow(&self) {
-        let mut retry = FIRST_RETRY;
+        let mut retry = Retry::default();
         let mut logged = String::new();
         loop {
             let result = self.watch().await;
             if self.is_following.send_replace(false) {
-                retry = FIRST_RETRY;
+                retry = Retry::default();
                 logged.clear();
             }
             let cause = result.err().map(|status| countersign_proto::describe(&status));
@@ -178,9 +177,7 @@ impl Follower {
                 tracing::warn!("cannot follow the service, and will keep trying: {cause}");
                 logged = cause;
             }
-            // Spread out, or a whole fleet would come back to a restarted service at once.
-            tokio::time::sleep(retry.mul_f64(rand::random_range(0.5..1.0))).await;
-            retry = (retry * 2).min(LONGEST_RETRY);
+            retry.wait().await;
         }
     }
 

@@ -106,9 +106,7 @@ impl Home {
     pub async fn write(&self, parts: &[(&str, Vec<u8>)]) -> anyhow::Result<()> {
         let (mut packed, mut bytes) = (BTreeMap::new(), 0);
         for (name, content) in parts {
-            let mut packer = flate2::write::GzEncoder::new(Vec::new(), Compression::fast());
-            packer.write_all(content)?;
-            let content = packer.finish()?;
+            let content = pack(content)?;
             bytes += content.len();
             packed.extend((bytes <= SUMMARY_BYTES).then(|| ((*name).to_owned(), ByteString(content))));
         }
@@ -119,11 +117,18 @@ impl Home {
             binary_data: Some(packed),
             immutable: None,
         });
-        let written = timeout(
-            REQUEST_TIME,
-            self.api::<ConfigMap>().patch(NAME, &PatchParams::apply(MANAGER).force(), &summary),
-        )
-        .await?;
+        self.patch_summary(&PatchParams::apply(MANAGER).force(), &summary).await
+    }
+
+    /// Replaces one part of the summary, and touches no other.
+    pub async fn amend(&self, part: &str, content: &[u8]) -> anyhow::Result<()> {
+        let binary_data = Some([(part.to_owned(), ByteString(pack(content)?))].into());
+        let how = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        self.patch_summary(&how, &Patch::Merge(ConfigMap { binary_data, ..ConfigMap::default() })).await
+    }
+
+    async fn patch_summary(&self, how: &PatchParams, patch: &Patch<ConfigMap>) -> anyhow::Result<()> {
+        let written = timeout(REQUEST_TIME, self.api::<ConfigMap>().patch(NAME, how, patch)).await?;
         written.map(drop).map_err(|error| anyhow::anyhow!(cause(&error)))
     }
 
@@ -183,6 +188,12 @@ impl Home {
         }
         api.replace(NAME, &how, &Lease { spec, ..lease }).await.map(|_| true)
     }
+}
+
+fn pack(content: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Compression::fast());
+    packer.write_all(content)?;
+    packer.finish()
 }
 
 fn holder(lease: &Lease) -> Option<&String> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use axum_server::accept::NoDelayAcceptor;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_proto::{Access, Connection, MAX_MESSAGE_BYTES};
 use countersign_support::metrics::Exporter;
@@ -163,8 +164,9 @@ impl Shim {
         tracing::info!("serving the webhooks at {}", listener.local_addr()?);
 
         let handle = axum_server::Handle::new();
-        let server =
-            axum_server::from_tcp_rustls(listener.into_std()?, certificates.tls())?.handle(handle.clone());
+        let server = axum_server::from_tcp_rustls(listener.into_std()?, certificates.tls())?
+            .map(|tls| tls.acceptor(NoDelayAcceptor))
+            .handle(handle.clone());
         let drain = async {
             self.shutdown.cancelled().await;
             handle.graceful_shutdown(Some(DRAIN_TIME));

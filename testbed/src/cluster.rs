@@ -68,10 +68,14 @@ impl Cluster {
         run(command.args(arguments), input)
     }
 
+    /// As `admin`, and not sent yet.
+    pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
+        self.client.request(method, format!("https://{}{path}", self.address)).bearer_auth(&self.token)
+    }
+
     /// One request as `admin`, for where starting kubectl would take too long.
     pub fn api(&self, method: Method, path: &str, body: Option<&Value>) -> anyhow::Result<Reply> {
-        let request =
-            self.client.request(method, format!("https://{}{path}", self.address)).bearer_auth(&self.token);
+        let request = self.request(method, path);
         http::send(match body {
             Some(body) => request.json(body),
             None => request,

@@ -24,7 +24,7 @@ pub struct Signer {
 impl Format {
     pub const BOTH: [Self; 2] = [Self::Legacy, Self::Bundle];
 
-    fn flag(self) -> String {
+    pub fn flag(self) -> String {
         format!("--new-bundle-format={}", self == Self::Bundle)
     }
 }
@@ -68,7 +68,8 @@ impl Signer {
         self.cosign(&[arguments, &["--offline", &root, &format.flag(), &target(image)]].concat(), "")
     }
 
-    fn write(&self, name: &str, content: &str) -> std::io::Result<()> {
+    /// Into the folder in which cosign runs.
+    pub fn write(&self, name: &str, content: &str) -> std::io::Result<()> {
         std::fs::write(self.folder.path().join(name), content)
     }
 
@@ -109,11 +110,16 @@ impl Signer {
         self.cosign(&[action, certificate, &offline].concat(), input)?.ok().map(drop)
     }
 
-    /// Runs with no credentials or caches of the user's.
     fn cosign(&self, arguments: &[&str], input: &str) -> anyhow::Result<Output> {
+        run(self.command()?.args(arguments), input)
+    }
+
+    /// cosign, in the folder with `cosign.key` and `cosign.pub`, and with no credentials or caches of the user's.
+    pub fn command(&self) -> anyhow::Result<Command> {
         let mut command = Command::new(tools::find("cosign")?);
         command.env_clear().env("HOME", self.folder.path()).env("COSIGN_PASSWORD", "");
-        run(command.args(arguments).current_dir(self.folder.path()), input)
+        command.current_dir(self.folder.path());
+        Ok(command)
     }
 }
 

@@ -4,6 +4,7 @@
 mod browser;
 mod cluster;
 mod cosign;
+pub mod grafana;
 pub mod http;
 mod postgres;
 mod process;

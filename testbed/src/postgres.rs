@@ -20,11 +20,17 @@ pub struct Postgres {
     address: SocketAddr,
     password: String,
     programs: PathBuf,
+    settings: Vec<String>,
     folder: TempDir,
 }
 
 impl Postgres {
     pub fn start() -> anyhow::Result<Self> {
+        Self::start_with(&["fsync=off"])
+    }
+
+    /// Each setting is `NAME=VALUE`.
+    pub fn start_with(settings: &[&str]) -> anyhow::Result<Self> {
         let folder = scratch_dir("postgres")?;
         let password = format!("{:032x}", rand::random::<u128>());
         fs::write(folder.path().join("password"), &password)?;
@@ -32,7 +38,9 @@ impl Postgres {
             std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
         }
         let programs = runnable_programs(folder.path())?;
-        let mut postgres = Self { server: None, address: free_address()?, password, programs, folder };
+        let settings = settings.iter().map(|setting| format!("--{setting}")).collect();
+        let mut postgres =
+            Self { server: None, address: free_address()?, password, programs, settings, folder };
         let options = ["--auth=password", "--pwfile=password", "--no-sync", "--encoding=UTF8", "--locale=C"];
         run(postgres.command("initdb").args(options).args(["-U", "postgres", "data"]), "")?.ok()?;
         postgres.resume()?;
@@ -86,19 +94,11 @@ impl Postgres {
 
     pub fn resume(&mut self) -> anyhow::Result<()> {
         let mut command = self.command("postgres");
-        command.args([
-            "-D",
-            "data",
-            "-F",
-            "-k",
-            "",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            &self.address.port().to_string(),
-        ]);
-        let mut server =
-            Process::start(command.args(["-c", "max_connections=300"]), &self.folder.path().join("log"))?;
+        command.args(["-D", "data", "-k", "", "-h", "127.0.0.1", "-p", &self.address.port().to_string()]);
+        let mut server = Process::start(
+            command.args(["-c", "max_connections=300"]).args(&self.settings),
+            &self.folder.path().join("log"),
+        )?;
         server.wait_until(|| self.query(&self.url("postgres"), "SELECT 1").is_ok())?;
         self.server = Some(server);
         Ok(())

@@ -10,9 +10,12 @@ use axum::response::{IntoResponse as _, Response};
 use axum::serve::ListenerExt as _;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, TRANSFER_ENCODING, WWW_AUTHENTICATE};
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, TRANSFER_ENCODING, WWW_AUTHENTICATE,
+};
 use http::request::Parts;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::registry::{INDEX, MANIFEST};
@@ -107,11 +110,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-async fn handle(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
+async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
     let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
     let path = request.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-    let (seen, accept) =
-        (Seen { method: request.method.clone(), path, authorization: header(AUTHORIZATION) }, header(ACCEPT));
+    let seen = Seen { method: request.method.clone(), path, authorization: header(AUTHORIZATION) };
     lock(&shared.seen).push(seen.clone());
     let behaviour = lock(&shared.behaviour).clone();
     if !behaviour.delay.is_zero() {
@@ -129,7 +131,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
     let result = match seen.path.split_once("/referrers/") {
         Some((repository, digest)) if behaviour.referrers_api => shared.referrers(repository, digest).await,
         _ if behaviour.referrers_api && is_fallback_tag => Ok(StatusCode::NOT_FOUND.into_response()),
-        _ => shared.forward(&seen, &accept.unwrap_or_default()).await,
+        _ => shared.forward(&seen, &request.headers, body).await,
     };
     result.unwrap_or_else(|_| StatusCode::BAD_GATEWAY.into_response())
 }
@@ -150,10 +152,15 @@ impl Shared {
         Some((StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, challenge)]).into_response())
     }
 
-    async fn forward(&self, seen: &Seen, accept: &str) -> reqwest::Result<Response> {
+    async fn forward(&self, seen: &Seen, headers: &HeaderMap, body: Bytes) -> reqwest::Result<Response> {
         let request =
             self.client.request(seen.method.clone(), format!("http://{}{}", self.upstream, seen.path));
-        let response = request.header(ACCEPT, accept).send().await?;
+        let kept = headers.iter().filter(|(name, _)| [ACCEPT, CONTENT_TYPE, HOST].contains(name));
+        let response = kept
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .body(body)
+            .send()
+            .await?;
         let (status, mut headers) = (response.status(), response.headers().clone());
         headers.remove(TRANSFER_ENCODING);
         Ok((status, headers, response.bytes().await?).into_response())

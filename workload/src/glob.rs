@@ -33,7 +33,12 @@ pub struct Spellings(Vec<String>);
 impl Glob {
     pub fn matches(&self, image: &Spellings) -> bool {
         let mut rests = image.0.iter().filter_map(|spelling| spelling.strip_prefix(&self.prefix));
-        rests.any(|rest| wildcard_match(&self.rest, rest))
+        rests.any(|rest| self.rest == "**" || wildcard_match(&self.rest, rest))
+    }
+
+    /// What an image's spelling begins with, if the glob matches it or awaits its digest.
+    pub(crate) fn stem(&self) -> &str {
+        self.prefix.split('@').next().unwrap_or_default()
     }
 
     /// Whether the glob names digests of this image, so that a tag must be resolved to tell.
@@ -110,6 +115,12 @@ fn normalise(glob: &str) -> String {
             Err(_) => format!("{}/{path}", host.strip_suffix(":443").unwrap_or(host).to_ascii_lowercase()),
         },
         _ => glob.to_owned(),
+    }
+}
+
+impl Spellings {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &String> {
+        self.0.iter()
     }
 }
 

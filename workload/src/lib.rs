@@ -4,6 +4,7 @@
 mod digest;
 mod excerpt;
 mod glob;
+mod glob_index;
 mod image;
 mod logins;
 mod object;
@@ -15,6 +16,7 @@ pub mod text;
 pub use digest::{Digest, DigestError};
 pub use excerpt::{RESULTS_ANNOTATION, Reads};
 pub use glob::{Glob, GlobError, Spellings};
+pub use glob_index::GlobIndex;
 pub use image::{ImageRef, ImageRefError, Registry, Repository};
 pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};

@@ -3,7 +3,7 @@
 #![cfg(test)]
 
 use countersign_workload::{
-    Glob, ImageRef, LabelSelector, Mode, Operator, Requirement, Spellings, Stage, Staging,
+    Glob, GlobIndex, ImageRef, LabelSelector, Mode, Operator, Requirement, Spellings, Stage, Staging,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -40,6 +40,19 @@ proptest! {
         let image: ImageRef = format!("r.io/{path}:0").parse().unwrap();
         let expected = backtracking_match(pattern.as_bytes(), path.as_bytes());
         prop_assert_eq!(glob.matches(&Spellings::from(&image)), expected);
+    }
+
+    #[test]
+    fn the_index_misses_no_glob(
+        patterns in prop::collection::vec("(r\\.io/)?[ab][ab/]{0,3}\\*{0,2}(@sha256:\\*)?|\\*\\*", 0..12),
+        name in "(r\\.io/)?[ab]{1,2}(/[ab]{1,2}){0,2}(@sha256:0{64})?",
+    ) {
+        let globs: Vec<Glob> = patterns.iter().map(|pattern| pattern.parse().unwrap()).collect();
+        let (mut index, image) = (GlobIndex::default(), Spellings::from(&name.parse::<ImageRef>().unwrap()));
+        globs.iter().enumerate().for_each(|(number, glob)| index.insert(glob, number));
+        let concerns = |number: &usize| globs[*number].matches(&image) || globs[*number].awaits_digest(&image);
+        let found: Vec<_> = index.candidates(&image).into_iter().filter(concerns).collect();
+        prop_assert_eq!(found, (0..globs.len()).filter(concerns).collect::<Vec<_>>());
     }
 }
 

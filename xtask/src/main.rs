@@ -10,6 +10,8 @@ Usage: cargo xtask TASK
 
   demo [--keep]    Watch two clusters admit, warn about and deny images; --keep leaves them running
   test [FILTER]    Run every test, or those with FILTER in their name
+  bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
+  soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
   lint             Run rustfmt, cargo check, clippy, shellcheck, ruff and mypy";
 
 const TEST_TOOLS: [&str; 11] = [
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["demo", options @ ..] if matches!(options, [] | ["--keep"]) => demo(options),
         ["test", filter @ ..] if filter != ["--help"] => test(filter),
+        all @ ["bench" | "soak", ..] => measure(all),
         ["lint"] => lint(),
         [.., "--help" | "-h"] => {
             println!("{USAGE}");
@@ -54,6 +57,11 @@ fn test(filter: &[&str]) -> io::Result<()> {
     build()?;
     run(Command::new(built("tool")?).args(TEST_TOOLS).stdout(Stdio::null()))?;
     run(cargo("test --locked --workspace --no-fail-fast --").args(filter))
+}
+
+fn measure(arguments: &[&str]) -> io::Result<()> {
+    run(&mut cargo("build --locked --release --workspace --bins"))?;
+    Err(Command::new(built("../release/countersign-loadtest")?).args(arguments).exec())
 }
 
 fn lint() -> io::Result<()> {
@@ -80,7 +88,7 @@ fn build() -> io::Result<()> {
 }
 
 fn built(program: &str) -> io::Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name(program))
+    Ok(std::env::current_exe()?.with_file_name("").join(program))
 }
 
 fn cargo(arguments: &str) -> Command {

@@ -140,6 +140,10 @@ impl<T> Anchors<T> {
 }
 
 impl Anchors<Arc<Material>> {
+    pub fn text_bytes(&self) -> usize {
+        self.each().into_iter().flatten().map(|material| material.text().len()).sum()
+    }
+
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::join(
             self.each().map(|part| part.map(|material| material.fingerprint()).unwrap_or_default()),

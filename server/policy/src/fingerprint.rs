@@ -9,6 +9,7 @@ use sha2::{Digest as _, Sha256};
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
+    pub(crate) const NONE: Self = Self([0; 32]);
     /// Raise this when the rules of verification change, so that stored evidence is made again.
     const RULES_VERSION: u8 = 2;
 

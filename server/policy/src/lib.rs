@@ -31,7 +31,7 @@ pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
 pub use judge::{
     AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, Place,
-    PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, decide, plan,
+    PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, advance, decide, plan,
 };
 pub use objections::stray;
 pub use read::{Problem, Severity, read_manifests};

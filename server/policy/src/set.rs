@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use countersign_workload::{Labels, Mode, Reads, Staging};
+use countersign_workload::{GlobIndex, Labels, Mode, Reads, Spellings, Staging};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -19,6 +19,9 @@ use crate::read::Problem;
 pub struct PolicySet {
     /// In order of name, which makes findings and annotations repeatable.
     policies: Vec<Arc<ImagePolicy>>,
+    /// The places in `policies`.
+    by_glob: GlobIndex,
+    tells_kinds_apart: bool,
     /// In order of precedence.
     settings: Vec<Arc<ClusterSettings>>,
     default_settings: ClusterSettings,
@@ -83,6 +86,10 @@ impl PolicySet {
             .collect();
         problems.extend(all.iter().filter_map(|document| set.clash(document)));
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
+        for (number, policy) in set.policies.iter().enumerate() {
+            policy.globs.iter().for_each(|glob| set.by_glob.insert(glob, number));
+            set.tells_kinds_apart |= !policy.resources.is_empty() || policy.rule.is_some();
+        }
         set.settings.sort_by_cached_key(|settings| {
             (Reverse(settings.priority), Reverse(settings.cluster_selector.0.len()), settings.name.clone())
         });
@@ -92,6 +99,15 @@ impl PolicySet {
 
     pub fn policies(&self) -> impl Iterator<Item = &ImagePolicy> {
         self.policies.iter().map(Arc::as_ref)
+    }
+
+    /// In order of name, and at least those with a glob that matches the image or awaits its digest.
+    pub(crate) fn policies_for(&self, image: &Spellings) -> impl Iterator<Item = &ImagePolicy> + use<'_> {
+        self.by_glob
+            .candidates(image)
+            .into_iter()
+            .filter_map(|number| self.policies.get(number))
+            .map(Arc::as_ref)
     }
 
     /// The settings of a cluster: highest priority, then the longer selector, then the first name.
@@ -132,7 +148,7 @@ impl PolicySet {
 
     /// Whether a workload can get another verdict than its Pods.
     pub fn tell_kinds_apart(&self) -> bool {
-        self.policies().any(|policy| !policy.resources.is_empty() || policy.rule.is_some())
+        self.tells_kinds_apart
     }
 
     /// In order of name.

@@ -15,10 +15,14 @@ use super::{Lifetimes, Purpose, Renewal, detached};
 use crate::metrics::Metrics;
 
 const MEMORY_BYTES: u64 = 128 << 20;
+/// What an entry takes beside its text.
+const ENTRY_BYTES: usize = 1024;
 /// Each holds a lease and connections, so a registry that hangs must not have them all.
 const LOADS_PER_REGISTRY: usize = 64;
 const MAX_REGISTRIES: u64 = 10_000;
-const PARSED_AUTHORITIES: u64 = 2_000;
+const TRUSTED_BYTES: u64 = 32 << 20;
+/// For each of the two lists of what is being verified again.
+const PENDING_KEYS: u64 = 20_000;
 /// A verification has this long, whoever is waiting for it.
 const VERIFY_TIME: Duration = Duration::from_secs(60);
 /// A pass whose refresh fails is tried again no sooner than this.
@@ -32,7 +36,8 @@ pub(super) struct EvidenceCache {
     memory: Cache<EvidenceKey, Entry>,
     refreshing: Cache<EvidenceKey, ()>,
     renewing: Cache<(EvidenceKey, i64), ()>,
-    trusted: moka::sync::Cache<Fingerprint, Arc<Trusted>>,
+    /// Each with the size of its text.
+    trusted: moka::sync::Cache<Fingerprint, (Arc<Trusted>, u32)>,
     turns: moka::sync::Cache<Registry, Arc<Semaphore>>,
 }
 
@@ -61,10 +66,16 @@ impl EvidenceCache {
                 .weigher(weigh)
                 .expire_after(lifetimes)
                 .build(),
-            refreshing: Cache::builder().time_to_live(REFRESH_RETRY.min(lifetimes.refresh)).build(),
-            renewing: Cache::builder().time_to_live(lifetimes.failure).build(),
+            refreshing: Cache::builder()
+                .max_capacity(PENDING_KEYS)
+                .time_to_live(REFRESH_RETRY.min(lifetimes.refresh))
+                .build(),
+            renewing: Cache::builder().max_capacity(PENDING_KEYS).time_to_live(lifetimes.failure).build(),
             turns: moka::sync::Cache::new(MAX_REGISTRIES),
-            trusted: moka::sync::Cache::new(PARSED_AUTHORITIES),
+            trusted: moka::sync::Cache::builder()
+                .max_capacity(TRUSTED_BYTES)
+                .weigher(|_, (_, bytes)| *bytes)
+                .build(),
         }
     }
 
@@ -148,10 +159,12 @@ impl EvidenceCache {
     }
 
     async fn verify(&self, Job { check, search, .. }: &Job) -> Result<Evidence, Fault> {
-        let trusted = self
-            .trusted
-            .try_get_with(check.anchors.fingerprint(), || Trusted::new(&check.anchors).map(Arc::new));
-        let trusted = trusted.map_err(Arc::unwrap_or_clone)?;
+        let parse = || {
+            let bytes = (ENTRY_BYTES + check.anchors.text_bytes()).try_into().unwrap_or(u32::MAX);
+            Trusted::new(&check.anchors).map(|trusted| (Arc::new(trusted), bytes))
+        };
+        let (trusted, _) =
+            self.trusted.try_get_with(check.anchors.fingerprint(), parse).map_err(Arc::unwrap_or_clone)?;
         let too_slow = |_| Err(Fault::new(Reason::RegistryUnreachable, "The registry is too slow"));
         let result =
             tokio::time::timeout(VERIFY_TIME, search.verify(check, &trusted)).await.unwrap_or_else(too_slow);
@@ -192,7 +205,6 @@ impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
 }
 
 fn weigh(key: &EvidenceKey, entry: &Entry) -> u32 {
-    const OVERHEAD: usize = 512;
     let evidence = serde_json::to_vec(&entry.evidence).map_or(0, |json| json.len());
-    (OVERHEAD + key.repository.path().len() + evidence).try_into().unwrap_or(u32::MAX)
+    (ENTRY_BYTES + key.repository.path().len() + evidence).try_into().unwrap_or(u32::MAX)
 }

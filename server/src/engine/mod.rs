@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use countersign_policy::{
     Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Reason, Ruling, Verdict,
-    decide, plan,
+    advance, decide,
 };
 use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};
@@ -122,9 +122,10 @@ impl Engine {
                 Errand { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
                 Facts::default(),
             );
-            let is_whole =
-                tokio::time::timeout_at(deadline, self.gather(question, &errand, &mut facts)).await.is_ok();
-            (decide(question, &facts), is_whole)
+            match tokio::time::timeout_at(deadline, self.gather(question, &errand, &mut facts)).await {
+                Ok(verdict) => (verdict, true),
+                Err(_) => (decide(question, &facts), false),
+            }
         };
         let (verdict, _) = attempt(Vec::new()).await;
         let refused = verdict.refused_evidence();
@@ -154,12 +155,15 @@ impl Engine {
         self.tags.get(key, async move { reach.resolve(&image).await }).await
     }
 
-    async fn gather(&self, question: &Question<'_>, errand: &Errand, facts: &mut Facts) {
+    async fn gather(&self, question: &Question<'_>, errand: &Errand, facts: &mut Facts) -> Verdict {
         let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
         loop {
-            let new = plan(question, facts).into_iter().filter(|need| asked.insert(need.key()));
+            let new = match advance(question, facts) {
+                Ok(verdict) => return verdict,
+                Err(needs) => needs.into_iter().filter(|need| asked.insert(need.key())),
+            };
             pending.extend(new.map(|need| async move { (need.key(), self.meet(need, errand).await) }));
-            let Some((key, answer)) = pending.next().await else { return };
+            let Some((key, answer)) = pending.next().await else { return decide(question, facts) };
             facts.learn(key, answer);
         }
     }

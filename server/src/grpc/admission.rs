@@ -28,11 +28,7 @@ impl AdmissionService for Api {
         self.require_revision(request.get_ref().revoked_at).await?;
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        let (policies, request, _turn) = (
-            &snapshot.policies,
-            request.get_ref(),
-            self.load.admit(cluster.id).inspect_err(|_| self.metrics.shed())?,
-        );
+        let (policies, request, _turn) = (&snapshot.policies, request.get_ref(), self.take_turn(cluster.id)?);
         if request.images.len() > MAX_IMAGES {
             return Err(Status::invalid_argument(format!("an object may name up to {MAX_IMAGES} images")));
         }
@@ -87,7 +83,7 @@ impl AdmissionService for Api {
         Ok(Response::new(auth::while_valid(
             &self.fleet,
             auth::caller(&request)?,
-            state::watch(self, cluster, version),
+            state::watch(self, cluster, version, request.extensions().get().cloned().unwrap_or_default()),
         )))
     }
 

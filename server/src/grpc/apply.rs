@@ -111,6 +111,7 @@ impl Api {
             after,
             selection: Selection::Background,
             is_of_running: false,
+            sieve: None,
             deadline,
         };
         let (clusters, mut ran_out) = (Vec::from_iter(snapshot.clusters.keys().copied()), false);

@@ -4,6 +4,7 @@ mod admission;
 mod apply;
 mod auth;
 mod clusters;
+mod connections;
 mod deadline;
 mod documents;
 mod edit;
@@ -22,7 +23,6 @@ mod tokens;
 pub mod wire;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::admission_service_server::AdmissionServiceServer;
@@ -36,25 +36,22 @@ use countersign_proto::v1::pass_service_server::PassServiceServer;
 use countersign_proto::v1::report_service_server::ReportServiceServer;
 use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
 use countersign_proto::v1::token_service_server::TokenServiceServer;
-use countersign_store::Store;
+use countersign_store::{ClusterId, Store};
 use futures::Stream;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-use tonic::transport::Server;
-use tower::util::MapRequestLayer;
-use tower_http::trace::{DefaultOnFailure, TraceLayer};
-use tower_http::validate_request::ValidateRequestHeaderLayer;
+use tonic::service::Routes;
+use tower_http::validate_request::ValidateRequestHeader;
 
+pub use connections::LONGEST_FAREWELL;
 pub use explain::explanation;
 pub use load::Load;
 
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
-
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Implements all the services.
 pub struct Api {
@@ -70,10 +67,17 @@ pub struct Api {
     pub shutdown: CancellationToken,
 }
 
+impl Api {
+    /// Counts a request of the cluster's as in progress, unless it must be shed.
+    fn take_turn(&self, cluster: ClusterId) -> Result<load::Turn<'_>, tonic::Status> {
+        self.load.admit(cluster).inspect_err(|_| self.metrics.shed())
+    }
+}
+
 /// Serves until shutdown, then finishes the calls in progress.
 pub async fn serve(
     api: Api,
-    connections: impl Stream<Item = std::io::Result<TlsStream<TcpStream>>>,
+    incoming: impl Stream<Item = TlsStream<TcpStream>> + Send + 'static,
 ) -> anyhow::Result<()> {
     let api = Arc::new(api);
     let (health, health_service) = tonic_health::server::health_reporter();
@@ -84,14 +88,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
 
-    Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .timeout(deadline::LONGEST)
-        // `errors` logs the failures that are ours; the rest are answers.
-        .layer(TraceLayer::new_for_grpc().on_failure(DefaultOnFailure::new().level(tracing::Level::DEBUG)))
-        .layer(MapRequestLayer::new(deadline::stamp))
-        .layer(ValidateRequestHeaderLayer::custom(auth::Gate(Arc::clone(&api.fleet))))
-        .add_service(health_service)
+    let routes = Routes::new(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(
@@ -113,7 +110,8 @@ pub async fn serve(
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
-        .serve_with_incoming_shutdown(connections, api.shutdown.cancelled())
-        .await?;
-    Ok(())
+        .prepare();
+    let guarded = ValidateRequestHeader::custom(routes, auth::Gate(Arc::clone(&api.fleet)));
+    // On a task of its own, so that no background work delays a new connection.
+    Ok(tokio::spawn(connections::serve(guarded, incoming, api.shutdown.clone())).await?)
 }

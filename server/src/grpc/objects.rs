@@ -41,7 +41,7 @@ impl Default for Evaluators {
 impl ObjectService for Api {
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
         let (cluster, request) = (auth::cluster(&request)?, request.into_inner());
-        let _turn = self.load.admit(cluster).inspect_err(|_| self.metrics.shed())?;
+        let _turn = self.take_turn(cluster)?;
         self.metrics.decision();
         self.evaluate(&self.evaluators.requests, cluster, |snapshot, cluster| {
             review(snapshot, cluster, request)

@@ -44,6 +44,7 @@ impl Api {
             after: &after,
             selection: Selection::All,
             is_of_running: true,
+            sieve: None,
             deadline,
         };
         let mut incomplete = false;

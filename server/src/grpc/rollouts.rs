@@ -20,7 +20,7 @@ use tonic::{Request, Response, Status};
 use super::edit::{Edit, PROMOTE};
 use super::{Api, auth, deadline, errors};
 use crate::fleet::Snapshot;
-use crate::scan::Impact;
+use crate::scan::{Impact, Sieve};
 
 /// A policy that is not scanned must have been quiet for this long.
 const QUIET_TIME: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -60,13 +60,7 @@ impl RolloutService for Api {
         let expires = expires.transpose()?;
 
         let rollout = target.rollout(Mode::Enforce)?;
-        let others = snapshot
-            .documents
-            .iter()
-            .map(|(document, _)| document)
-            .filter(|document| document.id() != rollout.id());
-        let after =
-            tokio::task::block_in_place(|| PolicySet::new(others.chain([&rollout]))).map_err(unfit)?;
+        let after = snapshot.policies_with(&rollout).map_err(unfit)?;
         let Breakage { denied, exceptions, unresolved } = match target.is_cel {
             true => self.failing_objects(&target, expires).await?,
             false => self.would_break(&target, &after, expires, due).await?,
@@ -132,9 +126,11 @@ impl RolloutService for Api {
             .transpose()
             .map_err(|error| Status::invalid_argument(format!("that is not an image: {error}")))?;
         let repository = image.map(|image| image.repository().to_string());
-        Ok(Response::new(RescanResponse {
-            workloads: self.store.request_rescan(repository.as_deref()).await.map_err(errors::database)?,
-        }))
+        // In a large fleet it may outlast the call, and must not stop halfway.
+        let store = self.store.clone();
+        let asked = tokio::spawn(async move { store.request_rescan(repository.as_deref()).await });
+        let workloads = asked.await.map_err(errors::internal)?.map_err(errors::database)?;
+        Ok(Response::new(RescanResponse { workloads }))
     }
 }
 
@@ -155,6 +151,7 @@ impl Api {
             after,
             selection,
             is_of_running: false,
+            sieve: Sieve::new(target.snapshot, target.policy, expires.is_some()),
             deadline,
         };
         let (impact, clusters) = (&impact, Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id)));

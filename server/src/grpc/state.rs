@@ -1,6 +1,6 @@
 //! The stream that tells a shim its cluster's settings and what enforces there.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,42 +11,60 @@ use countersign_policy::{
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::{Cluster, ClusterId};
-use futures::stream::{self, BoxStream, StreamExt as _};
+use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::Timestamp;
+use prost::Message as _;
 use tokio::sync::mpsc;
 use tonic::Status;
 
+use super::connections::Farewell;
 use super::{Api, errors};
 use crate::fleet::Snapshot;
 
 const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Ends when the shim leaves or the service shuts down.
+/// Ends when the shim leaves or is sent away.
 pub(super) fn watch(
     api: &Api,
     cluster: ClusterId,
     shim_version: String,
+    Farewell(farewell): Farewell,
 ) -> BoxStream<'static, Result<ClusterState, Status>> {
     let (sender, mut receiver) = mpsc::channel(1);
     let (store, mut snapshots, materials) =
         (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
     let follow = async move {
-        let mut sent = None;
+        // Only hashes are kept, since a replica has a stream for each of a thousand shims.
+        let (mut described, mut sent) = (None, None);
         let mut contact = tokio::time::interval(CONTACT_INTERVAL);
         loop {
             let snapshot = Arc::clone(&snapshots.borrow_and_update());
-            let state = describe(&snapshot, cluster, &materials.held(&snapshot.policies).await);
+            let Some(known) = snapshot.clusters.get(&cluster) else {
+                return drop(sender.send(Err(errors::unknown_token())).await);
+            };
+            let (revision, held) = (snapshot.revision, materials.held(&snapshot.policies).await);
+            let expiry = snapshot.policies.next_expiry(Timestamp::now());
+            let contents: BTreeMap<_, _> =
+                held.iter().map(|(source, content)| (source.as_bytes(), content)).collect();
+            let basis = Fingerprint::of(&(
+                snapshot.content,
+                revision,
+                &known.labels,
+                expiry,
+                Vec::from_iter(contents),
+            ));
+            let state = (described.replace(basis) != Some(basis)).then(|| describe(&snapshot, known, &held));
             drop(snapshot);
-            let Some(state) = state else { return drop(sender.send(Err(errors::unknown_token())).await) };
-            let revision = state.revision;
-            if sent.as_ref() != Some(&state) {
-                sent = Some(state.clone());
-                sender.send(Ok(state)).await.ok();
-                contact.reset_immediately();
+            if let Some(state) = state {
+                let hash = Fingerprint::of_bytes(&state.encode_to_vec());
+                if sent.replace(hash) != Some(hash) {
+                    sender.send(Ok(Box::new(state))).await.ok();
+                    contact.reset_immediately();
+                }
             }
-            let expiry = snapshots.borrow().policies.next_expiry(Timestamp::now());
-            let to_expiry =
-                expiry.map_or(CONTACT_INTERVAL, |time| time.duration_since(Timestamp::now()).unsigned_abs());
+            let to_expiry = expiry.map_or(CONTACT_INTERVAL, |time| {
+                time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+            });
             tokio::select! {
             () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
                             () = sender.closed() => return,
@@ -59,16 +77,15 @@ pub(super) fn watch(
                         }
         }
     };
-    tokio::spawn(api.shutdown.clone().run_until_cancelled_owned(follow));
-    stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+    tokio::spawn(farewell.run_until_cancelled_owned(follow));
+    stream::poll_fn(move |context| receiver.poll_recv(context)).map_ok(|state| *state).boxed()
 }
 
 fn describe(
     snapshot: &Snapshot,
-    cluster: ClusterId,
+    Cluster { name, labels, .. }: &Cluster,
     materials: &HashMap<Fingerprint, Fingerprint>,
-) -> Option<ClusterState> {
-    let Cluster { name, labels, .. } = snapshot.clusters.get(&cluster)?;
+) -> ClusterState {
     let settings = snapshot.policies.settings(labels);
     let policies = snapshot.policies.policies().map(|policy| {
         let staging = snapshot.policies.staging(policy, labels);
@@ -95,7 +112,7 @@ fn describe(
         .filter(|exception| Timestamp::now() < exception.expires && exception.is_for_cluster(name, labels));
     let mut exceptions: Vec<_> = live.map(exception).collect();
     exceptions.sort_by(|a, b| a.name.cmp(&b.name));
-    Some(ClusterState {
+    ClusterState {
         exceptions,
         revocations: snapshot.policies.revocations().map(revocation).collect(),
         revision: snapshot.revision,
@@ -110,7 +127,7 @@ fn describe(
             .collect(),
         scanned: scanned().flat_map(listed).collect(),
         param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
-    })
+    }
 }
 
 fn static_result(policy: &ImagePolicy) -> String {

@@ -9,12 +9,14 @@ use countersign_workload::ImageRef;
 use futures::{Stream, StreamExt as _, TryStreamExt as _, stream};
 use tokio::time::Instant;
 
+use super::Sieve;
 use super::item::{Item, Judged};
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
 use crate::grpc::wire;
 
-const PAGE_SIZE: u32 = 500;
+/// The next is read while one is judged.
+const PARALLEL_CLUSTERS: usize = 2;
 const PARALLEL_WORKLOADS: usize = 32;
 
 pub struct Impact<'a> {
@@ -25,6 +27,8 @@ pub struct Impact<'a> {
     pub selection: Selection<'a>,
     /// Judge what runs, and not what a restart would.
     pub is_of_running: bool,
+    /// With one, workloads whose images all pass are left out.
+    pub sieve: Option<Sieve<'a>>,
     pub deadline: Instant,
 }
 
@@ -78,12 +82,18 @@ impl<'a> Impact<'a> {
     }
 
     fn shifts(&self, clusters: &[ClusterId]) -> impl Stream<Item = countersign_store::Result<Shift<'a>>> {
-        let pages = stream::try_unfold(0, move |after| async move {
-            let page = self.store.workloads(clusters, after, PAGE_SIZE).await?;
-            let items: Vec<_> =
-                page.iter().filter_map(|stored| Item::read(self.snapshot, stored)).map(Ok).collect();
-            countersign_store::Result::Ok(page.last().map(|last| (stream::iter(items), last.id)))
-        });
+        let mut clusters = clusters.to_vec();
+        clusters.sort_by_key(|id| self.snapshot.clusters.get(id).map(|cluster| &cluster.name));
+        let read = move |cluster| async move {
+            let stored = self.store.workloads(cluster).await?;
+            let mut items: Vec<_> =
+                stored.iter().filter_map(|stored| Item::read(self.snapshot, stored)).collect();
+            if let Some(sieve) = &self.sieve {
+                sieve.sift(self.engine, &mut items, self.deadline).await;
+            }
+            countersign_store::Result::Ok(stream::iter(items).map(Ok))
+        };
+        let pages = stream::iter(clusters).map(read).buffered(PARALLEL_CLUSTERS);
         pages.try_flatten().map_ok(move |item| self.shift(item)).try_buffered(PARALLEL_WORKLOADS)
     }
 

@@ -3,6 +3,7 @@
 mod impact;
 mod item;
 pub mod outcome;
+mod sieve;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +19,19 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use impact::Impact;
 pub use item::Item;
+pub use sieve::Sieve;
 
 use crate::engine::{Engine, Purpose, Renewal};
 use crate::fleet::{Fleet, Snapshot};
 use crate::metrics::Metrics;
 use crate::serve::ScanArgs;
 
-const BATCH: u32 = 64;
+/// Batches grow while they are quick, as when the cache has the evidence.
+const SMALLEST_BATCH: u32 = 64;
+const LARGEST_BATCH: u32 = 512;
+const QUICK_TIME: Duration = Duration::from_secs(1);
+/// Results that come within this time of each other are saved together.
+const GATHER_TIME: Duration = Duration::from_millis(200);
 const PARALLEL_WORKLOADS: usize = 8;
 /// What has not been found out by then is unknown until the next try.
 const BATCH_TIME: Duration = Duration::from_secs(60);
@@ -43,10 +50,14 @@ pub struct Scanner {
 
 impl Scanner {
     pub async fn run(self) {
-        let (mut changes, mut healthy) = (self.fleet.subscribe(), true);
+        let (mut changes, mut healthy, mut size) = (self.fleet.subscribe(), true, SMALLEST_BATCH);
         loop {
             let snapshot = Arc::clone(&changes.borrow_and_update());
-            let result = self.scan_batch(&snapshot).await;
+            let started = Instant::now();
+            let result = self.scan_batch(&snapshot, size).await;
+            let may_grow =
+                started.elapsed() < QUICK_TIME && result.as_ref().is_ok_and(|count| *count == size as usize);
+            size = if may_grow { LARGEST_BATCH.min(2 * size) } else { SMALLEST_BATCH };
             if let Some(error) = result.as_ref().err().filter(|_| healthy) {
                 tracing::warn!("cannot scan, and will keep trying: {error}");
             }
@@ -58,15 +69,16 @@ impl Scanner {
     }
 
     /// Returns how many workloads it scanned.
-    async fn scan_batch(&self, snapshot: &Snapshot) -> countersign_store::Result<usize> {
-        let jobs = self.store.claim_scans(snapshot.revision, BATCH, LEASE_TIME).await?;
+    async fn scan_batch(&self, snapshot: &Snapshot, size: u32) -> countersign_store::Result<usize> {
+        let jobs = self.store.claim_scans(snapshot.revision, size, LEASE_TIME).await?;
         let (ids, deadline) =
             (Vec::from_iter(jobs.iter().map(|job| job.workload.id)), Instant::now() + BATCH_TIME);
         let scans: Vec<_> = jobs.into_iter().map(|job| self.scan(snapshot, job, deadline)).collect();
         // Saved as they come, so that one slow registry does not hold back the rest.
         let save = async {
+            let done = stream::iter(scans).buffer_unordered(PARALLEL_WORKLOADS);
             let mut done =
-                stream::iter(scans).buffer_unordered(PARALLEL_WORKLOADS).ready_chunks(BATCH as usize);
+                std::pin::pin!(tokio_stream::StreamExt::chunks_timeout(done, size as usize, GATHER_TIME));
             while let Some(scanned) = done.next().await {
                 let scanned: Vec<Scanned> = scanned.into_iter().flatten().collect();
                 self.store.save_scans(snapshot.revision, &scanned).await?;

@@ -28,7 +28,7 @@ use crate::grpc::{self, Api};
 use crate::metrics::Metrics;
 use crate::scan::Scanner;
 
-/// After a signal, calls in progress have this long.
+/// Once the last connection has been sent away, calls in progress have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
@@ -110,9 +110,10 @@ async fn serve(
                 () = fleet.follow() => Ok(()),
                 () = scanner.run() => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
+        () = upkeep::fold_tallies(&store) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
                 () = upkeep::prune(&store, args.lifetimes.pass.max(args.lifetimes.failure), args.scans.keep_events_for) => Ok(()),
-                () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => Ok(()),
+                () = async { shutdown.cancelled().await; tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await } => Ok(()),
             }
 }
 

@@ -1,6 +1,5 @@
 //! TLS for the gRPC port: a certificate from the fleet's CA, or the operator's own files.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,10 +83,7 @@ impl Tls {
         }
     }
 
-    pub fn accept(
-        &self,
-        listener: TcpListener,
-    ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> + use<> {
+    pub fn accept(&self, listener: TcpListener) -> impl Stream<Item = TlsStream<TcpStream>> + use<> {
         let connections = stream::unfold(listener, async |listener| {
             let accepted = listener.accept().await.ok();
             if accepted.is_none() {
@@ -107,7 +103,7 @@ impl Tls {
         connections
             .map(handshake)
             .buffer_unordered(PARALLEL_HANDSHAKES)
-            .filter_map(async |stream| stream.ok().flatten().map(Ok))
+            .filter_map(async |stream| stream.ok().flatten())
     }
 }
 

@@ -10,6 +10,7 @@ use crate::engine::Materials;
 use crate::fleet::Fleet;
 use crate::metrics::{Figures, Metrics};
 
+const FOLD_INTERVAL: Duration = Duration::from_secs(2);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// Today's history is written with every so many refreshes of the gauges.
 const HISTORY_EVERY: u32 = 10;
@@ -52,6 +53,16 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
             refresh().await.map_err(|error| tracing::debug!("cannot read the figures: {error}")).ok(),
         );
         sleep(interval.max(Duration::from_millis(100))).await;
+    }
+}
+
+pub(super) async fn fold_tallies(store: &Store) {
+    loop {
+        store
+            .fold_tallies()
+            .await
+            .unwrap_or_else(|error| tracing::debug!("cannot fold the tallies: {error}"));
+        sleep(FOLD_INTERVAL).await;
     }
 }
 

@@ -13,6 +13,8 @@ use super::{Site, Unavailable, chart};
 
 const TREND_DAYS: i32 = 90;
 const LIST_LENGTH: usize = 10;
+/// Of clusters, and of teams.
+const TABLE_LENGTH: usize = 100;
 
 pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<String>, Unavailable> {
     let (clusters, teams, readiness) =
@@ -30,6 +32,9 @@ pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<
     trend.retain(|day| day.name != today);
     trend.push(Adoption { name: today, counts: fleet.clone() });
 
+    let ((clusters, more_clusters), (teams, more_teams)) =
+        (furthest_behind(clusters, "cluster"), furthest_behind(teams, "team"));
+
     let content = html! {
         @if clusters.is_empty() {
             p.empty { "No clusters yet. Add one with " code { "countersign cluster add NAME --out JOINFILE" } " and start its shim." }
@@ -43,16 +48,30 @@ pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<
                 }
             }
             section { h2 { "Workloads by day" } (chart::trend(&trend)) }
-            section { h2 { "Ready to enforce?" } (grid(&clusters, &readiness, &quiet)) }
+            section { h2 { "Ready to enforce?" } (grid(&clusters, &readiness, &quiet)) (more_clusters) }
             .columns {
-                section #clusters { h2 { "Clusters" } (breakdown("cluster", &clusters)) }
-                section #teams { h2 { "Teams" } (breakdown("team", &teams)) }
+                section #clusters { h2 { "Clusters" } (breakdown("cluster", &clusters)) (more_clusters) }
+                section #teams { h2 { "Teams" } (breakdown("team", &teams)) (more_teams) }
                 section { h2 { "Sign these first" } (to_sign(&images)) }
                 section { h2 { "Exceptions that end within 7 days" } (expiring(&exceptions)) }
             }
         }
     };
     Ok(layout::page("Adoption", &content))
+}
+
+/// Cuts a long list short, and gives a line that says so.
+fn furthest_behind(mut rows: Vec<Adoption>, dimension: &str) -> (Vec<Adoption>, Markup) {
+    let all = rows.len();
+    if all <= TABLE_LENGTH {
+        return (rows, html! {});
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse((row.counts.stale, row.counts.failing, row.counts.unknown)));
+    rows.truncate(TABLE_LENGTH);
+    let note = html! {
+        p.muted { "These " (TABLE_LENGTH) " are furthest behind. " code { "countersign adoption --by " (dimension) } " lists all " (all) "." }
+    };
+    (rows, note)
 }
 
 /// Clusters go down the page, since there are more of them.

@@ -83,14 +83,14 @@ impl Store {
              ), counted AS (
                  INSERT INTO event_days AS d
                  SELECT (time AT TIME ZONE 'UTC')::date, $1, f.policy, f.result, f.exception,
-                        concat_ws('/', namespace, workload_kind, workload_name), count(*), max(time)
+                        concat_ws('/', namespace, workload_kind, workload_name), count(*), max(time), max(team)
                  FROM added, LATERAL (
                      SELECT * FROM jsonb_to_recordset(findings) f(policy text, result text, exception text)
                      UNION SELECT '*', added.result, ''
                  ) f
                  GROUP BY 1, 3, 4, 5, 6 ORDER BY 1, 3, 4, 5, 6
                  ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
-                 SET events = d.events + excluded.events, last_time = greatest(d.last_time, excluded.last_time)
+                 SET events = d.events + excluded.events, team = excluded.team, last_time = greatest(d.last_time, excluded.last_time)
              )
              SELECT uid FROM added",
         );

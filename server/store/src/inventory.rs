@@ -39,6 +39,9 @@ impl Store {
         cluster: ClusterId,
         report: &InventoryReport,
     ) -> Result<Option<(String, String)>> {
+        if let Some(versions) = self.note_heartbeat(cluster, report).await? {
+            return Ok(Some(versions));
+        }
         let mut transaction = self.pool.begin().await?;
         let query =
             sqlx::query_as("SELECT epoch, sequence FROM inventories WHERE cluster_id = $1 FOR UPDATE");
@@ -116,17 +119,29 @@ impl Store {
         Ok(Some(version))
     }
 
-    /// A page of the clusters' workloads, in order of `id`.
-    pub async fn workloads(
+    /// Most reports only say that nothing has changed, which takes one statement. None for any other.
+    async fn note_heartbeat(
         &self,
-        clusters: &[ClusterId],
-        after: i64,
-        limit: u32,
-    ) -> Result<Vec<StoredWorkload>> {
+        cluster: ClusterId,
+        report: &InventoryReport,
+    ) -> Result<Option<(String, String)>> {
+        if !(report.is_whole && report.changed.is_empty() && report.removed.is_empty()) {
+            return Ok(None);
+        }
         let query = sqlx::query_as(
-            "SELECT id, cluster_id, body FROM workloads WHERE id > $2 AND cluster_id = ANY($1) ORDER BY id LIMIT $3",
+            "UPDATE inventories SET sequence = $3, whole_at = now()
+             WHERE cluster_id = $1 AND epoch = $2 AND whole_epoch = $2 AND $3 IN (sequence, sequence + 1)
+             RETURNING findings_version::text, (SELECT rescan::text FROM fleet)",
         );
-        Ok(query.bind(clusters).bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+        Ok(query.bind(cluster).bind(&report.epoch).bind(report.sequence).fetch_optional(&self.pool).await?)
+    }
+
+    /// In the order in which they were first reported.
+    pub async fn workloads(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
+        let query = sqlx::query_as("SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1");
+        let mut workloads: Vec<StoredWorkload> = query.bind(cluster).fetch_all(&self.pool).await?;
+        workloads.sort_by_key(|workload| workload.id);
+        Ok(workloads)
     }
 
     /// Any one workload of a namespace, which has the namespace's labels.

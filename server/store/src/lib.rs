@@ -10,6 +10,7 @@ mod materials;
 mod objects;
 mod reports;
 mod scans;
+mod tallies;
 mod time;
 mod tokens;
 
@@ -33,6 +34,8 @@ use sqlx::{Connection as _, PgConnection, PgPool};
 pub use tokens::{Role, Token, TokenHash};
 
 const MAX_CONNECTIONS: u32 = 16;
+/// A connection that was in use this lately is not tested first.
+const FRESH_TIME: Duration = Duration::from_millis(100);
 const ACQUIRE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +61,17 @@ impl Store {
         // During an upgrade, a replica of the version before must still start.
         sqlx::migrate!("../../migrations").set_ignore_missing(true).run(&mut connection).await?;
         connection.close().await?;
-        let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(ACQUIRE_TIME);
+        let pool = PgPoolOptions::new()
+            .max_connections(MAX_CONNECTIONS)
+            .acquire_timeout(ACQUIRE_TIME)
+            // The planner takes each JSON list for 100 rows, and would compile queries that take a millisecond.
+            .after_connect(|connection, _| {
+                Box::pin(async { sqlx::raw_sql("SET jit = off").execute(connection).await.map(drop) })
+            })
+            .test_before_acquire(false)
+            .before_acquire(|connection, age| {
+                Box::pin(async move { Ok(age.idle_for < FRESH_TIME || connection.ping().await.is_ok()) })
+            });
         Ok(Self { pool: pool.connect_lazy_with(options) })
     }
 }

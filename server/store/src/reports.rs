@@ -168,10 +168,13 @@ impl Store {
     pub async fn standings(&self, policy: &str) -> Result<Vec<ClusterStanding>> {
         let query = sqlx::query_scalar(
             "SELECT to_json(s) FROM (
-                 SELECT r.cluster, r.stale,
-                        (SELECT count(*) FROM workloads WHERE cluster_id = c.id AND revision < 0) AS unscanned,
-                        (SELECT max(last_time) FROM event_days WHERE cluster_id = c.id AND policy = $1 AND result = 'warn') AS last_warned
-                 FROM reporting.clusters r JOIN clusters c ON c.name = r.cluster ORDER BY 1
+                 SELECT c.name AS cluster, c.stale, coalesce(unscanned, 0) AS unscanned, last_warned FROM cluster_staleness c
+                 LEFT JOIN (SELECT cluster_id AS id, count(*) AS unscanned FROM workloads WHERE revision < 0 GROUP BY 1) w USING (id)
+                 LEFT JOIN (
+                     SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals
+                     WHERE policy = $1 AND result = 'warn' GROUP BY 1
+                 ) e USING (id)
+                 ORDER BY 1
              ) s",
         );
         self.rows(query.bind(policy)).await
@@ -179,7 +182,10 @@ impl Store {
 
     /// How many workloads there are, and how many of them await a scan.
     pub async fn scan_progress(&self) -> Result<(i64, i64)> {
-        Ok(sqlx::query_as("SELECT count(*), count(*) FILTER (WHERE awaits_scan) FROM reporting.workloads")
+        Ok(sqlx::query_as(
+            "SELECT (SELECT coalesce(sum(total), 0)::bigint FROM reporting.adoption WHERE dimension = 'fleet'),
+                    (SELECT count(*) FROM reporting.workloads WHERE awaits_scan)",
+        )
             .fetch_one(&self.pool)
             .await?)
     }

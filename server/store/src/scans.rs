@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use sqlx::types::Json;
 
+use crate::time::SqlTime;
 use crate::{ClusterId, Result, Store, StoredWorkload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,15 +60,18 @@ pub struct ScanFinding {
 }
 
 impl Store {
-    /// Leases workloads that are due, or were judged by a revision before `revision`.
+    /// Leases workloads that were judged by a revision before `revision`, and then those that are due.
     pub async fn claim_scans(&self, revision: i64, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
         let query = sqlx::query_as(
-            "WITH claimed AS MATERIALIZED (
-                 SELECT id FROM workloads
-                 WHERE (revision < $1 OR due <= now()) AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
-                 LIMIT $2 FOR UPDATE SKIP LOCKED
+            "WITH behind AS MATERIALIZED (
+                 SELECT id FROM workloads WHERE revision < $1 AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
+                 ORDER BY revision LIMIT $2 FOR UPDATE SKIP LOCKED
+             ), due AS MATERIALIZED (
+                 SELECT id FROM workloads WHERE due <= now() AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
+                 ORDER BY due LIMIT $2 - (SELECT count(*) FROM behind) FOR UPDATE SKIP LOCKED
              )
-             UPDATE workloads SET leased_until = now() + make_interval(secs => $3) WHERE id IN (SELECT id FROM claimed)
+             UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
+             WHERE id = ANY(ARRAY(TABLE behind UNION TABLE due))
              RETURNING id, cluster_id, body, version, attempts, (extract(epoch FROM rescan_at) * 1e6)::bigint AS rescan_at,
                        extract(epoch FROM now() - rescan_at)::float8 AS rescan_age",
         );
@@ -107,7 +111,7 @@ impl Store {
                  SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
                  WHERE is_changed
              ), closed AS (
-                 DELETE FROM results WHERE workload_id IN (SELECT id FROM saved WHERE is_changed)
+                 DELETE FROM results WHERE workload_id = ANY(ARRAY(SELECT id FROM saved WHERE is_changed))
                  AND scan IS NULL AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
              ), written AS (
                  INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
@@ -116,6 +120,7 @@ impl Store {
                  SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = NULL,
                      since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
                                   WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
+                 WHERE (r.mode, r.state, r.findings, r.scan IS NULL) <> (excluded.mode, excluded.state, excluded.findings, true)
              )
              SELECT DISTINCT cluster_id FROM saved WHERE is_changed",
         );
@@ -138,11 +143,22 @@ impl Store {
 
     /// Returns how many workloads are to be scanned again.
     pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
-        let query = sqlx::query(
-            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL)
-             UPDATE workloads SET due = now(), rescan_at = now(), version = version + 1, attempts = 0
-             WHERE body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
+        // A cluster at a time, so that no transaction holds every workload.
+        let query = sqlx::query_scalar(
+            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL) SELECT id FROM clusters",
         );
-        Ok(query.bind(repository).execute(&self.pool).await?.rows_affected())
+        let (clusters, mut count): (Vec<ClusterId>, _) =
+            (query.bind(repository).fetch_all(&self.pool).await?, 0);
+        let query = sqlx::query_scalar("SELECT now()");
+        let round: SqlTime = query.fetch_one(&self.pool).await?;
+        for cluster in clusters {
+            let query = sqlx::query(
+                "UPDATE workloads SET due = now(), rescan_at = $3, version = version + 1, attempts = 0
+                 WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
+            );
+            count +=
+                query.bind(repository).bind(cluster).bind(&round).execute(&self.pool).await?.rows_affected();
+        }
+        Ok(count)
     }
 }

@@ -80,7 +80,7 @@ impl Place {
         let part = if sought == Sought::Signatures { &parts.signatures } else { &parts.attestations };
         let fetch = || async {
             let (listed, mut found) = self.list(format, sought).await;
-            found.download(&self.client, &self.route, listed).await;
+            found.download(listed, |layer| self.read(layer)).await;
             Arc::new(found)
         };
         Arc::clone(part.get_or_init(fetch).await)
@@ -108,6 +108,26 @@ impl Place {
         let mut found = Found::default();
         let manifest = found.note(self.client.manifest_by_tag(&self.route, &tag).await).flatten();
         (manifest.unwrap_or_default().layers, found)
+    }
+
+    async fn read(&self, layer: Descriptor) -> Result<Layer, ReadError> {
+        let digest = layer.digest()?;
+        let content = match self.usual_payloads().find(|payload| digest.covers(payload.as_bytes())) {
+            Some(payload) => payload.into(),
+            None => self.client.blob(&self.route, &layer).await?,
+        };
+        Ok(Layer { content, annotations: layer.annotations })
+    }
+
+    /// What cosign signs unless it is told otherwise. A layer with the hash of one need not be fetched.
+    fn usual_payloads(&self) -> impl Iterator<Item = String> {
+        let (repository, digest) = (&self.route.repository, &self.digest);
+        let references = [repository.to_string(), format!("{repository}@{digest}")];
+        references.into_iter().map(move |reference| {
+            format!(
+                r#"{{"critical":{{"identity":{{"docker-reference":"{reference}"}},"image":{{"docker-manifest-digest":"{digest}"}},"type":"cosign container image signature"}},"optional":null}}"#
+            )
+        })
     }
 
     async fn list_bundles(&self) -> BundleList {
@@ -170,7 +190,10 @@ impl Found {
         kept.into_iter().rev().collect()
     }
 
-    async fn download(&mut self, client: &Client, route: &Route, listed: Vec<Descriptor>) {
+    async fn download<F>(&mut self, listed: Vec<Descriptor>, read: impl Fn(Descriptor) -> F)
+    where
+        F: Future<Output = Result<Layer, ReadError>>,
+    {
         let mut listed = self.newest(listed, limits::SIGNATURES);
         // Smallest first, so that large attachments cannot use up the room that a signature needs.
         listed.sort_by_key(|layer| layer.size);
@@ -184,9 +207,7 @@ impl Found {
             }
             fits
         });
-        let read = |layer: Descriptor| async move {
-            Ok(Layer { content: client.blob(route, &layer).await?, annotations: layer.annotations })
-        };
+
         let results: Vec<_> =
             stream::iter(listed).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
         self.layers = results.into_iter().filter_map(|result| self.note(result)).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
-use countersign_proto::{Connection, MAX_MESSAGE_BYTES};
+use countersign_proto::{Connection, MAX_MESSAGE_BYTES, NoAnswer, call_by};
 use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
 
@@ -12,7 +12,6 @@ use super::degraded::Offline;
 use super::record::denies;
 use super::{BreakGlass, Call, PullSecrets};
 use crate::cluster_state::Service;
-use crate::link::{self, NoAnswer};
 use crate::metrics::Metrics;
 use crate::passes::Passes;
 
@@ -148,7 +147,7 @@ impl Decisions {
 
     async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, NoAnswer> {
         let service = || Service::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let reply = link::call(&self.connection, call.deadline, question, |request| async {
+        let reply = call_by(&self.connection, call.deadline, question, |request| async {
             service().decide(request).await
         })
         .await?;

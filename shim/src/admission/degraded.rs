@@ -1,12 +1,12 @@
 //! The verdict on an image without the service: from the policies' scopes, remembered passes and exceptions.
 
+use countersign_proto::NoAnswer;
 use countersign_proto::v1::{Finding, ImageVerdict, Outcome, PolicyPass, RememberedPass};
 use countersign_workload::text::headline;
 use countersign_workload::{ImageRef, Mode, ResourceMatch, Spellings};
 
 use super::Call;
 use crate::cluster_state::PolicyScope;
-use crate::link::NoAnswer;
 use crate::passes::{self, Passes};
 
 /// One request's images, without the service.
@@ -157,24 +157,23 @@ impl Offline<'_> {
         let is_lenient = self.call.state.settings.on_outage() == Outcome::Warn
             && self.why.is_outage
             && !self.call.is_hurried;
-        Finding { image: image.to_owned(), ..self.why.finding(image, policy, is_enforced && !is_lenient) }
+        Finding { image: image.to_owned(), ..unanswered(self.why, image, policy, is_enforced && !is_lenient) }
     }
 }
 
-impl NoAnswer {
-    pub(super) fn finding(&self, what: &str, policy: &str, denies: bool) -> Finding {
-        let (cause, reason, detail) = match self.is_outage {
-            true => ("Countersign unreachable", "service-unreachable", "It could not be checked"),
-            false => ("over a limit", "over-limit", self.cause.as_str()),
-        };
-        let opening = headline(cause, what, Some(policy).filter(|policy| !policy.is_empty()));
-        Finding {
-            policy: policy.to_owned(),
-            reason: reason.to_owned(),
-            message: format!("{opening} {detail}. Try again, and tell your platform team if it goes on."),
-            outcome: if denies { Outcome::Deny } else { Outcome::Warn }.into(),
-            ..Default::default()
-        }
+/// For `what`, which could not be checked.
+pub(super) fn unanswered(why: &NoAnswer, what: &str, policy: &str, denies: bool) -> Finding {
+    let (cause, reason, detail) = match why.is_outage {
+        true => ("Countersign unreachable", "service-unreachable", "It could not be checked"),
+        false => ("over a limit", "over-limit", why.cause.as_str()),
+    };
+    let opening = headline(cause, what, Some(policy).filter(|policy| !policy.is_empty()));
+    Finding {
+        policy: policy.to_owned(),
+        reason: reason.to_owned(),
+        message: format!("{opening} {detail}. Try again, and tell your platform team if it goes on."),
+        outcome: if denies { Outcome::Deny } else { Outcome::Warn }.into(),
+        ..Default::default()
     }
 }
 

@@ -1,15 +1,14 @@
 //! The webhooks for centrally delivered ValidatingAdmissionPolicies.
 
-use countersign_proto::Connection;
 use countersign_proto::v1::object_service_client::ObjectServiceClient;
 use countersign_proto::v1::{self, Finding, Intercept, Outcome, ReviewRequest, ReviewResponse};
+use countersign_proto::{Connection, NoAnswer, call_by};
 
 use serde_json::Value;
 
 use super::Webhooks;
 use super::record::{self, Context};
 use super::review::Answer;
-use crate::link::{self, NoAnswer};
 use crate::objects::redact;
 
 pub type Service = ObjectServiceClient<Connection>;
@@ -40,7 +39,7 @@ pub(super) async fn answer(
         owner: Some(context.owner.clone()),
         bindings: intercept.iter().flat_map(|intercept| intercept.bindings.keys().cloned()).collect(),
     };
-    let reply = link::call(&webhooks.connection, context.deadline, &question, |request| async {
+    let reply = call_by(&webhooks.connection, context.deadline, &question, |request| async {
         webhooks.objects.clone().review(request).await
     })
     .await;
@@ -83,7 +82,8 @@ fn unchecked(context: &Context<'_>, intercept: Option<&Intercept>, why: &NoAnswe
         .flat_map(|known| known.bindings.values().map(|policy| (policy, known.fails_closed)))
         .collect();
     let finding = |(policy, fails_closed): (&String, bool)| {
-        let finding = why.finding(
+        let finding = super::degraded::unanswered(
+            why,
             &format!("{}/{}", context.request.kind.kind, context.name),
             policy,
             fails_closed && intercept.is_some(),

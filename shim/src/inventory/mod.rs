@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use countersign_proto::Connection;
+use countersign_proto::pace::HEARTBEAT;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_workload::{Reads, WorkloadKind};
 use futures::StreamExt as _;
@@ -29,7 +30,6 @@ use crate::directory;
 const PAGE_SIZE: u32 = 100;
 /// Changes that come within this time of each other share a report.
 const GATHER_TIME: Duration = Duration::from_millis(500);
-const HEARTBEAT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// A watch says nothing when it has recovered. One that still fails has failed again by then.
 const DOUBT_TIME: Duration = Duration::from_secs(70);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use countersign_proto::from_timestamp;
 use countersign_proto::v1::{ListOwnFindingsRequest, OpenFinding};
+use countersign_proto::{from_timestamp, pace};
 use countersign_workload::Digest;
 use countersign_workload::text::shorten;
 use futures::TryStreamExt as _;
@@ -27,8 +27,6 @@ const MAX_RESULTS: usize = 500;
 const MESSAGE_LENGTH: usize = 1000;
 /// Kubernetes keeps an Event for an hour. Within that, its name keeps it from being made twice.
 const NEWS_TIME: SignedDuration = SignedDuration::from_mins(55);
-/// Also repairs reports, and notices that their CRD has been installed.
-const REPEAT_INTERVAL: Duration = Duration::from_secs(120);
 const PUBLISH_TIME: Duration = Duration::from_secs(600);
 
 pub(super) async fn keep_published(
@@ -37,7 +35,7 @@ pub(super) async fn keep_published(
     mut versions: watch::Receiver<String>,
 ) {
     let mut announced = HashSet::new();
-    while !matches!(tokio::time::timeout(REPEAT_INTERVAL, versions.changed()).await, Ok(Err(_))) {
+    while !matches!(tokio::time::timeout(pace::FINDINGS, versions.changed()).await, Ok(Err(_))) {
         let publish = async {
             let findings: Vec<OpenFinding> = service
                 .list_own_findings(ListOwnFindingsRequest {})

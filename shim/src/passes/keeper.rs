@@ -4,22 +4,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::Connection;
 use countersign_proto::v1::pass_service_client::PassServiceClient;
 use countersign_proto::v1::{GetPassesRequest, RememberedPasses};
+use countersign_proto::{Connection, pace};
 use countersign_support::files::write_private;
 use prost::Message as _;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Passes;
-use crate::cluster_state::{CurrentState, SUMMARY_PART};
+use crate::cluster_state::{ClusterState, CurrentState, SUMMARY_PART};
 use crate::home::Home;
 
 const PART: &str = "passes";
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
-/// Everything is fetched again this often, so that what has stopped running is forgotten.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(600);
 const CALL_TIME: Duration = Duration::from_secs(30);
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Passes change often, and etcd keeps every version for a while.
@@ -33,8 +30,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub async fn open(state_dir: &Path, home: Home) -> Self {
-        let (file, decode) =
-            (state_dir.join("passes.pb"), |bytes: Vec<u8>| RememberedPasses::decode(bytes.as_slice()).ok());
+        let file = state_dir.join("passes.pb");
         let stored = match std::fs::read(&file).ok().and_then(decode) {
             None => home.read(PART).await.and_then(decode),
             stored => stored,
@@ -47,7 +43,7 @@ impl Keeper {
         let (mut version, mut refreshed) = (String::new(), Instant::now());
         loop {
             let state = states.borrow_and_update().clone();
-            if refreshed.elapsed() > REFRESH_INTERVAL {
+            if refreshed.elapsed() > pace::ALL_PASSES {
                 (version, refreshed) = (String::new(), Instant::now());
             }
             if let Some(state) = state {
@@ -70,7 +66,7 @@ impl Keeper {
                     _ => {}
                 }
             }
-            timeout(POLL_INTERVAL, states.changed()).await.ok();
+            timeout(pace::PASSES, states.changed()).await.ok();
         }
     }
 
@@ -87,19 +83,15 @@ impl Keeper {
             let mut has_news = false;
             if last_merge.elapsed() >= SUMMARY_INTERVAL {
                 last_merge = Instant::now();
-                let shared = self
-                    .home
-                    .read(PART)
-                    .await
-                    .and_then(|bytes| RememberedPasses::decode(bytes.as_slice()).ok());
+                let shared = self.home.read(PART).await.and_then(decode);
                 has_news = shared.is_some_and(|shared| self.passes.merge(shared));
             }
-            let state = states.borrow_and_update().clone();
-            if let Some(state) = state
-                .filter(|_| has_news || (*leads.borrow() && due.is_some_and(|due| due <= Instant::now())))
+            let (state, is_leading) = (states.borrow_and_update().clone(), *leads.borrow());
+            if let Some(state) =
+                state.filter(|_| has_news || (is_leading && due.is_some_and(|due| due <= Instant::now())))
             {
                 let passes = self.passes.snapshot().encode_to_vec();
-                let result = self.home.write(&[(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await;
+                let result = self.share(&state, passes, is_leading).await;
                 if let Some(error) = result.as_ref().err().filter(|_| !std::mem::replace(&mut logged, true)) {
                     tracing::warn!(
                         "cannot keep a summary in the cluster, so a new shim cannot start during an outage: {error}"
@@ -109,6 +101,15 @@ impl Keeper {
                     (result.is_err().then(|| Instant::now() + SUMMARY_INTERVAL), Instant::now());
             }
             sleep(SAVE_INTERVAL).await;
+        }
+    }
+
+    /// A shim that does not lead may be behind, so it leaves the state in the summary as it finds it.
+    async fn share(&self, state: &ClusterState, passes: Vec<u8>, is_leading: bool) -> anyhow::Result<()> {
+        if is_leading {
+            self.home.write(&[(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await
+        } else {
+            self.home.amend(PART, &passes).await
         }
     }
 
@@ -123,4 +124,8 @@ impl Keeper {
         }
         true
     }
+}
+
+fn decode(bytes: Vec<u8>) -> Option<RememberedPasses> {
+    RememberedPasses::decode(bytes.as_slice()).ok()
 }

@@ -4,9 +4,8 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex, PoisonError};
 
-use jiff::{SignedDuration, Timestamp};
+use countersign_testbed::grafana::{self, deployed, expand, panels};
 
 use crate::support::*;
 
@@ -20,7 +19,7 @@ pub fn sql_panel(database: &str, dashboard: &str, title: &str) -> Vec<Vec<String
     let dashboard = load(dashboard);
     let panel = panels(&dashboard).into_iter().find(|panel| panel["title"] == title);
     let sql = &panel.unwrap_or_else(|| panic!("no panel is titled {title:?}"))["targets"][0]["rawSql"];
-    rows(&reader_of(database), &expand(sql.as_str().unwrap(), &dashboard, None))
+    rows(&reader_of(database), &expand(sql.as_str().unwrap(), &dashboard, None).unwrap())
 }
 
 /// The fleet needs a failing workload, a warning, an exception and a day of history.
@@ -30,22 +29,15 @@ pub fn assert_every_panel_answers(fleet: &Fleet) {
     let reader = reader_of(&fleet.database);
     for name in DASHBOARDS {
         let dashboard = load(name);
-        let assert_sql_answers = |what: &Value, sql: &Value| {
-            let sql = sql.as_str().unwrap();
-            assert!(!rows(&reader, &expand(sql, &dashboard, None)).is_empty(), "{name}: {what} has no rows");
-            rows(&reader, &expand(sql, &dashboard, Some("'o''brien','shop'")));
-        };
-        for variable in list(&dashboard["templating"]["list"]) {
-            assert_sql_answers(&variable["name"], &variable["query"]);
+        for (title, sql) in grafana::sql_queries(&dashboard) {
+            let answer = |chosen| rows(&reader, &expand(&sql, &dashboard, chosen).unwrap());
+            assert!(!answer(None).is_empty(), "{name}: {title} has no rows");
+            answer(Some("'o''brien','shop'"));
         }
-        for panel in panels(&dashboard) {
-            for target in list(&panel["targets"]) {
-                match target["expr"].as_str() {
-                    Some(query) => prometheus.assert_answers(query),
-                    None => assert_sql_answers(&panel["title"], &target["rawSql"]),
-                }
-            }
-        }
+        let targets = panels(&dashboard).into_iter().flat_map(|panel| list(&panel["targets"]));
+        targets
+            .filter_map(|target| target["expr"].as_str())
+            .for_each(|query| prometheus.assert_answers(query));
     }
 }
 
@@ -152,22 +144,12 @@ impl Prometheus {
     }
 }
 
-fn deployed(path: &str) -> PathBuf {
-    tools::repository_root().join("deploy/grafana").join(path)
-}
-
-/// `name` may leave out `.json`.
 fn load(name: &str) -> Value {
-    parse(&fs::read_to_string(deployed("dashboards").join(name).with_extension("json")).unwrap())
+    grafana::dashboard(name).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-/// Those inside collapsed rows too.
-fn panels(parent: &Value) -> Vec<&Value> {
-    list(&parent["panels"]).iter().flat_map(|panel| std::iter::once(panel).chain(panels(panel))).collect()
 }
 
 fn check_schema(files: &[PathBuf]) -> Output {
@@ -175,34 +157,8 @@ fn check_schema(files: &[PathBuf]) -> Output {
     run(Command::new("python3").arg(script).args(files), "").unwrap()
 }
 
-/// Does what Grafana does to a query, over the dashboard's own time range. `chosen` is a quoted list for
-/// every variable, or else they are All. A variable without `:sqlstring` is refused.
-fn expand(sql: &str, dashboard: &Value, chosen: Option<&str>) -> String {
-    let range = dashboard["time"]["from"].as_str().unwrap();
-    let days: i64 = range.trim_start_matches("now-").trim_end_matches('d').parse().unwrap();
-    let now = Timestamp::now();
-    let (from, to) = (format!("'{}'", now - SignedDuration::from_hours(24 * days)), format!("'{now}'"));
-    let mut sql = sql.replace("$__timeFrom()", &from).replace("$__timeTo()", &to);
-    for column in ["day", "time"] {
-        sql = sql.replace(&format!("$__timeFilter({column})"), &format!("{column} BETWEEN {from} AND {to}"));
-    }
-    for variable in list(&dashboard["templating"]["list"]) {
-        let (name, all) = (variable["name"].as_str().unwrap(), variable["allValue"].as_str().unwrap());
-        sql = sql.replace(&format!("${{{name}:sqlstring}}"), chosen.unwrap_or(all));
-    }
-    assert!(!sql.contains('$'), "an unknown macro or an unquoted variable is in:\n{sql}");
-    sql
-}
-
-/// Runs reader-role.sql, and returns the URL with which that role logs in.
 fn reader_of(database: &str) -> String {
-    static PASSWORD: LazyLock<String> = LazyLock::new(|| format!("{:032x}", rand::random::<u128>()));
-    // The databases share the role, and Postgres refuses two changes to it at once.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    POSTGRES.query(database, &fs::read_to_string(deployed("reader-role.sql")).unwrap()).unwrap();
-    POSTGRES.query(database, &format!("ALTER ROLE countersign_reader PASSWORD '{}'", *PASSWORD)).unwrap();
-    format!("postgres://countersign_reader:{}@{}", *PASSWORD, database.rsplit_once('@').unwrap().1)
+    grafana::reader_of(&POSTGRES, database).unwrap()
 }
 
 /// Split at ASCII's unit and record separators, since a cell may hold `|` or a new line.

@@ -189,7 +189,7 @@ fn a_policy_without_background_makes_events_but_no_findings_and_holds_back_promo
     assert_eq!(fleet.json("findings"), json!([]));
     assert_exit(&fleet.try_cli("promote banned"), 1, "is not scanned, and warned in prod");
 
-    fleet.sql("UPDATE event_days SET last_time = now() - interval '8 days'");
+    fleet.sql("UPDATE event_totals SET last_time = now() - interval '8 days'");
     let blockers = fleet.json("promote banned --dry-run")["blockers"].take();
     assert_eq!(blockers, json!(["1 workload would be denied on restart; fix that, or use --grandfather"]));
     cluster.shim.stop(SIGKILL).unwrap();

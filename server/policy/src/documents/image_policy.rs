@@ -51,6 +51,11 @@ impl ImagePolicy {
         })
     }
 
+    /// Whether an image passes or fails whatever object names it.
+    pub fn judges_images_alone(&self) -> bool {
+        self.resources.is_empty() && self.fingerprint(|_| None).is_some()
+    }
+
     /// The names of the static authorities by which every image passes.
     pub fn static_passes(&self) -> impl Iterator<Item = &str> {
         let passing = self

@@ -23,7 +23,7 @@ struct RolloutStage {
 }
 
 impl Rollout {
-    pub(crate) const NONE: Self = Self { stages: Vec::new(), is_native: false };
+    pub const NONE: Self = Self { stages: Vec::new(), is_native: false };
 
     pub(super) fn read(top: &Fields<'_>) -> Option<Self> {
         let spec = top.require("spec")?.fields(&["stages", "delivery"])?;

@@ -47,10 +47,12 @@ pub enum Ruling {
 pub struct Facts(HashMap<Fingerprint, Result<Fact, Fault>>);
 
 impl Need {
+    pub(super) const DIGEST_KEY: Fingerprint = Fingerprint::NONE;
+
     /// Tells this need from the others of the same image.
     pub fn key(&self) -> Fingerprint {
         match self {
-            Self::Digest(_) => Fingerprint::default(),
+            Self::Digest(_) => Self::DIGEST_KEY,
             Self::Material(_, fingerprint) => *fingerprint,
             Self::Evidence(.., check) => check.fingerprint(),
             Self::Config(..) => Fingerprint::of_bytes(b"config"),

@@ -10,7 +10,7 @@ mod walk;
 
 use std::sync::Arc;
 
-use countersign_workload::{ImageRef, ImageRefError, Spellings};
+use countersign_workload::{ImageRefError, Spellings};
 
 pub use facts::{Fact, Facts, Need, Ruling};
 pub use question::{Place, Question, Selection, Subject};
@@ -25,22 +25,33 @@ use crate::reason::Reason;
 
 /// The needs that can be met now. Meet them and ask again, until there are none.
 pub fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {
-    let Ok(image) = question.image.parse() else { return Vec::new() };
-    let mut walk = Walk::new(question, facts, image);
-    assess(&mut walk);
-    walk.needs
+    advance(question, facts).err().unwrap_or_default()
 }
 
 /// Every policy that matches the image must pass; within a policy, any authority will do.
 pub fn decide(question: &Question<'_>, facts: &Facts) -> Verdict {
-    let written: ImageRef = match question.image.parse() {
-        Ok(image) => image,
-        Err(error) => {
-            return Verdict { findings: Vec::from_iter(unreadable(question, &error)), ..Verdict::default() };
+    match question.image.parse() {
+        Ok(written) => {
+            let mut walk = Walk::new(question, facts, written);
+            let assessed = assess(&mut walk);
+            conclude(walk, assessed)
         }
-    };
-    let mut walk = Walk::new(question, facts, written.clone());
-    let (policies, is_covered) = assess(&mut walk);
+        Err(error) => {
+            Verdict { findings: Vec::from_iter(unreadable(question, &error)), ..Verdict::default() }
+        }
+    }
+}
+
+/// The verdict if nothing is needed, and else the needs. It is [`plan`] and [`decide`] in one walk.
+pub fn advance(question: &Question<'_>, facts: &Facts) -> Result<Verdict, Vec<Need>> {
+    let Ok(written) = question.image.parse() else { return Ok(decide(question, facts)) };
+    let mut walk = Walk::new(question, facts, written);
+    let assessed = assess(&mut walk);
+    if walk.needs.is_empty() { Ok(conclude(walk, assessed)) } else { Err(walk.needs) }
+}
+
+fn conclude(walk: Walk<'_>, (policies, is_covered): (Vec<PolicyReport>, bool)) -> Verdict {
+    let question = walk.question;
     let shown = walk.image.to_string();
     let finding = |report: &PolicyReport| {
         let finding = Finding::new(&shown, Some(&report.name), report.mode, report.result.as_ref().err()?);
@@ -51,7 +62,7 @@ pub fn decide(question: &Question<'_>, facts: &Facts) -> Verdict {
     if !is_covered && !matches!(question.selection, Selection::Named(_)) {
         findings.extend(uncovered(question, &shown));
     }
-    Verdict { pinned: Some(walk.image).filter(|image| *image != written), policies, findings }
+    Verdict { pinned: walk.is_resolved.then_some(walk.image), policies, findings }
 }
 
 /// Also says whether any policy covers the image. One that is off does, or turning it off could deny.
@@ -59,7 +70,7 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
     let mut is_covered = false;
     let (question, spellings) = (walk.question, Spellings::from(&walk.image));
     let is_pinned = walk.image.digest().is_some();
-    let reports = question.policies.policies().filter_map(|policy| {
+    let reports = question.policies.policies_for(&spellings).filter_map(|policy| {
         let matches = policy.globs.iter().any(|glob| glob.matches(&spellings));
         let may_match =
             !matches && !is_pinned && policy.globs.iter().any(|glob| glob.awaits_digest(&spellings));

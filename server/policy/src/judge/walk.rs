@@ -17,16 +17,19 @@ pub(super) struct Walk<'a> {
     facts: &'a Facts,
     /// As it would run: pinned, if its tag was resolved.
     pub image: ImageRef,
+    pub is_resolved: bool,
     pub needs: Vec<Need>,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(question: &'a Question<'a>, facts: &'a Facts, written: ImageRef) -> Self {
-        let image = match facts.get(&Need::Digest(written.clone())) {
-            Some(Ok(Fact::Digest(digest))) if written.digest().is_none() => written.pinned(digest.clone()),
-            _ => written,
+        let (image, is_resolved) = match facts.by_key(Need::DIGEST_KEY) {
+            Some(Ok(Fact::Digest(digest))) if written.digest().is_none() => {
+                (written.pinned(digest.clone()), true)
+            }
+            _ => (written, false),
         };
-        Self { question, facts, image, needs: Vec::new() }
+        Self { question, facts, image, is_resolved, needs: Vec::new() }
     }
 
     pub fn digest(&mut self) -> Result<Digest, Rejection> {

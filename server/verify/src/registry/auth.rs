@@ -21,6 +21,8 @@ use crate::limits;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(60);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
 
+const GRANTS_BYTES: u64 = 32 << 20;
+
 pub(super) struct Authorizer {
     credentials: DockerConfig,
     grants: Cache<(Repository, Option<Credential>), Grant>,
@@ -44,7 +46,11 @@ impl Authorizer {
     pub fn new(credentials: DockerConfig) -> Self {
         Self {
             credentials,
-            grants: Cache::builder().max_capacity(10_000).time_to_live(LONGEST_LIFETIME).build(),
+            grants: Cache::builder()
+                .max_capacity(GRANTS_BYTES)
+                .weigher(weigh)
+                .time_to_live(LONGEST_LIFETIME)
+                .build(),
         }
     }
 
@@ -79,6 +85,16 @@ impl Authorizer {
         });
         Ok(grant.await.map_err(Arc::unwrap_or_clone)?.header)
     }
+}
+
+fn weigh((_, credential): &(Repository, Option<Credential>), grant: &Grant) -> u32 {
+    const ENTRY_BYTES: usize = 768;
+    let login = match credential {
+        Some(Credential::Password { user, password }) => user.len() + password.len(),
+        Some(Credential::RefreshToken(token)) => token.len(),
+        None => 0,
+    };
+    (ENTRY_BYTES + login + grant.header.as_ref().map_or(0, HeaderValue::len)).try_into().unwrap_or(u32::MAX)
 }
 
 fn basic(credential: Option<Credential>) -> Grant {

@@ -13,7 +13,7 @@ use reqwest::{Certificate, redirect};
 use super::reach::Route;
 use crate::limits;
 
-const MAX_HOSTS: u64 = 1_000;
+pub(super) const MAX_HOSTS: u64 = 1_000;
 
 pub(super) struct Hosts {
     /// By the certificates that they trust beside the system's, and whether they resolve names under guard.

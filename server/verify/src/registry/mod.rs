@@ -10,7 +10,8 @@ mod transport;
 
 use bytes::Bytes;
 use countersign_policy::{Fault, Reason};
-use countersign_workload::Digest;
+use countersign_workload::{Digest, Registry};
+use futures::future::OptionFuture;
 use reqwest::header::LINK;
 use reqwest::{Method, StatusCode};
 use url::Url;
@@ -34,6 +35,8 @@ pub enum ClientError {
 
 pub struct Client {
     transport: Transport,
+    /// Registries whose last answer showed no referrers API.
+    without_referrers: moka::sync::Cache<Registry, ()>,
 }
 
 /// Why something that a registry lists could not be read.
@@ -68,7 +71,10 @@ pub(crate) struct Referrers {
 
 impl Client {
     pub fn new(boundary: Boundary, credentials: DockerConfig) -> Result<Self, ClientError> {
-        Ok(Self { transport: Transport::new(boundary, credentials)? })
+        Ok(Self {
+            transport: Transport::new(boundary, credentials)?,
+            without_referrers: moka::sync::Cache::new(hosts::MAX_HOSTS),
+        })
     }
 
     async fn resolve(&self, route: &Route, tag: &str) -> Result<Digest, Fault> {
@@ -108,15 +114,36 @@ impl Client {
 
     /// Asks the referrers API, or reads the fallback tag where the registry has none.
     pub(crate) async fn referrers(&self, route: &Route, digest: &Digest) -> Result<Referrers, ReadError> {
-        let mut url = self.transport.url(route, &format!("referrers/{digest}"))?;
-        let mut found = Referrers::default();
-        for page in 0..limits::REFERRER_PAGES {
-            let reply = self.transport.send(route, Method::GET, &url).await?;
-            if page == 0 && lacks_referrers_api(&reply) {
-                let index = self.manifest_by_tag(route, &oci::tag_for(digest)).await?;
-                found.manifests = index.unwrap_or_default().manifests;
-                return Ok(found);
-            }
+        let (url, tag) = (self.transport.url(route, &format!("referrers/{digest}"))?, oci::tag_for(digest));
+        let (registry, fallback) = (route.repository.registry(), || self.manifest_by_tag(route, &tag));
+        // The API is asked even where it was lacking: one repository's 404 says nothing sure of another's.
+        let early = OptionFuture::from(self.without_referrers.contains_key(registry).then(fallback));
+        let (reply, early) = tokio::join!(self.transport.send(route, Method::GET, &url), early);
+        let reply = reply?;
+        if !lacks_referrers_api(&reply) {
+            self.without_referrers.invalidate(registry);
+            return self.referrer_pages(route, url, reply).await;
+        }
+        self.without_referrers.insert(registry.clone(), ());
+        let index = match early {
+            Some(index) => index?,
+            None => fallback().await?,
+        };
+        Ok(Referrers { manifests: index.unwrap_or_default().manifests, cut_short: false })
+    }
+
+    async fn referrer_pages(
+        &self,
+        route: &Route,
+        mut url: Url,
+        first: Reply,
+    ) -> Result<Referrers, ReadError> {
+        let (mut found, mut first) = (Referrers::default(), Some(first));
+        for _ in 0..limits::REFERRER_PAGES {
+            let reply = match first.take() {
+                Some(reply) => reply,
+                None => self.transport.send(route, Method::GET, &url).await?,
+            };
             let reply = reply
                 .found()?
                 .ok_or_else(|| Fault::new(Reason::RegistryError, "A page of referrers is gone"))?;

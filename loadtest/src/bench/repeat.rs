@@ -1,0 +1,141 @@
+//! A repeat admission at the real shim's HTTPS port: both webhook calls, as an API server makes them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use countersign_testbed::{http, wait_for};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::Size;
+use super::beside_cosign::Source;
+use crate::lab::Central;
+use crate::lab::site::{self, NAMESPACE, Site};
+use crate::load::{self, Latencies, block_on};
+use crate::report::{Figure, Row, Target};
+use crate::simulated::made_up;
+
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/countersign";
+/// No loop of the service's upkeep runs one statement more often, in a second.
+const UPKEEP_RATE: f64 = 4.0;
+
+pub fn run(
+    central: &Central,
+    size: &Size,
+    source: &Source,
+    image: &str,
+    cosign: &Latencies,
+) -> anyhow::Result<Vec<Row>> {
+    let site = Site::start(central)?;
+    let patched = site.dry_run(&block_on(site.deploy(NAMESPACE, "web", image))?)?;
+    let mut bare = patched.clone();
+    bare.get_mut("metadata")
+        .and_then(Value::as_object_mut)
+        .and_then(|metadata| metadata.remove("annotations"));
+    let registered = block_on(site::answer(site.cluster.request(Method::GET, WEBHOOKS)))?;
+    let ca = registered
+        .pointer("/webhooks/0/clientConfig/caBundle")
+        .and_then(Value::as_str)
+        .context("no webhook")?;
+    let client = http::client(Some(&String::from_utf8(BASE64_STANDARD.decode(ca)?)?))?;
+    let admit = |_| {
+        let [mutate, validate] = [("mutate", &bare), ("validate", &patched)].map(|(path, pod)| {
+            client.post(format!("https://{}/{path}?timeout=10s", site.shim.address)).json(&review(pod))
+        });
+        async move {
+            ensure!(
+                site::answer(mutate).await?.pointer("/response/patch").is_some(),
+                "the Pod was not annotated"
+            );
+            let answer = site::answer(validate).await?;
+            let is_clean = answer.pointer("/response/allowed") == Some(&json!(true))
+                && answer.pointer("/response/warnings").is_none();
+            ensure!(is_clean, "the Pod was not admitted: {answer}");
+            Ok(())
+        }
+    };
+    central.execute("CREATE EXTENSION pg_stat_statements")?;
+    await_upkeep(central)?;
+    let (before, decisions, started) =
+        (statements(central)?, central.metric("decisions_total")?, Instant::now());
+    source.proxy.take_requests();
+    let latencies = load::steady(size.rate, size.round_time * size.rounds.try_into()?, admit)?.all_right()?;
+    let sql = beyond_upkeep(&before, &statements(central)?, started.elapsed());
+    let (requests, decisions) =
+        (source.proxy.take_requests().len() as u64, central.metric("decisions_total")? - decisions);
+
+    let row = Row::new(
+        "repeat",
+        "Repeat admission at the shim, both webhook calls",
+        &latencies,
+        Target::AtLeast(100.0),
+    );
+    let row =
+        row.against("cosign", cosign).valued(cosign.percentile(50) / latencies.percentile(50), "× faster");
+    Ok(vec![
+        row.count("admissions", latencies.count()).count("decisions", decisions),
+        Row::new(
+            "repeat-requests",
+            "Registry requests for those",
+            Figure::Count(requests),
+            Target::AtMost(0.0),
+        ),
+        Row::new("repeat-sql", "SQL statements for those", Figure::Count(sql), Target::AtMost(0.0)),
+    ])
+}
+
+fn review(pod: &Value) -> Value {
+    let user = made_up::admission([]).user.unwrap_or_default();
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": made_up::uid(), "operation": "CREATE", "namespace": NAMESPACE, "object": pod, "dryRun": false,
+        "kind": {"version": "v1", "kind": "Pod"}, "resource": {"version": "v1", "resource": "pods"},
+        "userInfo": {"username": user.name, "groups": user.groups},
+    }})
+}
+
+/// Until the Deployment is scanned and each periodic statement has run, the shim's heartbeat among them.
+fn await_upkeep(central: &Central) -> anyhow::Result<()> {
+    let periodic = [
+        "UPDATE inventories SET sequence",
+        "INSERT INTO results",
+        "SELECT DISTINCT running",
+        "reporting.findings",
+    ];
+    wait_for("the service's upkeep", || {
+        let seen = statements(central).ok()?;
+        periodic.iter().all(|part| seen.keys().any(|sql| sql.contains(part))).then_some(())
+    })
+}
+
+/// How often each statement has run in this database.
+fn statements(central: &Central) -> anyhow::Result<HashMap<String, i64>> {
+    let sql = "SELECT query, sum(calls)::bigint FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid
+               WHERE datname = current_database() AND query NOT LIKE '%pg_stat_statements%' GROUP BY 1";
+    block_on(async { Ok(sqlx::query_as(sql).fetch_all(&central.database).await?.into_iter().collect()) })
+}
+
+/// The runs of statements that are new, that are about evidence, or that outpace any timer.
+fn beyond_upkeep(before: &HashMap<String, i64>, after: &HashMap<String, i64>, time: Duration) -> u64 {
+    let allowed = (UPKEEP_RATE * (time.as_secs_f64() + 1.0)) as i64;
+    let excess = |(sql, calls): (&String, &i64)| match before.get(sql) {
+        Some(earlier) if !sql.contains("evidence") => calls - earlier - allowed,
+        earlier => calls - earlier.unwrap_or(&0),
+    };
+    after.iter().map(excess).filter_map(|calls| u64::try_from(calls).ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_timers_are_left_out_of_the_statements() {
+        let counts =
+            |pairs: &[(&str, i64)]| pairs.iter().map(|&(sql, calls)| (sql.to_owned(), calls)).collect();
+        let before = counts(&[("poll", 10), ("hot", 10), ("read evidence", 1)]);
+        let after = counts(&[("poll", 18), ("hot", 118), ("read evidence", 3), ("new", 1)]);
+        assert_eq!(beyond_upkeep(&before, &after, Duration::from_secs(1)), 100 + 2 + 1);
+    }
+}

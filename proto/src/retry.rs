@@ -1,0 +1,49 @@
+//! Calls that an API server is waiting for.
+
+use tokio::time::{Instant, timeout_at};
+use tonic::{Code, Request, Response, Status};
+
+use crate::Connection;
+
+/// Why the service gave no verdict.
+pub struct NoAnswer {
+    pub cause: String,
+    /// False where it refused this request, which a requester could bring about.
+    pub is_outage: bool,
+}
+
+/// Each replica is tried once, and the first twice,
+/// since its connection may have been from before a restart.
+pub async fn call_by<Q: Clone, A, F>(
+    connection: &Connection,
+    deadline: Instant,
+    question: &Q,
+    send: impl Fn(Request<Q>) -> F,
+) -> Result<A, NoAnswer>
+where
+    F: Future<Output = Result<Response<A>, Status>>,
+{
+    let mut tries = connection.replica_count();
+    loop {
+        let mut request = Request::new(question.clone());
+        request.set_timeout(deadline.saturating_duration_since(Instant::now()));
+        let status = match timeout_at(deadline, send(request)).await {
+            Ok(Ok(reply)) => return Ok(reply.into_inner()),
+            Ok(Err(status)) => status,
+            Err(_) => {
+                return Err(NoAnswer { cause: "it did not answer in time".to_owned(), is_outage: true });
+            }
+        };
+        // Only a status that was made on this side has a source.
+        let is_transport = std::error::Error::source(&status).is_some();
+        if tries == 0 || !is_transport {
+            let is_refusal = !is_transport
+                && matches!(
+                    status.code(),
+                    Code::ResourceExhausted | Code::InvalidArgument | Code::OutOfRange
+                );
+            return Err(NoAnswer { cause: crate::describe(&status), is_outage: !is_refusal });
+        }
+        tries -= 1;
+    }
+}

@@ -1,0 +1,66 @@
+//! Spares `promote` the workloads whose images all pass. A fleet has far fewer images than workloads.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use countersign_policy::{Document, Mode, Place, PolicySet, Question, Rollout, Selection, Subject};
+use countersign_workload::LabelSelector;
+use futures::{StreamExt as _, stream};
+use tokio::time::Instant;
+
+use super::Item;
+use crate::engine::{Engine, Purpose};
+use crate::fleet::Snapshot;
+
+const PARALLEL_IMAGES: usize = 32;
+
+pub struct Sieve<'a> {
+    policy: &'a str,
+    /// The fleet's documents, with the policy enforced everywhere.
+    strictest: PolicySet,
+    /// Whether what runs matters too, beside what would on a restart.
+    with_running: bool,
+    passes: Mutex<HashMap<String, bool>>,
+}
+
+impl<'a> Sieve<'a> {
+    /// None for a policy under which an image can pass in one workload and fail in another.
+    pub fn new(snapshot: &Snapshot, policy: &'a str, with_running: bool) -> Option<Self> {
+        snapshot.policies.policies().find(|known| known.name == policy && known.judges_images_alone())?;
+        let everywhere = Rollout::NONE.with_mode(&LabelSelector::default(), Mode::Enforce);
+        let strictest =
+            snapshot.policies_with(&Document::from_body(&everywhere.to_json(policy)).ok()?).ok()?;
+        Some(Self { policy, strictest, with_running, passes: Mutex::default() })
+    }
+
+    /// Keeps the workloads that have an image with a finding.
+    pub(super) async fn sift(&self, engine: &Engine, items: &mut Vec<Item<'_>>, deadline: Instant) {
+        let new: HashSet<String> = {
+            let known = self.known();
+            let images = items.iter().flat_map(|item| self.images(item));
+            images.filter(|image| !known.contains_key(*image)).cloned().collect()
+        };
+        let subject = &Subject::bare();
+        let judge = |image: String| async move {
+            let question = Question {
+                selection: Selection::Named(self.policy),
+                ..Question::new(&self.strictest, Place::nowhere(), subject, &image)
+            };
+            let passes =
+                engine.judge(&question, Purpose::Request, Vec::new(), deadline).await.findings.is_empty();
+            self.known().insert(image, passes);
+        };
+        stream::iter(new).for_each_concurrent(PARALLEL_IMAGES, judge).await;
+        let known = self.known();
+        items.retain(|item| self.images(item).any(|image| known.get(image) != Some(&true)));
+    }
+
+    fn images<'b>(&self, item: &'b Item<'_>) -> impl Iterator<Item = &'b String> + use<'b> {
+        let running = if self.with_running { item.reported.running.as_slice() } else { &[] };
+        item.reported.on_restart.iter().chain(running).map(|container| &container.image)
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, bool>> {
+        self.passes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
