@@ -120,9 +120,10 @@ impl Home {
         self.patch_summary(&PatchParams::apply(MANAGER).force(), &summary).await
     }
 
-    /// Replaces one part of the summary, and touches no other.
+    /// Replaces one part of the summary, if it fits, and touches no other.
     pub async fn amend(&self, part: &str, content: &[u8]) -> anyhow::Result<()> {
-        let binary_data = Some([(part.to_owned(), ByteString(pack(content)?))].into());
+        let packed = Some(pack(content)?).filter(|packed| packed.len() <= SUMMARY_BYTES);
+        let binary_data = packed.map(|packed| [(part.to_owned(), ByteString(packed))].into());
         let how = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
         self.patch_summary(&how, &Patch::Merge(ConfigMap { binary_data, ..ConfigMap::default() })).await
     }

@@ -30,7 +30,8 @@ const CONSTANT_PATCH: &str =
 
 pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let central = lab.central("enforce")?;
-    central.apply(&[lab::settings(json!({"excludeNamespaces": [BASELINE]}))])?;
+    central
+        .apply(&[lab::settings(json!({"excludeNamespaces": ["kube-system", "openshift-*", BASELINE]}))])?;
     let mut site = Site::start(&central)?;
     site.cluster.allow_pods_in(BASELINE)?;
     let _webhooks = empty_webhooks(&site)?;

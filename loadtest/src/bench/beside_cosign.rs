@@ -46,7 +46,8 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
             let times = cosign::verify(&source.signer, &source.signer.public_key, format, images)?;
             times.chunks(at_once).for_each(|times| theirs.record(times.iter().sum(), Ok(())));
         }
-        let row = Row::new(id, work, &ours.latencies, Target::AtMost(most)).against("cosign", &theirs);
+        let row = Row::new(id, work, &ours.latencies, Target::AtMost(most))
+            .against(if at_once == 1 { "cosign" } else { "cosign, in turn" }, &theirs);
         let images = ours.latencies.count() * at_once as u64;
         anyhow::Ok((row.count("images", images).count("registryRequests", ours.requests), theirs))
     };

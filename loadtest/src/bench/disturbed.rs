@@ -5,6 +5,7 @@ use std::time::Duration;
 use countersign_testbed::http::runtime;
 use countersign_testbed::{Behaviour, Proxy};
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::decide::warm;
@@ -39,19 +40,29 @@ pub fn scan_and_hang(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
             std::thread::sleep(size.settle_time);
             idle()
         }
-        _ => load::during(size.rate, || central.revise().and_then(|()| central.await_scan()), admit)?
-            .all_right(),
+        _ => load::during(
+            size.rate,
+            || central.apply(&[one_more_policy()]).and_then(|()| central.await_scan()),
+            admit,
+        )?
+        .all_right(),
     })?;
     let scans = central.metric("scans_total")? - scans;
 
     std::thread::sleep(size.settle_time);
     let (runtime, mut stuck) = (runtime()?, lab.catalog.signed_at(hanging.address, usize::MAX).into_iter());
+    // Verifications outlive their round, so the idle rounds are another service's.
+    let other = lab.central("warn")?;
+    let other_fleet = other.join(tenth.clusters)?;
+    warm(lab, &other_fleet)?;
     let [before, hung] = alternate(size.rounds, |side| {
+        if side == 0 {
+            return load::steady(size.rate, size.round_time, |turn| other_fleet.admit(turn, &images))?
+                .all_right();
+        }
         let mut waiting = JoinSet::new();
         let admit_both = |turn: usize| {
-            if let Some(image) =
-                (side == 1 && turn.is_multiple_of(HANGING_EVERY)).then(|| stuck.next()).flatten()
-            {
+            if let Some(image) = turn.is_multiple_of(HANGING_EVERY).then(|| stuck.next()).flatten() {
                 waiting.spawn_on(fleet.admit(turn, &[image]), runtime.handle());
             }
             admit(turn)
@@ -66,6 +77,14 @@ pub fn scan_and_hang(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
             .tail_against("idle", &before)
             .count("hangingRequests", hanging.take_requests().len() as u64),
     ])
+}
+
+/// It covers every image, so the scan writes a result for every workload.
+fn one_more_policy() -> Value {
+    json!({
+        "apiVersion": "policy.sigstore.dev/v1beta1", "kind": "ClusterImagePolicy", "metadata": {"name": format!("more-{}", rand::random::<u32>())},
+        "spec": {"mode": "warn", "images": [{"glob": "**"}], "authorities": [{"static": {"action": "pass"}}]},
+    })
 }
 
 pub fn rolling_restart(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {

@@ -60,9 +60,10 @@ where
     let farewell = Farewell::default();
     let of_requests = farewell.clone();
     let answer = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-        let mut request = deadline::stamp(request.map(Body::new));
+        let mut request = request.map(Body::new);
+        let time = deadline::stamp(&mut request);
         request.extensions_mut().insert(of_requests.clone());
-        let reply = tokio::time::timeout(deadline::LONGEST, service.clone().oneshot(request));
+        let reply = tokio::time::timeout(time, service.clone().oneshot(request));
         let too_late = |_| Ok(Status::deadline_exceeded("the service ran out of time").into_http());
         async move { reply.await.unwrap_or_else(too_late) }
     });

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(super) const LONGEST: Duration = Duration::from_secs(60);
+const LONGEST: Duration = Duration::from_secs(60);
 /// Kept back for the way there and back.
 const TRAVEL_TIME: Duration = Duration::from_millis(750);
 
 #[derive(Clone, Copy)]
 struct Due(Instant);
 
-pub(super) fn stamp(mut request: http::Request<tonic::body::Body>) -> http::Request<tonic::body::Body> {
+/// Returns how long the call may take in all.
+pub(super) fn stamp<B>(request: &mut http::Request<B>) -> Duration {
     let asked = request.headers().get("grpc-timeout").and_then(|value| parse(value.to_str().ok()?));
     let time = asked.unwrap_or(LONGEST).min(LONGEST);
     request.extensions_mut().insert(Due(Instant::now() + time - TRAVEL_TIME.min(time / 4)));
-    request
+    time
 }
 
 pub(super) fn of<T>(request: &tonic::Request<T>) -> Instant {

@@ -85,11 +85,11 @@ impl<'a> Impact<'a> {
         let mut clusters = clusters.to_vec();
         clusters.sort_by_key(|id| self.snapshot.clusters.get(id).map(|cluster| &cluster.name));
         let read = move |cluster| async move {
-            let stored = self.store.workloads(cluster).await?;
+            let stored = self.store.workloads_of(cluster).await?;
             let mut items: Vec<_> =
                 stored.iter().filter_map(|stored| Item::read(self.snapshot, stored)).collect();
             if let Some(sieve) = &self.sieve {
-                sieve.sift(self.engine, &mut items, self.deadline).await;
+                sieve.sift(self.engine, self.after, &mut items, self.deadline).await;
             }
             countersign_store::Result::Ok(stream::iter(items).map(Ok))
         };

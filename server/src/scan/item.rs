@@ -46,6 +46,11 @@ impl<'a> Item<'a> {
         [&self.cluster.name, &self.namespace, &self.name.kind, &self.name.name]
     }
 
+    pub fn is_judged(&self, policies: &PolicySet) -> bool {
+        let namespaces = &policies.settings(&self.cluster.labels).namespaces;
+        !self.reported.exempt && namespaces.covers(&self.namespace, Some(&self.reported.namespace_labels))
+    }
+
     /// What runs, or with no Pods what would.
     pub fn judged_now(&self) -> &[Container] {
         if self.reported.running.is_empty() { &self.reported.on_restart } else { &self.reported.running }
@@ -88,8 +93,7 @@ impl<'a> Item<'a> {
         deadline: Instant,
     ) -> Vec<Judged> {
         let (settings, reported) = (policies.settings(&self.cluster.labels), &self.reported);
-        let is_judged =
-            !reported.exempt && settings.namespaces.covers(&self.namespace, Some(&reported.namespace_labels));
+        let is_judged = self.is_judged(policies);
         let subject = |kind, json: &[u8]| Subject {
             object: Workload::new(kind, serde_json::from_slice(json).unwrap_or_default()),
             admitted_as: None,

@@ -73,7 +73,15 @@ impl Scanner {
         let jobs = self.store.claim_scans(snapshot.revision, size, LEASE_TIME).await?;
         let (ids, deadline) =
             (Vec::from_iter(jobs.iter().map(|job| job.workload.id)), Instant::now() + BATCH_TIME);
-        let scans: Vec<_> = jobs.into_iter().map(|job| self.scan(snapshot, job, deadline)).collect();
+        // What a batch took on by growing is given back if time runs out, and not called unknown.
+        let scan = |(job, place)| async move {
+            if place < SMALLEST_BATCH || Instant::now() < deadline {
+                self.scan(snapshot, job, deadline).await
+            } else {
+                None
+            }
+        };
+        let scans: Vec<_> = jobs.into_iter().zip(0..).map(scan).collect();
         // Saved as they come, so that one slow registry does not hold back the rest.
         let save = async {
             let done = stream::iter(scans).buffer_unordered(PARALLEL_WORKLOADS);

@@ -34,7 +34,15 @@ impl<'a> Sieve<'a> {
     }
 
     /// Keeps the workloads that have an image with a finding.
-    pub(super) async fn sift(&self, engine: &Engine, items: &mut Vec<Item<'_>>, deadline: Instant) {
+    pub(super) async fn sift(
+        &self,
+        engine: &Engine,
+        after: &PolicySet,
+        items: &mut Vec<Item<'_>>,
+        deadline: Instant,
+    ) {
+        // Where the policy is off, its images may be on a registry that hangs.
+        items.retain(|item| self.applies_to(item, after));
         let new: HashSet<String> = {
             let known = self.known();
             let images = items.iter().flat_map(|item| self.images(item));
@@ -53,6 +61,11 @@ impl<'a> Sieve<'a> {
         stream::iter(new).for_each_concurrent(PARALLEL_IMAGES, judge).await;
         let known = self.known();
         items.retain(|item| self.images(item).any(|image| known.get(image) != Some(&true)));
+    }
+
+    fn applies_to(&self, item: &Item<'_>, policies: &PolicySet) -> bool {
+        let staging = policies.rollout(self.policy).staging(Mode::Enforce, &item.cluster.labels);
+        item.is_judged(policies) && staging.mode(Some(&item.reported.namespace_labels)).is_some()
     }
 
     fn images<'b>(&self, item: &'b Item<'_>) -> impl Iterator<Item = &'b String> + use<'b> {

@@ -136,8 +136,21 @@ impl Store {
         Ok(query.bind(cluster).bind(&report.epoch).bind(report.sequence).fetch_optional(&self.pool).await?)
     }
 
+    /// A page of the clusters' workloads, in order of `id`.
+    pub async fn workloads(
+        &self,
+        clusters: &[ClusterId],
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<StoredWorkload>> {
+        let query = sqlx::query_as(
+            "SELECT id, cluster_id, body FROM workloads WHERE id > $2 AND cluster_id = ANY($1) ORDER BY id LIMIT $3",
+        );
+        Ok(query.bind(clusters).bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+    }
+
     /// In the order in which they were first reported.
-    pub async fn workloads(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
+    pub async fn workloads_of(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
         let query = sqlx::query_as("SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1");
         let mut workloads: Vec<StoredWorkload> = query.bind(cluster).fetch_all(&self.pool).await?;
         workloads.sort_by_key(|workload| workload.id);

@@ -56,11 +56,16 @@ pub struct Store {
 impl Store {
     /// Connects and brings the schema up to date. Replicas that start together take turns.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
-        // A pool would retry until its timeout, and hide why it could not connect.
-        let mut connection = PgConnection::connect_with(&options).await?;
         // During an upgrade, a replica of the version before must still start.
-        sqlx::migrate!("../../migrations").set_ignore_missing(true).run(&mut connection).await?;
-        connection.close().await?;
+        let mut migrator = sqlx::migrate!("../../migrations");
+        migrator.set_ignore_missing(true);
+        past_deadlocks(|| async {
+            // A pool would retry until its timeout, and hide why it could not connect.
+            let mut connection = PgConnection::connect_with(&options).await?;
+            migrator.run(&mut connection).await?;
+            Ok(connection.close().await?)
+        })
+        .await?;
         let pool = PgPoolOptions::new()
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(ACQUIRE_TIME)
@@ -73,5 +78,28 @@ impl Store {
                 Box::pin(async move { Ok(age.idle_for < FRESH_TIME || connection.ping().await.is_ok()) })
             });
         Ok(Self { pool: pool.connect_lazy_with(options) })
+    }
+}
+
+/// For work that nobody else would try again if Postgres ended it to break a deadlock.
+async fn past_deadlocks<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+    const TRIES: usize = 5;
+    for _ in 1..TRIES {
+        match work().await {
+            Err(error) if error.is_deadlock() => {}
+            settled => return settled,
+        }
+    }
+    work().await
+}
+
+impl Error {
+    fn is_deadlock(&self) -> bool {
+        let cause = match self {
+            Self::Database(cause)
+            | Self::Migration(sqlx::migrate::MigrateError::ExecuteMigration(cause, _)) => cause,
+            Self::Migration(_) => return false,
+        };
+        cause.as_database_error().and_then(|cause| cause.code()).is_some_and(|code| code == "40P01")
     }
 }

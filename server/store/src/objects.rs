@@ -94,13 +94,8 @@ impl Store {
             "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
         ];
         for sql in statements {
-            sqlx::query(sql)
-                .bind(cluster)
-                .bind(scan)
-                .bind(revision)
-                .bind(Json(problems))
-                .execute(&self.pool)
-                .await?;
+            let query = || sqlx::query(sql).bind(cluster).bind(scan).bind(revision).bind(Json(problems));
+            crate::past_deadlocks(|| async { Ok(query().execute(&self.pool).await?) }).await?;
         }
         Ok(())
     }

@@ -152,12 +152,12 @@ impl Store {
         let query = sqlx::query_scalar("SELECT now()");
         let round: SqlTime = query.fetch_one(&self.pool).await?;
         for cluster in clusters {
-            let query = sqlx::query(
-                "UPDATE workloads SET due = now(), rescan_at = $3, version = version + 1, attempts = 0
-                 WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
-            );
-            count +=
-                query.bind(repository).bind(cluster).bind(&round).execute(&self.pool).await?.rows_affected();
+            let sql = "UPDATE workloads SET due = now(), rescan_at = $3, version = version + 1, attempts = 0
+                       WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))";
+            let query = || sqlx::query(sql).bind(repository).bind(cluster).bind(&round);
+            count += crate::past_deadlocks(|| async { Ok(query().execute(&self.pool).await?) })
+                .await?
+                .rows_affected();
         }
         Ok(count)
     }

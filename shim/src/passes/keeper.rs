@@ -97,8 +97,10 @@ impl Keeper {
                         "cannot keep a summary in the cluster, so a new shim cannot start during an outage: {error}"
                     );
                 }
-                (due, last_summary) =
-                    (result.is_err().then(|| Instant::now() + SUMMARY_INTERVAL), Instant::now());
+                if is_leading {
+                    (due, last_summary) =
+                        (result.is_err().then(|| Instant::now() + SUMMARY_INTERVAL), Instant::now());
+                }
             }
             sleep(SAVE_INTERVAL).await;
         }

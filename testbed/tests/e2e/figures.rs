@@ -144,6 +144,8 @@ fn play(fleet: &Fleet) -> (Counts, usize) {
     }
     fleet.sql("UPDATE inventories SET whole_at = now() - interval '1 hour' WHERE cluster_id = (SELECT id FROM clusters WHERE name = 'silent')");
     eventually("the scan", || fleet.sql("SELECT count(*) FROM reporting.workloads WHERE awaits_scan") == "0");
+    let unfolded = "SELECT FROM tallies WHERE NOT folded UNION ALL SELECT FROM event_totals WHERE NOT folded";
+    eventually("the totals to be folded", || fleet.sql(&format!("SELECT EXISTS ({unfolded})")) == "f");
     (counts, findings)
 }
 

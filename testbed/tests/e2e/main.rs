@@ -28,5 +28,6 @@ mod service;
 mod shim;
 mod signatures;
 mod support;
+mod tallies;
 mod trust;
 mod workloads;

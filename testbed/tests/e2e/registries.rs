@@ -296,3 +296,26 @@ fn an_endless_blob_or_manifest_is_cut_off() {
         );
     }
 }
+
+#[test]
+fn a_missing_referrers_api_is_not_taken_for_granted() {
+    let fleet = Fleet::start(&[signed("enforce")]);
+    let [first, second] = ["first", "second"].map(|name| fleet.signed_by(&RELEASE, Bundle, name));
+    fleet.cli(&format!("explain {}", first.pinned()));
+    fleet.proxy.behave(Behaviour { referrers_api: true, ..Behaviour::default() });
+    fleet.cli(&format!("explain {}", second.pinned()));
+}
+
+#[test]
+fn only_the_usual_payload_is_not_fetched() {
+    let fleet = Fleet::start(&[signed("enforce")]);
+    let (usual, moved) =
+        (Image { origin: fleet.proxy.address, ..fleet.unsigned("usual") }, fleet.signed("moved"));
+    RELEASE.sign(&usual, Legacy).unwrap();
+    let blobs = [usual, moved].map(|image| {
+        fleet.proxy.take_requests();
+        fleet.cli(&format!("explain {}", image.pinned()));
+        fleet.proxy.take_requests().iter().filter(|request| request.path.contains("/blobs/")).count()
+    });
+    assert_eq!(blobs, [0, 1]);
+}

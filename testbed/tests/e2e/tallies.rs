@@ -1,0 +1,86 @@
+//! The views that read running totals give what the first release's views gave by counting rows.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom as _;
+use rand::{RngExt as _, SeedableRng as _};
+
+use crate::support::*;
+
+/// The migrations whose views count rows.
+const COUNTING: usize = 8;
+const VIEWS: [&str; 7] =
+    ["adoption", "readiness", "images_to_sign", "workloads", "daily_events", "policies", "exceptions"];
+const START: &str = r#"
+    INSERT INTO clusters (name, labels) SELECT 'c' || n, '{}' FROM generate_series(1, 5) n;
+    INSERT INTO inventories (cluster_id, epoch, sequence, whole_at) SELECT id, '', 0, now() FROM clusters WHERE id < 5;
+    INSERT INTO revisions (number, author) VALUES (1, ''); UPDATE fleet SET revision = 1, stale_after = '1 day';
+    INSERT INTO documents (kind, namespace, name, since, body) VALUES ('ClusterImagePolicy', '', 'p', 1, '{}'),
+        ('Exception', '', 'x', 1, '{"spec": {"expires": "2001-01-01T00:00:00Z"}}');"#;
+
+/// One statement, which may touch several rows.
+fn change(random: &mut StdRng) -> String {
+    let (cluster, number) = (random.random_range(1..=4), random.random_range(0..4));
+    let (kind, some) =
+        (random.random_range(0..12), format!("cluster_id = {cluster} AND ascii(name) % 4 <> {number}"));
+    let mut pick = |among: &[&'static str]| *among.choose(random).unwrap();
+    let (team, policy, mode) = (pick(&["a", "b"]), pick(&["p", "q", ""]), pick(&["warn", "enforce"]));
+    let (state, reason) = (
+        pick(&["passing", "failing", "failing", "excepted", "unknown"]),
+        pick(&["no-signature", "no-signature", "static-fail"]),
+    );
+    let findings = json!([{"image": pick(&["r.io/a:1", "r.io/b@sha256:0", "r.io:5/c", ""]), "reason": reason, "state": state}]);
+    match kind {
+        0 | 1 => format!(
+            "INSERT INTO workloads (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, due)
+             SELECT {cluster}, 'ns{number}', 'Job', n, '', '', '{team}', '', '', 'infinity' FROM generate_series(1, 3) n
+             ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE SET team = '{team}'"
+        ),
+        2..=4 => format!(
+            "WITH judged AS (UPDATE workloads SET revision = {number} WHERE {some} AND namespace <> 'ns{number}' RETURNING id)
+             INSERT INTO results (workload_id, policy, mode, state, findings) SELECT id, '{policy}', '{mode}', '{state}', '{findings}' FROM judged
+             ON CONFLICT (workload_id, policy) DO UPDATE SET mode = '{mode}', state = '{state}', findings = '{findings}'"
+        ),
+        5 => format!("DELETE FROM results WHERE policy = '{policy}' AND workload_id IN (SELECT id FROM workloads WHERE {some})"),
+        6 => format!("DELETE FROM workloads WHERE {some} AND namespace = 'ns{number}'"),
+        7 => format!("UPDATE workloads SET revision = -1 WHERE {some} AND team = '{team}'"),
+        8 => format!("UPDATE inventories SET whole_at = now() - interval '{} days' WHERE cluster_id = {cluster}", number / 2 * 2),
+        _ => format!(
+            "INSERT INTO event_days AS d SELECT date '2020-01-01' + {number} % 2, {cluster}, '{policy}', '{}', exception, 'ns/Job/' || n, n,
+                 timestamptz '2020-01-01Z' + interval '{number} hours' FROM generate_series({number}, 3) n, unnest('{{{}}}'::text[]) exception
+             ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
+             SET events = d.events + excluded.events, last_time = greatest(d.last_time, excluded.last_time)",
+            pick(&["warn", "warn", "deny", "allow"]),
+            pick(&[r#""""#, r#""""#, "x", r#""",x"#]),
+        ),
+    }
+}
+
+#[test]
+fn they_agree_after_an_upgrade_with_data_in_place_and_after_every_later_change() {
+    let mut files: Vec<_> = tools::repository_root()
+        .join("migrations")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    files.sort();
+    let migrations: Vec<_> = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    let (released, later) = (migrations[..COUNTING].concat(), migrations[COUNTING..].concat());
+    let read =
+        VIEWS.map(|view| format!("SELECT '{view}', v FROM reporting.{view} v ORDER BY v::text;")).concat();
+
+    let mut random = StdRng::seed_from_u64(7);
+    let before: String = (0..120).map(|_| change(&mut random) + ";\n").collect();
+    let after = (0..150)
+        .map(|_| change(&mut random))
+        .chain(["DELETE FROM clusters WHERE id < 3".into(), "DELETE FROM clusters".into()]);
+    let after: String = after.map(|sql| format!("{sql};\n{read}\n")).collect();
+    let [counted, tallied] = ["", &later].map(|upgrade| {
+        let database = POSTGRES.new_database().unwrap();
+        POSTGRES.query(&database, &format!("{released}{START}{before} BEGIN; {upgrade} COMMIT;")).unwrap();
+        POSTGRES.query(&database, &format!("SET jit = off; {read}{after}")).unwrap()
+    });
+    VIEWS.iter().for_each(|view| assert_contains(&counted, &format!("\n{view}|")));
+    assert_eq!(counted.lines().zip(tallied.lines()).find(|(counted, tallied)| counted != tallied), None);
+    assert_eq!(counted.len(), tallied.len());
+}
