@@ -7,7 +7,8 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 7] = [
+const PRINTED: [&str; 8] = [
+"Diagnosis",
     "Token",
     "Adoption",
     "OpenFinding",
@@ -26,7 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files = [
         "admission",
         "clusters",
-        "documents",
+        "doctor",
+"documents",
         "events",
         "explain",
         "inventory",

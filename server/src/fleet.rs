@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REFRESH_TIME: Duration = Duration::from_secs(10);
 
 /// Lets a selector pick a cluster by name.
-const NAME_LABEL: &str = "countersign.dev/cluster";
+pub const NAME_LABEL: &str = "countersign.dev/cluster";
 
 pub struct Fleet {
     store: Store,

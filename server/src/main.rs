@@ -12,10 +12,9 @@ mod web;
 
 use std::process::ExitCode;
 
-use clap::Parser as _;
 
 #[tokio::main]
 async fn main() -> ExitCode {
     countersign_support::process::init_tls();
-    cli::Cli::parse().run().await
+    cli::Cli::from_arguments().run().await
 }

@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use countersign_proto::v1::Outcome;
 use countersign_store::{Adoption, Counts};
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{Counter, Gauge, Meter};
+use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
+use tokio::sync::watch;
+
+use crate::serve::Expiry;
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -128,6 +131,16 @@ impl Metrics {
     pub fn revision(&self, revision: i64) {
         self.revision.record(revision, &[]);
     }
+}
+
+pub fn observe_expiries(meter: &Meter, expiries: watch::Receiver<Vec<Expiry>>) {
+    let gauge = meter.i64_observable_gauge("countersign.certificate_expiry_timestamp_seconds");
+    let observe = move |gauge: &dyn AsyncInstrument<i64>| {
+        for Expiry { certificate, time } in expiries.borrow().iter() {
+            gauge.observe(time.as_second(), &[KeyValue::new("certificate", *certificate)]);
+        }
+    };
+    gauge.with_description("When the gRPC port's certificate and its CA expire").with_callback(observe).build();
 }
 
 fn by_state(label: &'static str, rows: &[Adoption]) -> Series {

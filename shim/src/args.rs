@@ -15,7 +15,12 @@ const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/
 
 /// Forward a cluster's admission requests to Countersign, and record every warning and denial
 #[derive(clap::Parser)]
-#[command(name = "countersign-shim", version)]
+#[command(name = "countersign-shim", version, args_override_self = true)]
+#[command(after_help = "Examples:
+  # In a Pod
+  countersign-shim --join join.yaml --state-dir /var/lib/countersign-shim
+  # Outside the cluster
+  countersign-shim --join join.yaml --kubeconfig ~/.kube/config --webhook-url https://THIS_HOST:8443")]
 pub struct Args {
     /// The file that `countersign cluster add` wrote; it is read again when it changes
     #[arg(long, env = "COUNTERSIGN_JOIN", value_name = "JOINFILE")]
@@ -41,6 +46,9 @@ pub struct Args {
     /// The Service in that namespace whose port 443 leads to --listen
     #[arg(long, env = "COUNTERSIGN_SERVICE", default_value = "countersign-shim", value_name = "NAME")]
     service: String,
+    /// Have Kubernetes delete the webhook configurations and native policies when this ClusterRole is deleted
+    #[arg(long, env = "COUNTERSIGN_OWNER", value_name = "CLUSTERROLE")]
+    pub owner: Option<String>,
     /// Send a Pod's pull secret for a registry to the service, when that registry refuses it
     #[arg(long, env = "COUNTERSIGN_FORWARD_PULL_SECRETS", value_parser = clap::builder::FalseyValueParser::new())]
     pub forward_pull_secrets: bool,
@@ -56,6 +64,8 @@ pub struct Args {
     /// Make a new serving certificate this often
     #[arg(long, env = "COUNTERSIGN_ROTATE_CERTIFICATE_AFTER", default_value = "24h", value_name = "TIME", value_parser = parse_time)]
     pub rotate_certificate_after: std::time::Duration,
+    #[command(flatten)]
+    pub telemetry: countersign_support::telemetry::TelemetryArgs,
     #[command(flatten)]
     pub certificate: countersign_proto::ClientCertificate,
     /// List the objects that ValidatingAdmissionPolicies match this often

@@ -45,3 +45,9 @@ pub async fn cluster_uid(kubernetes: &kube::Client, state_dir: &Path) -> Option<
         .and_then(|found| found.ok()?.metadata.uid);
     uid.inspect(|uid| drop(std::fs::write(&file, uid))).or_else(|| std::fs::read_to_string(&file).ok())
 }
+
+/// Makes the service's work on a request part of the current trace.
+pub fn traced<T>(mut request: tonic::Request<T>) -> tonic::Request<T> {
+    countersign_support::telemetry::pass_trace_on(request.metadata_mut().as_mut());
+    request
+}

@@ -11,6 +11,7 @@ mod inventory;
 mod link;
 mod metrics;
 mod objects;
+mod owner;
 mod passes;
 mod probes;
 mod registration;
@@ -25,7 +26,6 @@ use countersign_support::process;
 async fn main() -> ExitCode {
     let args = args::Args::parse();
     process::init_tls();
-    process::init_logging();
     match run::run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

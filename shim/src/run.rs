@@ -26,6 +26,7 @@ use crate::link;
 use crate::metrics::Metrics;
 use crate::objects::native::Installer;
 use crate::objects::scan::Scanner;
+use crate::owner::Owner;
 use crate::passes::keeper::Keeper;
 use crate::probes;
 use crate::registration::{self, Registrar};
@@ -50,7 +51,7 @@ struct Shim {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let shutdown = process::shutdown_token()?;
+    let (_telemetry, shutdown) = (args.telemetry.start("countersign-shim")?, process::shutdown_token()?);
     let access = Access::read(&args.join)?;
     let cluster = access.cluster.as_deref().with_context(|| {
         format!("{} names no cluster; make a join file with `countersign cluster add`", args.join.display())
@@ -139,6 +140,7 @@ impl Shim {
         let registrar = Registrar {
             kubernetes: kubernetes.clone(),
             endpoint,
+            owner: Owner(args.owner.clone()),
             ca: certificates.bundle(),
             is_following: self.is_following.clone(),
         };
@@ -221,7 +223,7 @@ impl Shim {
             directory: Arc::clone(&self.directory),
             interval: self.args.scan_objects_every,
         };
-        let mut installer = Installer::new(kubernetes.clone(), self.objects());
+        let mut installer = Installer::new(kubernetes.clone(), self.objects(), Owner(self.args.owner.clone()));
         tokio::select! {
             () = inventory.run(self.states.clone()), if !self.args.no_inventory => {}
             () = scanner.keep_scanning(self.states.clone(), asked), if !self.args.no_inventory => {}

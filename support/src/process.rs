@@ -1,7 +1,7 @@
 //! Starting and stopping a long-running program.
 
 use std::error::Error;
-use std::io::{self, IsTerminal as _};
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,18 +10,12 @@ use jiff::{Span, SpanRelativeTo};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
-/// Logs to standard error, filtered by `RUST_LOG`.
+use crate::telemetry::TelemetryArgs;
+
+/// Logs as text. A program with flags starts its [`TelemetryArgs`] instead.
 pub fn init_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(colour)
-        .with_writer(io::stderr)
-        .init();
+    TelemetryArgs::default().start("countersign").map(std::mem::forget).ok();
 }
 
 /// Makes rustls use aws-lc-rs, whichever other provider a dependency has compiled in.

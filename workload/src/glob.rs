@@ -51,6 +51,11 @@ impl Glob {
         }
     }
 
+    /// The one registry that its images are on, if it spells one out.
+    pub fn registry(&self) -> Option<Registry> {
+        self.prefix.split_once('/').filter(|(host, _)| names_registry(host))?.0.parse().ok()
+    }
+
     /// Why the glob matches no image, or not the ones that it seems to.
     pub fn pitfall(&self) -> Option<&'static str> {
         let path =

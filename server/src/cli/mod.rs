@@ -3,11 +3,14 @@
 mod check;
 mod check_objects;
 mod cluster;
+mod doctor;
 mod documents;
 mod events;
+mod examples;
 mod explain;
 mod files;
 mod history;
+mod import;
 mod lint;
 mod listing;
 mod output;
@@ -82,6 +85,14 @@ enum Command {
     Rollback(history::RollbackArgs),
     /// Say why an image passes or fails the fleet's policies
     Explain(explain::Args),
+    /// Print a cluster's policy-controller policies and scope, ready to apply
+    Import(import::Args),
+    /// Check the service, its database, certificates, registries and clusters
+    Doctor(output::OutputArgs),
+    /// Print the config in use, with its token
+    Config,
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Check policy files for mistakes (needs no service)
     Lint(lint::Args),
     /// Judge images by policy files (needs no service)
@@ -107,7 +118,16 @@ enum Answer {
 #[error("{0}")]
 struct Refusal(String);
 
+fn command() -> clap::Command {
+    examples::add_to(<Cli as clap::CommandFactory>::command())
+}
+
 impl Cli {
+    /// Exits if the arguments are wrong, or ask for help.
+    pub fn from_arguments() -> Self {
+        clap::FromArgMatches::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub async fn run(self) -> ExitCode {
         match self.dispatch().await {
             Ok(Answer::Yes) => ExitCode::SUCCESS,
@@ -139,6 +159,20 @@ impl Cli {
             Command::Rollback(args) => history::rollback(&remote().await?, args).await,
             Command::Revoke(args) => revoke::run(&remote().await?, args).await,
             Command::Token(command) => token::run(&remote().await?, command).await,
+            Command::Doctor(output) => doctor::run(&remote().await?, &output).await,
+            Command::Import(args) => {
+                let is_set_up = self.config.is_some() || Remote::config_file(None).is_ok();
+                import::run(if is_set_up { Some(remote().await?) } else { None }, args).await
+            }
+            Command::Config => {
+                let access = countersign_proto::Access::read(&Remote::config_file(self.config.as_deref())?)?;
+                output::print(access.to_yaml().trim_end()).map(|()| Answer::Yes)
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), "countersign", &mut script);
+                output::print(String::from_utf8(script)?.trim_end()).map(|()| Answer::Yes)
+            }
             Command::Lint(args) => lint::run(&args).await,
             Command::Explain(args) => explain::run(&remote().await?, args).await,
             Command::VerifyBundle(args) => verify_bundle::run(args),

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use countersign_proto::{Access, ClientCertificate, Connection};
 use tonic::{Code, Response, Status};
 
@@ -21,17 +21,18 @@ pub(super) struct Remote {
 }
 
 impl Remote {
+    /// The one that is given, or else the default data folder's.
+    pub fn config_file(given: Option<&Path>) -> anyhow::Result<PathBuf> {
+        if let Some(given) = given {
+            return Ok(given.to_owned());
+        }
+        let config = default_data_dir()?.join(ADMIN_FILE);
+        ensure!(config.exists(), "{} does not exist; run `countersign serve`, or give --config", config.display());
+        Ok(config)
+    }
+
     pub fn open(config: Option<&Path>, certificate: &ClientCertificate) -> anyhow::Result<Self> {
-        let config = match config {
-            Some(config) => config.to_owned(),
-            None => {
-                let config = default_data_dir()?.join(ADMIN_FILE);
-                if !config.exists() {
-                    bail!("{} does not exist; run `countersign serve`, or give --config", config.display());
-                }
-                config
-            }
-        };
+        let config = Self::config_file(config)?;
         let access = Access::read(&config)?;
         let connection = access.connect_with(certificate)?;
         Ok(Self { config, connection, address: access.address })

@@ -81,6 +81,7 @@ impl EvidenceCache {
 
     /// Concurrent calls for one key share one load. What is in `refused` is served no longer than a
     /// failure, if the registry answers.
+    #[tracing::instrument(name = "cache", level = "debug", skip_all, fields(repository = %job.key.repository, digest = %job.key.digest))]
     pub async fn get(
         &self,
         job: Job,
@@ -158,6 +159,7 @@ impl EvidenceCache {
         }
     }
 
+    #[tracing::instrument(level = "debug", skip_all)]
     async fn verify(&self, Job { check, search, .. }: &Job) -> Result<Evidence, Fault> {
         let parse = || {
             let bytes = (ENTRY_BYTES + check.anchors.text_bytes()).try_into().unwrap_or(u32::MAX);

@@ -25,6 +25,7 @@ pub(super) struct Lease<'a> {
     key: &'a EvidenceKey,
 }
 
+#[tracing::instrument(name = "postgres", level = "debug", skip_all)]
 pub(super) async fn take_turn<'a>(store: &'a Store, key: &'a EvidenceKey, fresh: Freshness) -> Turn<'a> {
     let will_do = |stored: &StoredEvidence| {
         stored.age < if stored.evidence.is_complete { fresh.pass } else { fresh.failure }

@@ -75,17 +75,18 @@ impl Materials {
         CHECK_INTERVAL.min(self.refresh_after).max(Duration::from_millis(100))
     }
 
-    /// Fetches what is due, and returns what could not be.
-    pub async fn refresh(&self, policies: &PolicySet) -> Vec<Fault> {
+    /// Fetches what is due, and says how it went for each source.
+    pub async fn refresh(&self, policies: &PolicySet) -> Vec<(String, Result<(), Fault>)> {
         let sources = policies.demands().iter().filter_map(|(_, demand)| Demand::source(demand));
         let sources: HashMap<_, _> = sources.map(|source| (source.fingerprint(), source)).collect();
         let refresh = async |(fingerprint, source): (Fingerprint, &Arc<Source>)| {
             let result = self.refresh_one(source, fingerprint).await;
             (source.to_string(), result)
         };
-        let results = join_all(sources.into_iter().map(refresh)).await;
+        let mut results = join_all(sources.into_iter().map(refresh)).await;
+results.sort_by(|a, b| a.0.cmp(&b.0));
         self.metrics.trust(results.iter().map(|(name, result)| (name.clone(), result.is_err())).collect());
-        results.into_iter().filter_map(|(_, result)| result.err()).collect()
+        results
     }
 
     async fn refresh_one(&self, source: &Arc<Source>, fingerprint: Fingerprint) -> Result<(), Fault> {

@@ -20,10 +20,11 @@ use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};
 use countersign_trust::Fetcher;
 use countersign_verify::{Client, Reach, Search};
-use countersign_workload::{Credential, Digest, ImageRef};
+use countersign_workload::{Credential, Digest, ImageRef, Registry};
 use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
+use tracing::Instrument as _;
 
 pub use demands::lint;
 use evidence::{EvidenceCache, Job};
@@ -111,12 +112,7 @@ impl Engine {
         if scan_rate.is_some() && Arc::strong_count(&self.busy) > 1 {
             tokio::time::sleep(YIELD_TIME).await;
         }
-        let reach = Reach {
-            scan_rate,
-            client: Arc::clone(&self.client),
-            registries: Arc::clone(question.policies.registries()),
-            forwarded: forwarded.into(),
-        };
+        let reach = Reach { scan_rate, forwarded: forwarded.into(), ..self.reach(question.policies) };
         let attempt = async |refused| {
             let (errand, mut facts) = (
                 Errand { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
@@ -141,13 +137,21 @@ impl Engine {
 
     /// What a tag points to, if the registry says so in time.
     pub async fn resolve(&self, policies: &PolicySet, image: &ImageRef, deadline: Instant) -> Option<Digest> {
-        let reach = Reach {
+        tokio::time::timeout_at(deadline, self.digest_of(self.reach(policies), image.clone())).await.ok()?.ok()
+    }
+
+    pub async fn ping(&self, policies: &PolicySet, registry: &Registry) -> Result<(), Fault> {
+        self.reach(policies).ping(registry).await
+    }
+
+    /// With the service's own credentials.
+    fn reach(&self, policies: &PolicySet) -> Reach {
+        Reach {
             client: Arc::clone(&self.client),
             registries: Arc::clone(policies.registries()),
             forwarded: Arc::default(),
             scan_rate: None,
-        };
-        tokio::time::timeout_at(deadline, self.digest_of(reach, image.clone())).await.ok()?.ok()
+        }
     }
 
     async fn digest_of(&self, reach: Reach, image: ImageRef) -> Result<Digest, Fault> {
@@ -210,5 +214,5 @@ async fn detached<T: Send + 'static>(
         tracing::error!("a verification was interrupted: {error}");
         Fault::new(Reason::Timeout, "The verification was interrupted")
     };
-    tokio::spawn(work).await.map_err(interrupted)?.map_err(Arc::unwrap_or_clone)
+    tokio::spawn(work.in_current_span()).await.map_err(interrupted)?.map_err(Arc::unwrap_or_clone)
 }

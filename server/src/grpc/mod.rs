@@ -6,6 +6,7 @@ mod auth;
 mod clusters;
 mod connections;
 mod deadline;
+mod doctor;
 mod documents;
 mod edit;
 mod errors;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::admission_service_server::AdmissionServiceServer;
 use countersign_proto::v1::cluster_service_server::ClusterServiceServer;
+use countersign_proto::v1::doctor_service_server::DoctorServiceServer;
 use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
@@ -63,6 +65,7 @@ pub struct Api {
     /// For join files: where shims find the service, and the CA that they trust there.
     pub address: String,
     pub ca: tokio::sync::watch::Receiver<String>,
+    pub expiries: tokio::sync::watch::Receiver<Vec<crate::serve::Expiry>>,
     pub load: Load,
     pub shutdown: CancellationToken,
 }
@@ -103,6 +106,7 @@ pub async fn serve(
         .add_service(
             ObjectServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
+        .add_service(DoctorServiceServer::from_arc(Arc::clone(&api)))
         .add_service(PassServiceServer::from_arc(Arc::clone(&api)))
         .add_service(TokenServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ReportServiceServer::from_arc(Arc::clone(&api)))

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
+use tracing::Instrument as _;
 
 use super::wire::{self, storable};
 use super::{Api, auth, errors};
@@ -40,12 +41,14 @@ impl Default for Evaluators {
 #[tonic::async_trait]
 impl ObjectService for Api {
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
+        let span = tracing::info_span!("review", otel.kind = "server");
+        countersign_support::telemetry::continue_trace(&span, request.metadata().as_ref());
         let (cluster, request) = (auth::cluster(&request)?, request.into_inner());
         let _turn = self.take_turn(cluster)?;
         self.metrics.decision();
         self.evaluate(&self.evaluators.requests, cluster, |snapshot, cluster| {
             review(snapshot, cluster, request)
-        })
+        }).instrument(span)
         .await
         .map(Response::new)
     }

@@ -87,7 +87,8 @@ fn describe(
     materials: &HashMap<Fingerprint, Fingerprint>,
 ) -> ClusterState {
     let settings = snapshot.policies.settings(labels);
-    let policies = snapshot.policies.policies().map(|policy| {
+    let here = snapshot.policies.policies().filter(|policy| snapshot.policies.rollout(&policy.name).reaches(labels));
+    let policies = here.map(|policy| {
         let staging = snapshot.policies.staging(policy, labels);
         v1::PolicyScope {
             name: policy.name.clone(),

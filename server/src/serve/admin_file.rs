@@ -12,9 +12,24 @@ use crate::token;
 
 pub const NAME: &str = "admin.yaml";
 
-/// Keeps the file's token if this database knows it, and makes a new one if not.
+const SHORTEST_TOKEN: usize = 32;
+
+pub(super) fn read_token(path: &Path) -> anyhow::Result<String> {
+    let shown = || format!("{} (--admin-token-file)", path.display());
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", shown()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    anyhow::ensure!(
+        token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{}: a token is {SHORTEST_TOKEN} or more ASCII characters with no spaces; make one with `openssl rand -hex 32`",
+        shown()
+    );
+    Ok(token.to_owned())
+}
+
+/// Uses `first_token` where one is given. Else keeps the file's token if this database knows it, and makes a new one if not.
 pub(super) async fn ensure(
     data_dir: &Path,
+ first_token: Option<String>,
     store: &Store,
     fleet: &Fleet,
     address: &str,
@@ -23,9 +38,17 @@ pub(super) async fn ensure(
     let path = data_dir.join(NAME);
     let existing = Access::read(&path).ok();
     let known = existing.as_ref().filter(|access| fleet.now().token(token::hash(&access.token)).is_some());
-    let token = match known {
-        Some(access) => access.token.clone(),
-        None => {
+    let token = match (first_token, known) {
+        (Some(first), _) => {
+            store.add_first_admin(token::hash(&first)).await?;
+            fleet.catch_up().await;
+            if fleet.now().token(token::hash(&first)).is_none() {
+                tracing::warn!("the token of --admin-token-file is not in force, since the fleet has other admin tokens; {NAME} will not work");
+            }
+            first
+        }
+        (None, Some(access)) => access.token.clone(),
+        (None, None) => {
             // It may be the only copy of another fleet's token.
             if path.exists() {
                 let kept = data_dir.join(format!("{NAME}.{}", jiff::Timestamp::now().as_second()));

@@ -14,6 +14,7 @@ use crate::cli::SourceArgs;
 use crate::engine::Lifetimes;
 
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub struct ServeArgs {
     /// Where admin.yaml and the private Postgres live [default: ~/.local/share/countersign]
     #[arg(long, env = "COUNTERSIGN_DATA_DIR", value_name = "DIR")]
@@ -21,6 +22,9 @@ pub struct ServeArgs {
     /// A Postgres 15 or later; also read from DATABASE_URL [default: run a private one]
     #[arg(long, env = "COUNTERSIGN_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    /// A file with the fleet's first admin token, of at least 32 characters [default: make one]
+    #[arg(long, env = "COUNTERSIGN_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    pub(super) admin_token_file: Option<PathBuf>,
     /// Where to serve gRPC over TLS
     #[arg(long, env = "COUNTERSIGN_LISTEN", default_value = "127.0.0.1:7443", value_name = "ADDR")]
     pub(super) listen: SocketAddr,
@@ -40,6 +44,8 @@ pub struct ServeArgs {
     /// Where to serve the web page, /healthz, /readyz and /metrics
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
+    #[command(flatten)]
+    pub(super) telemetry: countersign_support::telemetry::TelemetryArgs,
     #[command(flatten)]
     pub(super) sources: SourceArgs,
     #[command(flatten)]

@@ -19,6 +19,7 @@ use countersign_support::{files, process};
 use tokio_util::sync::CancellationToken;
 
 pub use admin_file::NAME as ADMIN_FILE;
+pub use tls::Expiry;
 pub use args::{ScanArgs, ServeArgs, default_data_dir};
 use private_postgres::PrivatePostgres;
 
@@ -32,7 +33,7 @@ use crate::scan::Scanner;
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
-    process::init_logging();
+    let _telemetry = args.telemetry.start("countersign")?;
     let shutdown = process::shutdown_token()?;
     let data_dir = args.data_dir.clone().map_or_else(default_data_dir, Ok)?;
     let _claim = files::claim_folder(&data_dir)
@@ -55,6 +56,7 @@ async fn serve(
     database: PgConnectOptions,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
+    let first_token = args.admin_token_file.as_deref().map(admin_file::read_token).transpose()?;
     let (client, fetcher) = (args.sources.client(Some(&args.only_registry))?, args.sources.fetcher()?);
     let (listener, http_listener) = (
         process::bind(args.listen, "--listen").await?,
@@ -78,8 +80,9 @@ async fn serve(
 
     let exporter = Exporter::new()?;
     let metrics = Metrics::new(&exporter.meter());
+    crate::metrics::observe_expiries(&exporter.meter(), tls.expiries.subscribe());
     let fleet = Arc::new(Fleet::load(store.clone(), metrics.clone()).await?);
-    let admin_file = admin_file::ensure(data_dir, &store, &fleet, &address, &trusted).await?;
+    let admin_file = admin_file::ensure(data_dir, first_token, &store, &fleet, &address, &trusted).await?;
     tracing::info!("serving gRPC at {address} and the web page at http://{}", http_listener.local_addr()?);
     tracing::info!("the admin's config is {}", admin_file.display());
 
@@ -100,6 +103,7 @@ async fn serve(
         metrics: metrics.clone(),
         address,
         ca: tls.ca.subscribe(),
+ expiries: tls.expiries.subscribe(),
         load: grpc::Load::new(args.max_requests, args.cluster_rate),
         shutdown: shutdown.clone(),
     };

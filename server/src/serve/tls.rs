@@ -46,6 +46,13 @@ pub(super) struct Tls {
     config: watch::Sender<Arc<ServerConfig>>,
     /// What clients are to trust.
     pub ca: watch::Sender<String>,
+    pub expiries: watch::Sender<Vec<Expiry>>,
+}
+
+pub struct Expiry {
+    /// serving or ca.
+    pub certificate: &'static str,
+    pub time: jiff::Timestamp,
 }
 
 /// The certificate, its key, its CA and the clients' CA, in PEM.
@@ -62,6 +69,7 @@ impl Tls {
         Ok(Self {
             config: watch::Sender::new(configure(pems, args.client_ca.is_some())?),
             ca: watch::Sender::new(ca.clone()),
+ expiries: watch::Sender::new(expiries(pems)),
             args,
             defaults,
         })
@@ -74,7 +82,11 @@ impl Tls {
             let pems = read(&self.args, &self.defaults).ok();
             if let Some(pems @ [_, _, ca, _]) = pems.as_ref().filter(|_| pems != last) {
                 match configure(pems, self.args.client_ca.is_some()) {
-                    Ok(config) => drop((self.config.send_replace(config), self.ca.send_replace(ca.clone()))),
+                    Ok(config) => {
+self.config.send_replace(config);
+self.ca.send_replace(ca.clone());
+self.expiries.send_replace(expiries(pems));
+}
                     Err(error) => tracing::warn!("the last good certificate stays in use: {error:#}"),
                 }
             }
@@ -120,6 +132,16 @@ fn read(args: &TlsArgs, [certificate, key, ca]: &[String; 3]) -> anyhow::Result<
         read(&args.tls_ca, ca)?,
         read(&args.client_ca, "")?,
     ])
+}
+
+/// A chain lasts as long as its shortest link, and a bundle of CAs as long as its newest.
+fn expiries([chain, _, ca, _]: &Pems) -> Vec<Expiry> {
+    let ends = |pem: &str| {
+        let end = |der: CertificateDer<'_>| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp());
+        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().filter_map(end).collect::<Vec<_>>().into_iter()
+    };
+    let expiry = |(certificate, end): (_, Option<i64>)| Some(Expiry { certificate, time: jiff::Timestamp::from_second(end?).ok()? });
+    [("serving", ends(chain).min()), ("ca", ends(ca).max())].into_iter().filter_map(expiry).collect()
 }
 
 fn configure(

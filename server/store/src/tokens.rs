@@ -71,6 +71,15 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// Does nothing if the fleet has, or has had, an admin token. So one that was rotated out does not come back.
+    pub async fn add_first_admin(&self, hash: TokenHash) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO tokens (hash, name, role) SELECT $1, 'admin', 'admin'
+             WHERE NOT EXISTS (SELECT FROM tokens WHERE role = 'admin') ON CONFLICT DO NOTHING",
+        );
+        self.change(query.bind(hash)).await
+    }
+
     pub async fn revoke_tokens(&self, name: &str) -> Result<()> {
         self.change(sqlx::query("DELETE FROM tokens WHERE name = $1").bind(name)).await
     }

@@ -83,7 +83,7 @@ impl Decisions {
                 Decision { revision: *revision, verdicts: verdicts.clone(), degraded: false }
             }
             Err(why) => {
-                tracing::warn!(uid = call.request.uid, "deciding without the service: {}", why.cause);
+                tracing::warn!("deciding without the service: {}", why.cause);
                 Decision {
                     revision: call.state.revision,
                     verdicts: question.images.iter().map(|image| offline(why).verdict(image)).collect(),
@@ -148,7 +148,7 @@ impl Decisions {
     async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, NoAnswer> {
         let service = || Service::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let reply = call_by(&self.connection, call.deadline, question, |request| async {
-            service().decide(request).await
+            service().decide(crate::link::traced(request)).await
         })
         .await?;
         let misfit =

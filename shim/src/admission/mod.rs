@@ -18,12 +18,14 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, RawQuery, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
 
+use countersign_support::telemetry;
 use serde_json::Value;
 use tokio::time::Instant;
+use tracing::{Instrument as _, Span, field};
 
 pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
 pub use decisions::Decisions;
@@ -64,6 +66,16 @@ enum Phase {
     Policies(String),
 }
 
+impl Phase {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+            Self::Policies(_) => "policies",
+        }
+    }
+}
+
 /// One call that has images to judge.
 struct Call<'a> {
     context: &'a Context<'a>,
@@ -80,12 +92,12 @@ impl<'a> std::ops::Deref for Call<'a> {
 
 pub fn routes(webhooks: Webhooks) -> Router {
     let route = |phase| {
-        post(move |State(webhooks): State<Arc<Webhooks>>, RawQuery(query), body| async move {
-            webhooks.handle(phase, query, body).await
+        post(move |State(webhooks): State<Arc<Webhooks>>, RawQuery(query), headers, body| async move {
+            webhooks.handle(phase, query, &headers, body).await
         })
     };
-    let policies = |State(webhooks): State<Arc<Webhooks>>, Path(id), RawQuery(query), body| async move {
-        webhooks.handle(Phase::Policies(id), query, body).await
+    let policies = |State(webhooks): State<Arc<Webhooks>>, Path(id), RawQuery(query), headers, body| async move {
+        webhooks.handle(Phase::Policies(id), query, &headers, body).await
     };
     Router::new()
         .route("/mutate", route(Phase::Mutate))
@@ -96,8 +108,13 @@ pub fn routes(webhooks: Webhooks) -> Router {
 }
 
 impl Webhooks {
-    async fn handle(&self, phase: Phase, query: Option<String>, body: Bytes) -> Response {
-        let time = time_allowed(query.as_deref());
+    async fn handle(&self, phase: Phase, query: Option<String>, headers: &HeaderMap, body: Bytes) -> Response {
+        let span = tracing::info_span!("admission", otel.kind = "server", webhook = phase.name(), uid = field::Empty);
+        telemetry::continue_trace(&span, headers);
+        self.answer(phase, time_allowed(query.as_deref()), body).instrument(span).await
+    }
+
+    async fn answer(&self, phase: Phase, time: Duration, body: Bytes) -> Response {
         let deadline = Instant::now() + time - ANSWER_TIME.min(time / 2);
         let mut request = match Review::parse(&body) {
             Ok(request) => request,
@@ -106,16 +123,12 @@ impl Webhooks {
                     .into_response();
             }
         };
+        Span::current().record("uid", &request.uid);
         let Some(state) = self.state.borrow().clone() else {
             return (StatusCode::SERVICE_UNAVAILABLE, "the shim has not reached the service yet\n")
                 .into_response();
         };
-        self.metrics.request(match phase {
-            Phase::Mutate => "mutate",
-            Phase::Validate => "validate",
-            Phase::Policies(_) => "policies",
-        });
-
+        self.metrics.request(phase.name());
         let objects = [request.object.take(), request.old_object.take()];
         let context = &self.context(&request, &state, &objects, deadline, time < WEBHOOK_TIME).await;
         // The API server's copy of our configuration may lag behind.
@@ -133,6 +146,7 @@ impl Webhooks {
                 (Some(call), _) => validate::answer(&call, &self.decisions, &self.recorder).await,
             },
         };
+        answer.denials.iter().take(1).for_each(|why| tracing::info!("denied: {why:?}"));
         axum::Json(answer.into_review(&request.uid)).into_response()
     }
 

@@ -40,13 +40,13 @@ pub(super) async fn answer(
         bindings: intercept.iter().flat_map(|intercept| intercept.bindings.keys().cloned()).collect(),
     };
     let reply = call_by(&webhooks.connection, context.deadline, &question, |request| async {
-        webhooks.objects.clone().review(request).await
+        webhooks.objects.clone().review(crate::link::traced(request)).await
     })
     .await;
     let degraded = reply.is_err();
     let ReviewResponse { revision, mut findings, passed_policies, status_reason, audit_annotations } = reply
         .unwrap_or_else(|why| {
-            tracing::warn!(uid = context.request.uid, "deciding without the service: {}", why.cause);
+            tracing::warn!("deciding without the service: {}", why.cause);
             webhooks.metrics.degraded.add(1, &[]);
             ReviewResponse {
                 revision: context.state.revision,

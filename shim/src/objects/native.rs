@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::counts;
 use crate::admission::ObjectService;
 use crate::cluster_state::{ClusterState, CurrentState};
+use crate::owner::{Claim, Owner};
 use crate::registration::{MANAGED_BY, MANAGER, cause, confine};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,6 +25,7 @@ const ROUND_TIME: Duration = Duration::from_secs(60);
 pub struct Installer {
     kubernetes: kube::Client,
     service: ObjectService,
+    owner: Owner,
     policies: Installed,
     bindings: Installed,
 }
@@ -39,7 +41,7 @@ struct Installed {
 type Live = BTreeMap<String, DynamicObject>;
 
 impl Installer {
-    pub fn new(kubernetes: kube::Client, service: ObjectService) -> Self {
+    pub fn new(kubernetes: kube::Client, service: ObjectService, owner: Owner) -> Self {
         let kind = |kind, plural| {
             let resource = ApiResource::from_gvk_with_plural(
                 &GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind),
@@ -49,7 +51,7 @@ impl Installer {
         };
         let policies = kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies");
         let bindings = kind("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
-        Self { kubernetes, service, policies, bindings }
+        Self { kubernetes, service, owner, policies, bindings }
     }
 
     pub async fn keep_installed(&mut self, mut states: CurrentState) {
@@ -81,15 +83,16 @@ impl Installer {
     async fn reconcile(&mut self, state: &ClusterState) -> kube::Result<Vec<NativeStatus>> {
         let (mut policies, mut bindings, mut statuses) =
             (self.policies.list().await?, self.bindings.list().await?, Vec::new());
+        let claim = &self.owner.claim(&self.kubernetes).await?;
         for policy in &state.native {
             let mut spec: Value = serde_json::from_str(&policy.spec_json).unwrap_or_default();
             confine(&mut spec, "/matchConstraints", state);
-            let mut result = self.policies.ensure(&policy.name, spec, policies.remove(&policy.name)).await;
+            let mut result = self.policies.ensure(&policy.name, spec, claim, policies.remove(&policy.name)).await;
             for (name, spec) in &policy.bindings {
                 // A binding would put into force whatever policy has that name, ours or not.
                 let (live, spec) = (bindings.remove(name), serde_json::from_str(spec).unwrap_or_default());
                 if result.is_ok() {
-                    result = self.bindings.ensure(name, spec, live).await.and(result);
+                    result = self.bindings.ensure(name, spec, claim, live).await.and(result);
                 }
             }
             statuses.push(status(policy, result));
@@ -127,11 +130,13 @@ impl Installed {
         &mut self,
         name: &str,
         spec: Value,
+ claim: &Claim,
         live: Option<DynamicObject>,
     ) -> Result<DynamicObject, String> {
         let hash = Digest::sha256(spec.to_string().as_bytes());
         let mut wanted = DynamicObject::new(name, &self.resource).data(json!({"spec": spec}));
         wanted.labels_mut().insert(MANAGED_BY.to_owned(), MANAGER.to_owned());
+        claim.put_on(&mut wanted.metadata);
         let written = match live {
             Some(live) if !is_ours(&live) => {
                 return Err(format!(
@@ -140,13 +145,14 @@ impl Installed {
                 ));
             }
             Some(live)
-                if self.written.get(&live.uid().unwrap_or_default())
+                if claim.is_on(&live.metadata) && self.written.get(&live.uid().unwrap_or_default())
                     == Some(&(hash.clone(), live.metadata.generation)) =>
             {
                 return Ok(live);
             }
-            Some(live) => {
-                self.api
+            Some(mut live) => {
+ claim.put_on(&mut live.metadata);
+ self.api
                     .replace(
                         name,
                         &PostParams::default(),

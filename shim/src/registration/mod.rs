@@ -24,6 +24,7 @@ pub use webhooks::confine;
 
 use crate::admission::WEBHOOK_TIME;
 use crate::cluster_state::{ClusterState, CurrentState};
+use crate::owner::{Claim, Owner};
 
 const REVISION: &str = "countersign.dev/revision";
 const NAME: &str = "countersign";
@@ -43,6 +44,7 @@ pub enum Endpoint {
 pub struct Registrar {
     pub kubernetes: kube::Client,
     pub endpoint: Endpoint,
+    pub owner: Owner,
     pub ca: watch::Receiver<String>,
     /// Whether the state is the service's of now, and not one that is remembered.
     pub is_following: watch::Receiver<bool>,
@@ -86,14 +88,15 @@ impl Registrar {
     }
 
     async fn register(&self, state: &ClusterState) -> anyhow::Result<()> {
+        let claim = &self.owner.claim(&self.kubernetes).await?;
         let mutating =
-            self.ensure::<MutatingWebhookConfiguration>(state.revision, webhooks::mutating(state)).await;
-        self.ensure::<ValidatingWebhookConfiguration>(state.revision, webhooks::validating(state))
+            self.ensure::<MutatingWebhookConfiguration>(state.revision, claim, webhooks::mutating(state)).await;
+        self.ensure::<ValidatingWebhookConfiguration>(state.revision, claim, webhooks::validating(state))
             .await
             .and(mutating)
     }
 
-    async fn ensure<K>(&self, revision: i64, webhooks: Vec<Webhook>) -> anyhow::Result<()>
+    async fn ensure<K>(&self, revision: i64, claim: &Claim, webhooks: Vec<Webhook>) -> anyhow::Result<()>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
@@ -101,8 +104,9 @@ impl Registrar {
         let metadata = json!({"name": NAME, "labels": {MANAGED_BY: MANAGER}, "annotations": {REVISION: revision.to_string()}});
         let webhooks: Value = webhooks.into_iter().map(|webhook| self.complete(webhook)).collect();
         let mut wanted: K = serde_json::from_value(json!({"metadata": metadata, "webhooks": webhooks}))?;
+        claim.put_on(wanted.meta_mut());
         match api.get_opt(NAME).await? {
-            Some(live) if json!(live).get("webhooks") == json!(wanted).get("webhooks") => return Ok(()),
+            Some(live) if claim.is_on(live.meta()) && json!(live).get("webhooks") == json!(wanted).get("webhooks") => return Ok(()),
             // Another shim of this cluster knows of a later revision.
             Some(live)
                 if !*self.is_following.borrow()
@@ -113,6 +117,7 @@ impl Registrar {
             }
             Some(live) => {
                 *wanted.meta_mut() = live.meta().clone();
+claim.put_on(wanted.meta_mut());
                 wanted.annotations_mut().insert(REVISION.to_owned(), revision.to_string());
                 api.replace(NAME, &PostParams::default(), &wanted).await?
             }

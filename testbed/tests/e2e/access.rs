@@ -23,6 +23,7 @@ const CALLS: &[(&str, &[&str])] = &[
     ("ClusterService.ListClusters", VIEWERS),
     ("ClusterService.RemoveCluster", ADMINS),
     ("ClusterService.RotateCluster", ADMINS),
+    ("DoctorService.Diagnose", ADMINS),
     ("DocumentService.Apply", ADMINS),
     ("DocumentService.Delete", ADMINS),
     ("DocumentService.ListDocuments", VIEWERS),

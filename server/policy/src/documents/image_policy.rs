@@ -65,6 +65,11 @@ impl ImagePolicy {
         passing.map(|authority| authority.name.as_str())
     }
 
+    /// Whether an authority of its looks in a registry.
+    pub fn needs_signatures(&self) -> bool {
+        self.authorities.iter().any(|authority| matches!(authority.trust, Trust::Signed(_)))
+    }
+
     /// Whether it has a keyless authority with no identities.
     pub(crate) fn trusts_anyone(&self) -> bool {
         let is_open =

@@ -91,6 +91,10 @@ impl Document {
         &self.body
     }
 
+    pub fn rollout(&self) -> Option<&Rollout> {
+        if let Content::Rollout(rollout) = &self.content { Some(rollout) } else { None }
+    }
+
     /// The body with a Secret's values hidden.
     pub fn shown(&self) -> Value {
         let mut body = self.body.clone();

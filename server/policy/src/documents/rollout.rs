@@ -1,6 +1,6 @@
 //! `Rollout`: a policy's mode by cluster and namespace.
 
-use countersign_workload::{LabelSelector, Labels, Stage, Staging};
+use countersign_workload::{LabelSelector, Labels, Operator, Requirement, Stage, Staging};
 use serde_json::{Value, json};
 
 use super::{Mode, selector};
@@ -8,6 +8,8 @@ use crate::read::{Cursor, Fields};
 
 #[derive(Clone, Debug, Default)]
 pub struct Rollout {
+    /// In other clusters it is as if the policy had never been applied.
+    clusters: LabelSelector,
     /// The first that matches wins.
     stages: Vec<RolloutStage>,
     /// `delivery: native`.
@@ -23,25 +25,50 @@ struct RolloutStage {
 }
 
 impl Rollout {
-    pub const NONE: Self = Self { stages: Vec::new(), is_native: false };
+    pub const NONE: Self = Self { clusters: LabelSelector(Vec::new()), stages: Vec::new(), is_native: false };
 
     pub(super) fn read(top: &Fields<'_>) -> Option<Self> {
-        let spec = top.require("spec")?.fields(&["stages", "delivery"])?;
+        let spec = top.require("spec")?.fields(&["clusterSelector", "stages", "delivery"])?;
         let is_native = spec
             .get("delivery")
             .and_then(|at| at.choice(&[("central", false), ("native", true)]))
             .unwrap_or(false);
         Some(Self {
             is_native,
+ clusters: spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default(),
             stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))?,
         })
     }
 
     /// Where a policy whose own mode is `own` stands in one cluster.
     pub fn staging(&self, own: Mode, cluster: &Labels) -> Staging {
+        if !self.reaches(cluster) {
+            return Staging::new([Stage { namespaces: LabelSelector::default(), mode: None }], own);
+        }
         let stages = self.stages.iter().filter(|stage| stage.clusters.matches(cluster));
         let stages = stages.map(|stage| Stage { namespaces: stage.namespaces.clone(), mode: stage.mode });
         Staging::new(stages, own)
+    }
+
+    /// For a policy that exists only in the cluster whose `label` is `name`.
+    pub fn only_in(label: &str, name: &str) -> Self {
+        Self { clusters: named(label, name), ..Self::NONE }
+    }
+
+    /// With one more cluster, in warn, where the clusters are a list of names without it.
+    pub fn also_in(mut self, label: &str, name: &str) -> Self {
+        let lacks_it = |list: &&mut Requirement| list.key == label && list.operator == Operator::In && !list.values.iter().any(|known| known == name);
+        if let Some(list) = self.clusters.0.iter_mut().find(lacks_it) {
+            list.values.push(name.to_owned());
+            if self.enforces_somewhere() {
+                return self.with_mode(&named(label, name), Mode::Warn);
+            }
+        }
+        self
+    }
+
+    pub fn reaches(&self, cluster: &Labels) -> bool {
+        self.clusters.matches(cluster)
     }
 
     pub fn has_stages(&self) -> bool {
@@ -80,7 +107,7 @@ impl Rollout {
                 stages.push(stage);
             }
         }
-        Self { stages, ..*self }
+        Self { stages, ..self.clone() }
     }
 
     pub fn to_json(&self, policy: &str) -> Value {
@@ -91,12 +118,17 @@ impl Rollout {
             selectors.chain([("mode", stage.mode.map_or("off", Mode::as_str).into())]).collect::<Value>()
         };
         let delivery = self.is_native.then(|| ("delivery", "native".into()));
+        let clusters = (!self.clusters.0.is_empty()).then(|| ("clusterSelector", selector::to_json(&self.clusters)));
         let spec: Value = [("stages", self.stages.iter().map(stage).collect::<Value>())]
             .into_iter()
-            .chain(delivery)
+            .chain(delivery).chain(clusters)
             .collect();
         json!({"apiVersion": "countersign.dev/v1", "kind": "Rollout", "metadata": {"name": policy}, "spec": spec})
     }
+}
+
+fn named(label: &str, name: &str) -> LabelSelector {
+    LabelSelector(vec![Requirement { key: label.to_owned(), operator: Operator::In, values: vec![name.to_owned()] }])
 }
 
 fn read_stage(at: Cursor<'_>) -> Option<RolloutStage> {
@@ -121,7 +153,7 @@ mod tests {
         let select = |text| parse_selector(text).unwrap();
         let sandbox = RolloutStage { clusters: select(""), namespaces: select("sandbox"), mode: None };
         let promoted =
-            Rollout { stages: vec![sandbox], is_native: false }.with_mode(&select("env=prod"), Mode::Enforce);
+            Rollout { stages: vec![sandbox], ..Rollout::NONE }.with_mode(&select("env=prod"), Mode::Enforce);
         let mode = |rollout: &Rollout, env: &str, namespace: &str| {
             rollout
                 .staging(Mode::Warn, &[("env".into(), env.into())].into())
@@ -134,7 +166,7 @@ mod tests {
 
         let strict =
             RolloutStage { clusters: select("env=prod"), namespaces: select(""), mode: Some(Mode::Enforce) };
-        let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat(), is_native: false }
+        let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat(), ..Rollout::NONE }
             .with_mode(&select(""), Mode::Enforce);
         assert_eq!(
             (mode(&carved, "prod", "sandbox"), mode(&carved, "dev", "sandbox")),

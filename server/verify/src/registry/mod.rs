@@ -77,6 +77,12 @@ impl Client {
         })
     }
 
+    async fn ping(&self, route: &Route) -> Result<(), Fault> {
+        let mut url = self.transport.url(route, "")?;
+        url.set_path("/v2/");
+        self.get(route, &url).await.map(drop)
+    }
+
     async fn resolve(&self, route: &Route, tag: &str) -> Result<Digest, Fault> {
         let url = self.transport.url(route, &format!("manifests/{tag}"))?;
         let missing = || Fault::new(Reason::ImageNotFound, format!("{} has no tag {tag}", route.repository));

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use countersign_policy::{Fault, Fingerprint, Reason, Registries, RegistrySettings};
-use countersign_workload::{Credential, Digest, ImageRef, Logins, Repository};
+use countersign_workload::{Credential, Digest, ImageRef, Logins, Registry, Repository};
 
 use super::Client;
 
@@ -48,6 +48,15 @@ impl Reach {
     pub async fn resolve(&self, image: &ImageRef) -> Result<Digest, Fault> {
         let tag = image.tag().unwrap_or("latest");
         self.first(image.repository(), |route| async move { self.client.resolve(&route, tag).await }).await
+    }
+
+    /// Whether the registry, or a mirror of it, answers. Asking for a login is an answer.
+    pub async fn ping(&self, registry: &Registry) -> Result<(), Fault> {
+        let repository = format!("{registry}/ping").parse().map_err(|_| nowhere())?;
+        let ping = |route| async move {
+            self.client.ping(&route).await.or_else(|fault| if fault.reason == Reason::RegistryDenied { Ok(()) } else { Err(fault) })
+        };
+        self.first(&repository, ping).await
     }
 
     /// The first answer from the image's mirrors or its own registry.

@@ -43,6 +43,7 @@ impl Transport {
     }
 
     /// Any reply but one that asks us to come back later.
+    #[tracing::instrument(name = "registry", level = "debug", skip_all, fields(otel.kind = "client", %method, host = host(url), path = url.path()))]
     pub async fn send(&self, route: &Route, method: Method, url: &Url) -> Result<Reply, Fault> {
         let mut attempt = 1;
         loop {

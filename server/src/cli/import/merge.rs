@@ -1,0 +1,156 @@
+//! Fits clusters' documents in with the fleet's. What is the same is shared, and what differs under one name is renamed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context as _;
+use countersign_policy::{ClusterSettings, Document, Rollout};
+use countersign_proto::v1::change::Action;
+use countersign_proto::v1::document_service_client::DocumentServiceClient;
+use countersign_proto::v1::{ApplyRequest, File, ListDocumentsRequest};
+use serde_json::{Value, json};
+
+use super::cluster::Installation;
+use super::references::{self, name_of};
+use crate::cli::Remote;
+use crate::fleet::NAME_LABEL;
+
+/// Above settings that were written for many clusters.
+const PRIORITY: i64 = 100;
+
+/// A kind and a name.
+type Key = (String, String);
+
+pub(super) struct Merger<'a> {
+    remote: Option<&'a Remote>,
+    /// As `get` shows them.
+    applied: BTreeMap<Key, Value>,
+    printed: BTreeMap<Key, Value>,
+    notes: Vec<String>,
+}
+
+impl<'a> Merger<'a> {
+    pub async fn open(remote: Option<&'a Remote>) -> anyhow::Result<Self> {
+        let mut applied = BTreeMap::new();
+        if let Some(remote) = remote {
+            let mut client = DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
+            for listed in remote.call(client.list_documents(ListDocumentsRequest::default())).await?.documents {
+                let document = serde_json::from_str(&listed.json)?;
+                applied.insert(key(&document), document);
+            }
+        }
+        Ok(Self { remote, applied, printed: BTreeMap::new(), notes: Vec::new() })
+    }
+
+    pub async fn add(&mut self, cluster: &str, installation: Installation) -> anyhow::Result<()> {
+        self.add_settings(cluster, &installation);
+        let mut names = BTreeMap::new();
+        for (reference, document) in installation.referred {
+            names.insert(reference, self.place(cluster, document).await?.0);
+        }
+        for mut policy in installation.policies {
+            for (reference, value) in references::of(&mut policy) {
+                references::point(value, names.get(&reference).unwrap_or(&reference.name));
+            }
+            let spec = policy.get_mut("spec").and_then(Value::as_object_mut).context("a policy has no spec")?;
+            let enforces = spec.insert("mode".to_owned(), json!("warn")).is_none_or(|mode| mode != "warn");
+            let (name, is_new) = self.place(cluster, policy).await?;
+            self.bring_in(cluster, &name, is_new);
+            if enforces {
+                self.notes.push(format!("{cluster}: {name} enforces there now. To cut over: countersign promote {name} --clusters {NAME_LABEL}={cluster}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The documents, and what to tell the user.
+    pub fn finish(self) -> (Vec<Value>, Vec<String>) {
+        (self.printed.into_values().collect(), self.notes)
+    }
+
+    /// Settings from an earlier import are kept, since they may have been made stricter since.
+    fn add_settings(&mut self, cluster: &str, installation: &Installation) {
+        let Installation { namespace_selector, namespaces, no_match, .. } = installation;
+        let name = format!("imported-{cluster}");
+        if no_match == "deny" {
+            self.notes.push(format!("{cluster}: an image that no policy covers is denied there now. To cut over, set noMatch: deny in ClusterSettings/{name}"));
+        }
+        let mut usual = ClusterSettings::default().namespaces;
+        let is_judged = |pattern: &String| {
+            let scope = countersign_workload::NamespaceScope { excluded: vec![pattern.clone()], ..Default::default() };
+            namespaces.iter().any(|namespace| !scope.covers(namespace, None))
+        };
+        usual.excluded.retain(|pattern| !is_judged(pattern));
+        let settings = json!({"apiVersion": "countersign.dev/v1", "kind": "ClusterSettings", "metadata": {"name": name}, "spec": {
+            "clusterSelector": {"matchLabels": {NAME_LABEL: cluster}}, "priority": PRIORITY,
+            "namespaceSelector": namespace_selector, "excludeNamespaces": usual.excluded,
+            "noMatch": if no_match == "allow" { "allow" } else { "warn" }, "workloads": "pin",
+        }});
+        self.printed.insert(key(&settings), self.applied.get(&key(&settings)).cloned().unwrap_or(settings));
+    }
+
+    /// Gives the document the name of one like it, or else a free one, and says whether that is new.
+    async fn place(&mut self, cluster: &str, document: Value) -> anyhow::Result<(String, bool)> {
+        let (kind, own) = key(&document);
+        let taken = self.applied.keys().chain(self.printed.keys()).filter(|(of, _)| *of == kind);
+        let taken: BTreeSet<String> = taken.map(|(_, name)| name.clone()).collect();
+        let mut found = None;
+        for name in taken.iter().filter(|name| name.strip_prefix(&own).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))) {
+            found = self.same_as(renamed(document.clone(), name)).await?;
+            if found.is_some() {
+                break;
+            }
+        }
+        let is_new = found.is_none();
+        let mut choices = [own.clone(), format!("{own}-{cluster}")].into_iter().chain((2..).map(|number| format!("{own}-{cluster}-{number}")));
+        let placed = found.unwrap_or_else(|| renamed(document, &choices.find(|name| !taken.contains(name)).unwrap_or_default()));
+        let name = name_of(&placed);
+        if name != own {
+            self.notes.push(format!("{cluster}: {kind}/{own} differs from another of that name, and is {name} in the fleet."));
+        }
+        self.printed.insert(key(&placed), placed);
+        Ok((name, is_new))
+    }
+
+    /// What to print for the document of that name, if it says the same.
+    async fn same_as(&self, document: Value) -> anyhow::Result<Option<Value>> {
+        let key = key(&document);
+        if let Some(remote) = self.remote.filter(|_| key.0 == "Secret" && !self.printed.contains_key(&key)) {
+            // The service shows no Secret's values, but says whether applying one would change it.
+            let files = vec![File { name: key.1, content: document.to_string().into_bytes() }];
+            let mut client = DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
+            let changes = remote.call(client.apply(ApplyRequest { files, dry_run: true, ..ApplyRequest::default() })).await?.changes;
+            return Ok(changes.first().is_some_and(|change| change.action() == Action::Unchanged).then_some(document));
+        }
+        Ok(self.known(&key).filter(|known| substance(known) == substance(&document)).cloned())
+    }
+
+    /// Makes the policy exist in the cluster, in warn. Where it exists already, its mode there is left alone.
+    fn bring_in(&mut self, cluster: &str, policy: &str, is_new: bool) {
+        let key = ("Rollout".to_owned(), policy.to_owned());
+        let known = self.known(&key).and_then(|known| Document::from_body(known).ok()?.rollout().cloned());
+        let rollout = match known {
+            _ if is_new => Rollout::only_in(NAME_LABEL, cluster),
+            Some(rollout) => rollout.also_in(NAME_LABEL, cluster),
+            None => return,
+        };
+        self.printed.insert(key, rollout.to_json(policy));
+    }
+
+    fn known(&self, key: &Key) -> Option<&Value> {
+        self.printed.get(key).or_else(|| self.applied.get(key))
+    }
+}
+
+fn key(document: &Value) -> Key {
+    (document.get("kind").and_then(Value::as_str).unwrap_or_default().to_owned(), name_of(document))
+}
+
+fn renamed(mut document: Value, name: &str) -> Value {
+    document.pointer_mut("/metadata/name").into_iter().for_each(|old| *old = json!(name));
+    document
+}
+
+/// Without what does not bear on a verdict.
+fn substance(document: &Value) -> [Option<&Value>; 4] {
+    ["/spec", "/data", "/binaryData", "/metadata/namespace"].map(|part| document.pointer(part))
+}
