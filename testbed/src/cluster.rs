@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::http::{self, Reply};
-use crate::{Output, Process, free_address, run, scratch_dir, tools};
+use crate::{Output, Process, SHIM_USER, free_address, run, scratch_dir, tools};
 
 const CONTROLLERS: &str = "deployment,replicaset,job,cronjob,statefulset,daemonset,replicationcontroller,\
     serviceaccount,namespace,garbagecollector";
@@ -25,7 +25,7 @@ pub enum Controllers {
     Off,
 }
 
-/// Its users are `admin`, and `shim`, who has no rights until a role is bound.
+/// Its users are `admin`, and `shim`, the chart's service account, which has no rights until a role is bound.
 pub struct Cluster {
     servers: Vec<Process>,
     address: SocketAddr,
@@ -36,6 +36,15 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(controllers: Controllers) -> anyhow::Result<Self> {
+        Self::start_with(controllers, "")
+    }
+
+    /// One that passes `traceparent` on to webhooks. Nothing receives its own spans.
+    pub fn start_tracing() -> anyhow::Result<Self> {
+        Self::start_with(Controllers::Off, " --tracing-config-file=tracing.json")
+    }
+
+    fn start_with(controllers: Controllers, more_options: &str) -> anyhow::Result<Self> {
         let ca = Identity::new_ca("Testbed cluster CA")?;
         let mut cluster = Self {
             servers: Vec::new(),
@@ -46,7 +55,7 @@ impl Cluster {
         };
         cluster.write_credentials(&ca)?;
         let etcd = cluster.start_etcd()?;
-        cluster.start_api_server(&etcd)?;
+        cluster.start_api_server(&etcd, more_options)?;
         cluster.allow_pods_in("default")?;
         if controllers == Controllers::On {
             let options = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
@@ -108,7 +117,7 @@ impl Cluster {
         write("server.crt", &serving.certificate)?;
         write("server.key", &serving.key)?;
         let shim_token = format!("{:032x}", rand::random::<u128>());
-        write("tokens.csv", &format!("{},admin,1,system:masters\n{shim_token},shim,2\n", self.token))?;
+        write("tokens.csv", &format!("{},admin,1,system:masters\n{shim_token},{SHIM_USER},2\n", self.token))?;
         let server = json!({
             "server": format!("https://{}", self.address),
             "certificate-authority-data": BASE64_STANDARD.encode(&ca.certificate),
@@ -126,6 +135,8 @@ impl Cluster {
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
             "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch"]}],
         });
+        let tracing = json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "TracingConfiguration", "endpoint": free_address()?});
+        write("tracing.json", &tracing.to_string())?;
         Ok(write("audit.json", &audit.to_string())?)
     }
 
@@ -139,14 +150,14 @@ impl Cluster {
         Ok(url)
     }
 
-    fn start_api_server(&mut self, etcd: &str) -> anyhow::Result<()> {
+    fn start_api_server(&mut self, etcd: &str, more_options: &str) -> anyhow::Result<()> {
         let options = format!(
             "--etcd-servers={etcd} --bind-address=127.0.0.1 --secure-port={} --advertise-address=127.0.0.1 \
              --endpoint-reconciler-type=none --tls-cert-file=server.crt --tls-private-key-file=server.key \
              --authorization-mode=RBAC --token-auth-file=tokens.csv --service-account-key-file=server.crt \
              --service-account-signing-key-file=server.key --service-account-issuer=https://testbed.invalid \
              --service-cluster-ip-range=10.96.0.0/24 --audit-policy-file=audit.json --audit-log-path=audit.log \
-             --feature-gates=ImageVolume=true",
+             --feature-gates=ImageVolume=true{more_options}",
             self.address.port()
         );
         self.serve("kube-apiserver", &options, |cluster| {

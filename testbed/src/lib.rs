@@ -2,6 +2,7 @@
 //! controller manager, a registry and Postgres, with cosign to sign. Each part stops when dropped.
 
 mod browser;
+pub mod chart;
 mod cluster;
 mod cosign;
 pub mod grafana;
@@ -24,4 +25,4 @@ pub use proxy::{Behaviour, Proxy, Seen};
 pub use reaper::scratch_dir;
 pub use registry::{Image, Registry};
 pub use service::{Service, countersign};
-pub use shim::Shim;
+pub use shim::{SHIM_USER, Shim};

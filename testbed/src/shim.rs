@@ -1,4 +1,5 @@
-//! `countersign-shim`, running outside its cluster with only the rights that it needs.
+//! `countersign-shim`, with the rights and the arguments that its chart gives it. It runs outside its
+//! cluster, so only paths and addresses are replaced.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,11 +8,14 @@ use std::process::Command;
 use anyhow::{Context as _, ensure};
 use nix::sys::signal::Signal;
 use reqwest::Method;
-use serde_json::json;
+use reqwest::header::CONTENT_TYPE;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::chart::Rendered;
 use crate::{Cluster, Process, Service, free_address, http, scratch_dir, tools, wait_for};
 
+pub const SHIM_USER: &str = "system:serviceaccount:countersign-system:countersign-shim";
 const HOME: &str = "countersign-system";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
@@ -21,6 +25,8 @@ pub struct Shim {
     pub http_address: SocketAddr,
     /// Where the API server calls, if not at `address`.
     pub webhook_address: Option<SocketAddr>,
+    /// For its next start.
+    pub env: Vec<(String, String)>,
     kubeconfig: PathBuf,
     options: Vec<String>,
     folder: TempDir,
@@ -37,13 +43,15 @@ impl Shim {
         namespace: &str,
         options: &[&str],
     ) -> anyhow::Result<Self> {
+        let chart = render(options)?;
         let mut shim = Self {
+env: Vec::new(),
             server: None,
             address: free_address()?,
             http_address: free_address()?,
             webhook_address: None,
             kubeconfig: cluster.kubeconfig("shim"),
-            options: options.iter().map(|&option| option.to_owned()).collect(),
+            options: chart.arguments()?.into_iter().chain(options.iter().map(|&option| option.to_owned())).collect(),
             folder: scratch_dir("shim")?,
         };
         let out = format!("--out={}", shim.join_file().display());
@@ -51,8 +59,7 @@ impl Shim {
         service
             .cli(&["cluster", "add", name, &out].into_iter().chain(labels).collect::<Vec<_>>(), "")?
             .ok()?;
-        Self::grant(cluster, &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"])?;
-        Self::grant_home(cluster)?;
+        bind(cluster, &chart, "Cluster").and(bind(cluster, &chart, ""))?;
         shim.resume()?;
         let probe = json!({"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "probe", "image": "PROBE"}]}});
         let calls =
@@ -66,61 +73,25 @@ impl Shim {
         Ok(shim)
     }
 
-    /// Lets the shim keep these kinds of webhook configuration, and no others.
+    /// Gives the shim its chart's rights in the cluster, but over only these kinds of webhook configuration.
     pub fn grant(cluster: &Cluster, resources: &[&str]) -> anyhow::Result<()> {
-        let (metadata, group) = (json!({"name": "countersign-shim"}), ["admissionregistration.k8s.io"]);
-        let watched: Vec<_> = countersign_workload::WorkloadKind::all()
-            .map(|kind| kind.resource)
-            .chain(["namespaces"])
-            .collect();
-        let role = json!({"metadata": metadata, "rules": [
-            {"apiGroups": group, "resources": resources, "verbs": ["create"]},
-            {"apiGroups": group, "resources": resources, "verbs": ["get", "update", "delete"], "resourceNames": ["countersign"]},
-            {"apiGroups": ["", "apps", "batch"], "resources": watched, "verbs": ["get", "list", "watch"]},
-            {"apiGroups": group, "resources": ["validatingadmissionpolicies", "validatingadmissionpolicybindings"], "verbs": ["list", "create", "update", "delete"]},
-            {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
-            {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
-            {"apiGroups": ["wgpolicyk8s.io"], "resources": ["policyreports"], "verbs": ["list", "create", "patch", "delete"]},
-            {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]},
-        ]});
-        let binding = json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "countersign-shim"},
-            "subjects": [{"kind": "User", "name": "shim"}],
-        });
-        for (kind, object) in [("clusterroles", role), ("clusterrolebindings", binding)] {
-            let reply =
-                cluster.api(Method::PUT, &format!("{RBAC}/{kind}/countersign-shim"), Some(&object))?;
-            ensure!(reply.status.is_success(), "cannot write {kind}: {}", reply.text());
-        }
-        Ok(())
+        let mut chart = render(&[])?;
+        let rules = chart.0.iter_mut().filter_map(|object| object.get_mut("rules")?.as_array_mut()).flatten();
+        let lists = rules.filter_map(|rule| rule.get_mut("resources")?.as_array_mut());
+        let is_kept = |name: &str| !name.ends_with("webhookconfigurations") || resources.contains(&name);
+        lists.for_each(|list| list.retain(|name| name.as_str().is_some_and(is_kept)));
+        bind(cluster, &chart, "Cluster")
     }
 
     /// Gives the shim its own namespace, where its replicas meet and it keeps its summary.
     pub fn grant_home(cluster: &Cluster) -> anyhow::Result<()> {
-        cluster.allow_pods_in(HOME)?;
-        let metadata = json!({"name": "countersign-shim"});
-        let role = json!({"metadata": metadata, "rules": [
-            {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "update", "patch", "delete", "list"]},
-            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "create", "update"]},
-            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]},
-        ]});
-        let binding = json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "countersign-shim"},
-            "subjects": [{"kind": "User", "name": "shim"}],
-        });
-        for (kind, object) in [("roles", role), ("rolebindings", binding)] {
-            let path = format!("{RBAC}/namespaces/{HOME}/{kind}/countersign-shim");
-            let reply = cluster.api(Method::PUT, &path, Some(&object))?;
-            ensure!(reply.status.is_success(), "cannot write {kind}: {}", reply.text());
-        }
-        Ok(())
+        bind(cluster, &render(&[])?, "")
     }
 
     /// A second replica, with the same join file and a state folder of its own. It is not started.
     pub fn twin(&self) -> anyhow::Result<Self> {
         let twin = Self {
+env: self.env.clone(),
             server: None,
             address: free_address()?,
             http_address: free_address()?,
@@ -149,7 +120,7 @@ impl Shim {
     pub fn spawn(&self) -> anyhow::Result<Process> {
         let mut command = Command::new(tools::built("countersign-shim")?);
         command
-            .env_clear()
+            .env_clear().envs(self.env.iter().cloned())
             .args(&self.options)
             .arg("--join")
             .arg(self.join_file())
@@ -195,4 +166,28 @@ impl Shim {
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> anyhow::Result<u64> {
         http::metric(self.http_address, name, labels)
     }
+}
+
+/// With the values that stand for these flags, since they change its rights.
+fn render(flags: &[&str]) -> anyhow::Result<Rendered> {
+    let values = [("--no-inventory", "--set=noInventory=true"), ("--no-webhook", "--set=noWebhook=true")];
+    let values = values.into_iter().filter(|(flag, _)| flags.contains(flag)).map(|(_, value)| value);
+    Rendered::template("countersign-shim", HOME, &Vec::from_iter(values.chain(["--set=existingSecret=join"])))
+}
+
+/// Writes the chart's role and its binding. `scope` is `Cluster` or empty.
+fn bind(cluster: &Cluster, chart: &Rendered, scope: &str) -> anyhow::Result<()> {
+    cluster.allow_pods_in(HOME)?;
+    let namespace = if scope.is_empty() { format!("/namespaces/{HOME}") } else { String::new() };
+    for kind in [format!("{scope}Role"), format!("{scope}RoleBinding")] {
+        let path = format!("{RBAC}{namespace}/{}s/countersign-shim?fieldManager=helm&force=true", kind.to_lowercase());
+        let request = cluster.request(Method::PATCH, &path).header(CONTENT_TYPE, "application/apply-patch+yaml");
+        let mut object = chart.object(&kind)?.clone();
+        // As helm marks them, so that a release that is installed still has them.
+        let release = json!({"meta.helm.sh/release-name": "countersign-shim", "meta.helm.sh/release-namespace": HOME});
+        object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.insert("annotations".into(), release));
+        let reply = http::send(request.body(object.to_string()))?;
+        ensure!(reply.status.is_success(), "cannot write a {kind}: {}", reply.text());
+    }
+    Ok(())
 }

@@ -18,7 +18,7 @@ enum Source {
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 14] = [
+const TOOLS: [(&str, Source); 17] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -29,6 +29,9 @@ const TOOLS: [(&str, Source); 14] = [
     ("cue", Source::Conda("cue=0.15.4")),
     ("shellcheck", Source::Conda("shellcheck=0.11.0")),
     ("prometheus", Source::Conda("prometheus=2.34.0")),
+    ("promtool", Source::Debian("prometheus")),
+    ("helm", Source::Conda("kubernetes-helm=4.2.0")),
+    ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
     ("ruff", Source::Conda("ruff=0.16.9")),
     ("mypy", Source::Conda("mypy=2.3.0")),
     ("chromium", Source::System("chromium")),

@@ -1,5 +1,7 @@
 //! The project's tasks. This crate has no dependencies, so that it builds at once.
 
+mod dist;
+
 use std::io;
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
@@ -12,9 +14,10 @@ Usage: cargo xtask TASK
   test [FILTER]    Run every test, or those with FILTER in their name
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
-  lint             Run rustfmt, cargo check, clippy, shellcheck, ruff and mypy";
+  dist             Make an archive of release builds, with its checksum, in target/dist
+  lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, ruff and mypy";
 
-const TEST_TOOLS: [&str; 11] = [
+const TEST_TOOLS: [&str; 13] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -25,6 +28,8 @@ const TEST_TOOLS: [&str; 11] = [
     "grpcurl",
     "cue",
     "prometheus",
+    "promtool",
+    "helm",
     "chromium",
 ];
 const SCRIPTS: [&str; 2] = [".ci/run", "testbed/src/reaper.sh"];
@@ -37,6 +42,7 @@ fn main() -> ExitCode {
         ["demo", options @ ..] if matches!(options, [] | ["--keep"]) => demo(options),
         ["test", filter @ ..] if filter != ["--help"] => test(filter),
         all @ ["bench" | "soak", ..] => measure(all),
+        ["dist"] => dist::make(),
         ["lint"] => lint(),
         [.., "--help" | "-h"] => {
             println!("{USAGE}");
@@ -60,7 +66,7 @@ fn test(filter: &[&str]) -> io::Result<()> {
 }
 
 fn measure(arguments: &[&str]) -> io::Result<()> {
-    run(&mut cargo("build --locked --release --workspace --bins"))?;
+    run(&mut cargo("build --locked --release --workspace --bin=countersign --bin=countersign-shim --bin=countersign-loadtest"))?;
     Err(Command::new(built("../release/countersign-loadtest")?).args(arguments).exec())
 }
 
@@ -69,6 +75,7 @@ fn lint() -> io::Result<()> {
     run(&mut cargo("check --locked --workspace"))?;
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     build()?;
+    run(tool("cargo-deny")?.args(["--locked", "check", "licenses", "sources", "bans"]))?;
     run(tool("shellcheck")?.args(SCRIPTS))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check", PYTHON]))?;
     run(tool("ruff")?.args(["check", "--no-cache", PYTHON]))?;

@@ -42,7 +42,7 @@ fn main() -> ExitCode {
 
 impl Demo {
     fn start() -> anyhow::Result<Self> {
-        for tool in ["initdb", "docker-registry", "cosign", "etcd", "kube-apiserver", "kubectl"] {
+        for tool in ["initdb", "docker-registry", "cosign", "etcd", "kube-apiserver", "kubectl", "helm"] {
             tools::find(tool)?;
         }
         say("Starting Postgres, a registry and the Countersign service");

@@ -15,7 +15,7 @@ fn join(fleet: &Fleet, options: &[&str]) -> Member {
     install_crd(&cluster, "gateway-operator.konghq.com", "v1beta1", "DataPlane");
     for command in [
         "create clusterrole scanned --verb=list --resource=widgets,dataplanes,secrets,configmaps",
-        "create clusterrolebinding scanned --clusterrole=scanned --user=shim",
+        "create clusterrolebinding scanned --clusterrole=scanned --serviceaccount=countersign-system:countersign-shim",
     ] {
         cluster.kubectl(&command.split(' ').collect::<Vec<_>>(), "").unwrap().ok().unwrap();
     }
@@ -332,7 +332,7 @@ fn each_version_is_scanned_for_the_policies_that_name_it() {
     cluster
         .kubectl("create clusterrole autoscalers --verb=list --resource=horizontalpodautoscalers")
         .admitted();
-    cluster.kubectl("create clusterrolebinding autoscalers --clusterrole=autoscalers --user=shim").admitted();
+    cluster.kubectl("create clusterrolebinding autoscalers --clusterrole=autoscalers --serviceaccount=countersign-system:countersign-shim").admitted();
     let spec = json!({"maxReplicas": 2, "targetCPUUtilizationPercentage": 50, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
     cluster.create(&json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec})).admitted();
     eventually("both to pass", || {

@@ -4,7 +4,6 @@ use std::sync::Mutex;
 
 use reqwest::Method;
 
-use super::answer::Answer;
 use super::*;
 
 const BOTH: &str = "mutatingwebhookconfigurations,validatingwebhookconfigurations";
@@ -99,7 +98,7 @@ impl Member {
             let before = self.calls("mutate");
             drop(self.dry_run(&pod("probe")));
             let may_restore =
-                self.kubectl("auth can-i create mutatingwebhookconfigurations --as shim").0.is_ok();
+                self.kubectl(&format!("auth can-i create mutatingwebhookconfigurations --as {SHIM_USER}")).0.is_ok();
             let restored = self.kubectl("get mutatingwebhookconfiguration countersign").0.is_ok();
             self.calls("mutate") == before && !may_restore && !restored
         });

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub use self::bytes::*;
+pub use answer::Answer;
 pub use attachments::Attached;
 pub use cel::*;
 pub use check::*;
