@@ -8,7 +8,7 @@ use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
 const PRINTED: [&str; 8] = [
-"Diagnosis",
+    "Diagnosis",
     "Token",
     "Adoption",
     "OpenFinding",
@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "admission",
         "clusters",
         "doctor",
-"documents",
+        "documents",
         "events",
         "explain",
         "inventory",

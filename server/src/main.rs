@@ -12,7 +12,6 @@ mod web;
 
 use std::process::ExitCode;
 
-
 #[tokio::main]
 async fn main() -> ExitCode {
     countersign_support::process::init_tls();

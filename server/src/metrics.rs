@@ -140,7 +140,10 @@ pub fn observe_expiries(meter: &Meter, expiries: watch::Receiver<Vec<Expiry>>) {
             gauge.observe(time.as_second(), &[KeyValue::new("certificate", *certificate)]);
         }
     };
-    gauge.with_description("When the gRPC port's certificate and its CA expire").with_callback(observe).build();
+    gauge
+        .with_description("When the gRPC port's certificate and its CA expire")
+        .with_callback(observe)
+        .build();
 }
 
 fn by_state(label: &'static str, rows: &[Adoption]) -> Series {

@@ -8,6 +8,7 @@ mod directory;
 mod events;
 mod home;
 mod inventory;
+mod kubernetes;
 mod link;
 mod metrics;
 mod objects;

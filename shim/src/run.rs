@@ -223,7 +223,8 @@ impl Shim {
             directory: Arc::clone(&self.directory),
             interval: self.args.scan_objects_every,
         };
-        let mut installer = Installer::new(kubernetes.clone(), self.objects(), Owner(self.args.owner.clone()));
+        let mut installer =
+            Installer::new(kubernetes.clone(), self.objects(), Owner(self.args.owner.clone()));
         tokio::select! {
             () = inventory.run(self.states.clone()), if !self.args.no_inventory => {}
             () = scanner.keep_scanning(self.states.clone(), asked), if !self.args.no_inventory => {}

@@ -14,7 +14,8 @@ use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use tracing::{Level, Span};
+use tracing::subscriber::Interest;
+use tracing::{Level, Metadata, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt as _;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::layer::SubscriberExt as _;
@@ -41,7 +42,8 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 impl TelemetryArgs {
     /// `program` names the traces' service, unless the `OTEL_*` variables do.
     pub fn start(self, program: &'static str) -> anyhow::Result<Telemetry> {
-        let (log, colour) = (fmt::layer().with_target(false).with_writer(io::stderr), io::stderr().is_terminal());
+        let (log, colour) =
+            (fmt::layer().with_target(false).with_writer(io::stderr), io::stderr().is_terminal());
         let log = match self.log_format {
             LogFormat::Text => log.with_ansi(colour && variable("NO_COLOR").is_none()).boxed(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
@@ -52,7 +54,10 @@ impl TelemetryArgs {
             // Work that no request asked for, such as a scan, makes no trace.
             let is_of_a_request = dynamic_filter_fn(|what, context| {
                 let is_root = what.is_span() && *what.level() <= Level::INFO;
-                what.target().starts_with("countersign") && (is_root || context.lookup_current().is_some())
+                is_ours(what) && (is_root || context.lookup_current().is_some())
+            });
+            let is_of_a_request = is_of_a_request.with_callsite_filter(|what| {
+                if is_ours(what) { Interest::sometimes() } else { Interest::never() }
             });
             tracing_opentelemetry::layer().with_tracer(provider.tracer(program)).with_filter(is_of_a_request)
         });
@@ -79,9 +84,14 @@ pub fn pass_trace_on(headers: &mut HeaderMap) {
     TraceContextPropagator::new().inject_context(&Span::current().context(), &mut HeaderInjector(headers));
 }
 
+fn is_ours(what: &Metadata<'_>) -> bool {
+    what.target().starts_with("countersign")
+}
+
 fn wants_traces() -> bool {
     let is = |name, text: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(text));
-    let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    let endpoint =
+        variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
     (endpoint.is_some() || is("OTEL_TRACES_EXPORTER", "otlp"))
         && !is("OTEL_SDK_DISABLED", "true")
         && !is("OTEL_TRACES_EXPORTER", "none")
@@ -91,7 +101,8 @@ fn provider(program: &'static str) -> anyhow::Result<SdkTracerProvider> {
     let exporter = opentelemetry_otlp::SpanExporter::builder().build();
     let exporter = exporter.context("cannot export traces; check the OTEL_EXPORTER_OTLP_* variables")?;
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
+        || variable("OTEL_RESOURCE_ATTRIBUTES")
+            .is_some_and(|attributes| attributes.contains("service.name="));
     let name = (!is_named).then(|| KeyValue::new("service.name", program));
     let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
     let resource = Resource::builder().with_attributes(name.into_iter().chain([version])).build();

@@ -18,7 +18,10 @@ pub fn path(name: &str) -> PathBuf {
 /// With no settings of the user's, and no cluster unless one is given.
 pub fn helm(cluster: Option<&Cluster>, arguments: &[&str]) -> anyhow::Result<Output> {
     let (home, mut command) = (scratch_dir("helm")?, Command::new(tools::find("helm")?));
-    command.env_clear().env("HOME", home.path()).envs(cluster.map(|cluster| ("KUBECONFIG", cluster.kubeconfig("admin"))));
+    command
+        .env_clear()
+        .env("HOME", home.path())
+        .envs(cluster.map(|cluster| ("KUBECONFIG", cluster.kubeconfig("admin"))));
     run(command.current_dir(tools::repository_root()).args(arguments), "")
 }
 
@@ -26,7 +29,9 @@ impl Rendered {
     /// The release has the chart's name. `options` are helm's, such as `--set=replicas=3`.
     pub fn template(name: &str, namespace: &str, options: &[&str]) -> anyhow::Result<Self> {
         let chart = path(name).display().to_string();
-        Self::parse(&helm(None, &[&["template", name, &chart, "--namespace", namespace], options].concat())?.ok()?)
+        Self::parse(
+            &helm(None, &[&["template", name, &chart, "--namespace", namespace], options].concat())?.ok()?,
+        )
     }
 
     pub fn parse(yaml: &str) -> anyhow::Result<Self> {
@@ -35,7 +40,10 @@ impl Rendered {
 
     /// The first of that kind.
     pub fn object(&self, kind: &str) -> anyhow::Result<&Value> {
-        self.0.iter().find(|object| object.get("kind").is_some_and(|its| its == kind)).with_context(|| format!("the chart has no {kind}"))
+        self.0
+            .iter()
+            .find(|object| object.get("kind").is_some_and(|its| its == kind))
+            .with_context(|| format!("the chart has no {kind}"))
     }
 
     /// Of the Deployment's container.

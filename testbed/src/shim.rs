@@ -45,13 +45,17 @@ impl Shim {
     ) -> anyhow::Result<Self> {
         let chart = render(options)?;
         let mut shim = Self {
-env: Vec::new(),
+            env: Vec::new(),
             server: None,
             address: free_address()?,
             http_address: free_address()?,
             webhook_address: None,
             kubeconfig: cluster.kubeconfig("shim"),
-            options: chart.arguments()?.into_iter().chain(options.iter().map(|&option| option.to_owned())).collect(),
+            options: chart
+                .arguments()?
+                .into_iter()
+                .chain(options.iter().map(|&option| option.to_owned()))
+                .collect(),
             folder: scratch_dir("shim")?,
         };
         let out = format!("--out={}", shim.join_file().display());
@@ -91,7 +95,7 @@ env: Vec::new(),
     /// A second replica, with the same join file and a state folder of its own. It is not started.
     pub fn twin(&self) -> anyhow::Result<Self> {
         let twin = Self {
-env: self.env.clone(),
+            env: self.env.clone(),
             server: None,
             address: free_address()?,
             http_address: free_address()?,
@@ -120,7 +124,8 @@ env: self.env.clone(),
     pub fn spawn(&self) -> anyhow::Result<Process> {
         let mut command = Command::new(tools::built("countersign-shim")?);
         command
-            .env_clear().envs(self.env.iter().cloned())
+            .env_clear()
+            .envs(self.env.iter().cloned())
             .args(&self.options)
             .arg("--join")
             .arg(self.join_file())
@@ -180,12 +185,20 @@ fn bind(cluster: &Cluster, chart: &Rendered, scope: &str) -> anyhow::Result<()> 
     cluster.allow_pods_in(HOME)?;
     let namespace = if scope.is_empty() { format!("/namespaces/{HOME}") } else { String::new() };
     for kind in [format!("{scope}Role"), format!("{scope}RoleBinding")] {
-        let path = format!("{RBAC}{namespace}/{}s/countersign-shim?fieldManager=helm&force=true", kind.to_lowercase());
-        let request = cluster.request(Method::PATCH, &path).header(CONTENT_TYPE, "application/apply-patch+yaml");
+        let path = format!(
+            "{RBAC}{namespace}/{}s/countersign-shim?fieldManager=helm&force=true",
+            kind.to_lowercase()
+        );
+        let request =
+            cluster.request(Method::PATCH, &path).header(CONTENT_TYPE, "application/apply-patch+yaml");
         let mut object = chart.object(&kind)?.clone();
         // As helm marks them, so that a release that is installed still has them.
-        let release = json!({"meta.helm.sh/release-name": "countersign-shim", "meta.helm.sh/release-namespace": HOME});
-        object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.insert("annotations".into(), release));
+        let release =
+            json!({"meta.helm.sh/release-name": "countersign-shim", "meta.helm.sh/release-namespace": HOME});
+        object
+            .get_mut("metadata")
+            .and_then(Value::as_object_mut)
+            .map(|metadata| metadata.insert("annotations".into(), release));
         let reply = http::send(request.body(object.to_string()))?;
         ensure!(reply.status.is_success(), "cannot write a {kind}: {}", reply.text());
     }

@@ -22,3 +22,6 @@ pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
 pub use staging::{ExceptionScope, Mode, Stage, Staging, WorkloadName};
+
+/// The team of a workload whose labels name none.
+pub const UNOWNED: &str = "unowned";

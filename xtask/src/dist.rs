@@ -9,7 +9,8 @@ const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 const FILES: [&str; 5] = ["README.md", "LICENSE", "docs", "examples", "deploy"];
 
 pub fn make() -> io::Result<()> {
-    run(cargo("build --locked --release --workspace").args(PROGRAMS.map(|program| format!("--bin={program}"))))?;
+    run(cargo("build --locked --release --workspace")
+        .args(PROGRAMS.map(|program| format!("--bin={program}"))))?;
     let host = Command::new("rustc").args(["--print", "host-tuple"]).output()?.stdout;
     let name = format!("countersign-{}-{}", env!("CARGO_PKG_VERSION"), String::from_utf8_lossy(&host).trim());
     let (folder, archive) = (built("../dist")?, format!("{name}.tar.gz"));
@@ -21,9 +22,14 @@ pub fn make() -> io::Result<()> {
     }
     // With -L, so that the charts have their dashboards and alert rules in them.
     run(Command::new("cp").arg("-RL").args(FILES).arg(&content).current_dir(root()))?;
-    run(Command::new("tar").args(["--sort=name", "--owner=0", "--group=0", "-czf", &archive, &name]).current_dir(&folder))?;
+    run(Command::new("tar")
+        .args(["--sort=name", "--owner=0", "--group=0", "-czf", &archive, &name])
+        .current_dir(&folder))?;
     fs::remove_dir_all(content)?;
-    run(Command::new("sha256sum").arg(&archive).stdout(fs::File::create(folder.join("SHA256SUMS"))?).current_dir(&folder))?;
+    run(Command::new("sha256sum")
+        .arg(&archive)
+        .stdout(fs::File::create(folder.join("SHA256SUMS"))?)
+        .current_dir(&folder))?;
     println!("{}", folder.canonicalize()?.join(archive).display());
     Ok(())
 }

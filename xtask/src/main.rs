@@ -66,7 +66,9 @@ fn test(filter: &[&str]) -> io::Result<()> {
 }
 
 fn measure(arguments: &[&str]) -> io::Result<()> {
-    run(&mut cargo("build --locked --release --workspace --bin=countersign --bin=countersign-shim --bin=countersign-loadtest"))?;
+    run(&mut cargo(
+        "build --locked --release --workspace --bin=countersign --bin=countersign-shim --bin=countersign-loadtest",
+    ))?;
     Err(Command::new(built("../release/countersign-loadtest")?).args(arguments).exec())
 }
 

@@ -25,6 +25,10 @@ use crate::report::{Row, Target};
 
 /// Only the empty webhooks are called for it.
 const BASELINE: &str = "baseline";
+const OURS: &str = "images.countersign.dev";
+const EMPTY: &str = "empty.example.com";
+const CALL_TIME: &str = "apiserver_admission_webhook_admission_duration_seconds";
+const CONDITION_TIME: &str = "apiserver_admission_match_condition_evaluation_seconds";
 const CONSTANT_PATCH: &str =
     r#"[{"op":"add","path":"/metadata/annotations","value":{"example.com/seen":"true"}}]"#;
 
@@ -46,6 +50,10 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let [checked, empty] =
         alternate(2 * size.rounds, |side| round(&site, if side == 0 { &ours } else { &theirs }))?;
 
+    let inside = |metric, webhook| mean_microseconds(&site, metric, webhook);
+    let (our_call, empty_call) = (inside(CALL_TIME, OURS)?, inside(CALL_TIME, EMPTY)?);
+    let conditions = inside(CONDITION_TIME, OURS)?;
+
     let relay = Relay::start(central.service()?.address)?;
     let access = Access { address: lab::url(relay.address), ..Access::read(&site.shim.join_file())? };
     std::fs::write(site.shim.join_file(), access.to_yaml())?;
@@ -59,7 +67,10 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let round_trips = (far.percentile(50) - near.percentile(50)) / (ROUND_TRIP.as_secs_f64() * 1000.0);
     Ok(vec![
         Row::new("pod-p50", "Pod creation through an API server, p50", &checked, Target::AtMost(1.15))
-            .against("empty webhooks", &empty),
+            .against("empty webhooks", &empty)
+            .count("microsecondsPerShimCall", our_call)
+            .count("microsecondsPerEmptyCall", empty_call)
+            .count("microsecondsPerMatchConditions", conditions),
         Row::new("pod-p99", "Pod creation through an API server, p99", &checked, Target::AtMost(1.5))
             .tail_against("empty webhooks", &empty),
         Row::new("pod-far", "Pod creation with the service 30 ms away", &far, Target::AtMost(1.5))
@@ -68,6 +79,17 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
             .count("pods", far.count() + near.count())
             .count("decisions", central.metric("decisions_total")? - decisions),
     ])
+}
+
+/// From a histogram of the API server's own, which shows where the time goes.
+fn mean_microseconds(site: &Site, metric: &str, webhook: &str) -> anyhow::Result<u64> {
+    let page = site.cluster.api(Method::GET, "/metrics", None)?.text();
+    let total = |part: &str| {
+        let (series, name) = (format!("{metric}_{part}{{"), format!("name={webhook:?}"));
+        let lines = page.lines().filter(|line| line.starts_with(&series) && line.contains(&name));
+        lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<f64>().ok()).sum::<f64>()
+    };
+    Ok((1e6 * total("sum") / total("count")) as u64)
 }
 
 #[derive(Deserialize)]
@@ -105,7 +127,7 @@ fn empty_webhooks(site: &Site) -> anyhow::Result<AbortOnDropHandle<std::io::Resu
     let server = AbortOnDropHandle::new(runtime.spawn(server.serve(routes.into_make_service())));
     for kind in ["mutating", "validating"] {
         let configuration = json!({"metadata": {"name": "empty"}, "webhooks": [{
-            "name": "empty.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "name": EMPTY, "sideEffects": "None", "admissionReviewVersions": ["v1"],
             "clientConfig": {"url": format!("https://{address}/{kind}"), "caBundle": BASE64_STANDARD.encode(&ca.certificate)},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": BASELINE}},
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],

@@ -95,7 +95,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     if problems.iter().any(Problem::is_error) {
         return Err(refuse(problems).into());
     }
-    for fault in engine.materials.refresh(policies).await {
+    for fault in engine.materials.refresh(policies).await.into_iter().filter_map(|(_, result)| result.err()) {
         output::note(format!("warning: {}", fault.detail));
     }
     let judge = async |Case { image, subject, resource }| {

@@ -8,9 +8,12 @@ use super::output::{OutputArgs, Tabular};
 use super::{Answer, Remote};
 
 pub(super) async fn run(remote: &Remote, output: &OutputArgs) -> anyhow::Result<Answer> {
-    let mut client = DoctorServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut client =
+        DoctorServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let advise = |error: anyhow::Error| {
-        anyhow::anyhow!("{error}. See that the service runs, and that the config has its address, its CA and an admin's token")
+        anyhow::anyhow!(
+            "{error}. See that the service runs, and that the config has its address, its CA and an admin's token"
+        )
     };
     let checks = remote.call(client.diagnose(DiagnoseRequest {})).await.map_err(advise)?.checks;
     output.list(&checks)?;
@@ -24,7 +27,8 @@ impl Tabular for Diagnosis {
 
     fn rows(&self) -> Vec<Vec<String>> {
         let found = [&self.status, &self.area, &self.subject, &self.detail].map(String::clone).into();
-        let fix = (!self.fix.is_empty()).then(|| [" ", " ", " ", &format!("fix: {}", self.fix)].map(str::to_owned).into());
+        let fix = (!self.fix.is_empty())
+            .then(|| [" ", " ", " ", &format!("fix: {}", self.fix)].map(str::to_owned).into());
         [found].into_iter().chain(fix).collect()
     }
 

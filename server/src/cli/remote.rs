@@ -27,7 +27,11 @@ impl Remote {
             return Ok(given.to_owned());
         }
         let config = default_data_dir()?.join(ADMIN_FILE);
-        ensure!(config.exists(), "{} does not exist; run `countersign serve`, or give --config", config.display());
+        ensure!(
+            config.exists(),
+            "{} does not exist; run `countersign serve`, or give --config",
+            config.display()
+        );
         Ok(config)
     }
 

@@ -84,7 +84,7 @@ impl Materials {
             (source.to_string(), result)
         };
         let mut results = join_all(sources.into_iter().map(refresh)).await;
-results.sort_by(|a, b| a.0.cmp(&b.0));
+        results.sort_by(|a, b| a.0.cmp(&b.0));
         self.metrics.trust(results.iter().map(|(name, result)| (name.clone(), result.is_err())).collect());
         results
     }

@@ -137,7 +137,10 @@ impl Engine {
 
     /// What a tag points to, if the registry says so in time.
     pub async fn resolve(&self, policies: &PolicySet, image: &ImageRef, deadline: Instant) -> Option<Digest> {
-        tokio::time::timeout_at(deadline, self.digest_of(self.reach(policies), image.clone())).await.ok()?.ok()
+        tokio::time::timeout_at(deadline, self.digest_of(self.reach(policies), image.clone()))
+            .await
+            .ok()?
+            .ok()
     }
 
     pub async fn ping(&self, policies: &PolicySet, registry: &Registry) -> Result<(), Fault> {

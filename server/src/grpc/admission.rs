@@ -28,7 +28,11 @@ impl AdmissionService for Api {
     type WatchStream = BoxStream<'static, Result<ClusterState, Status>>;
 
     async fn decide(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
-        let span = tracing::info_span!("decide", otel.kind = "server", uid = shorten(&request.get_ref().uid, MAX_UID_LENGTH));
+        let span = tracing::info_span!(
+            "decide",
+            otel.kind = "server",
+            uid = shorten(&request.get_ref().uid, MAX_UID_LENGTH)
+        );
         telemetry::continue_trace(&span, request.metadata().as_ref());
         self.judge_images(request).instrument(span).await
     }
@@ -68,7 +72,10 @@ impl AdmissionService for Api {
 }
 
 impl Api {
-    async fn judge_images(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
+    async fn judge_images(
+        &self,
+        request: Request<DecideRequest>,
+    ) -> Result<Response<DecideResponse>, Status> {
         self.require_revision(request.get_ref().revoked_at).await?;
         let (snapshot, due) = (self.fleet.now(), deadline::of(&request));
         let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;

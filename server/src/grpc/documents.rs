@@ -128,7 +128,7 @@ impl DocumentService for Api {
                 delivery: bound(document.id()).map(|bound| delivery(bound, &standings)).unwrap_or_default(),
                 problems: bound(document.id()).map(|bound| problems(bound, &standings)).unwrap_or_default(),
                 has_rollout: document.id().kind.is_policy()
-                    && snapshot.policies.rollout(&document.id().name).has_stages(),
+                    && snapshot.policies.rollout(&document.id().name).changes_anything(),
             })
             .collect();
         if documents.is_empty() && !kind.is_empty() && (!name.is_empty() || kind.parse::<Kind>().is_err()) {

@@ -40,3 +40,13 @@ pub(super) fn invalid(text: &str, rule: &str) -> Status {
 pub(super) fn no_cluster(name: &str) -> Status {
     Status::not_found(format!("no cluster is named {name:?}; see `countersign cluster list`"))
 }
+
+pub(super) fn unfit(problems: Vec<countersign_policy::Problem>) -> Status {
+    Status::failed_precondition(
+        problems
+            .iter()
+            .map(|problem| format!("{}: {}", problem.file, problem.message))
+            .collect::<Vec<_>>()
+            .join("; "),
+    )
+}

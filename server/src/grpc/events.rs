@@ -91,7 +91,7 @@ fn to_row(event: &v1::Event) -> Event {
         name: name(&event.name),
         workload_kind: or(&event.workload_kind, &event.kind),
         workload_name: or(&event.workload_name, &event.name),
-        team: or(&event.team, "unowned"),
+        team: or(&event.team, countersign_workload::UNOWNED),
         username: name(&event.user),
         result: result(event.outcome()),
         revision: event.revision,

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::edit::Edit;
-use super::rollouts::unfit;
+use super::errors::unfit;
 use super::{Api, errors};
 use crate::scan::Impact;
 

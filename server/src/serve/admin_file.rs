@@ -26,10 +26,10 @@ pub(super) fn read_token(path: &Path) -> anyhow::Result<String> {
     Ok(token.to_owned())
 }
 
-/// Uses `first_token` where one is given. Else keeps the file's token if this database knows it, and makes a new one if not.
+/// Keeps the file's token if this database knows it. If not, takes `first_token`, or else makes one.
 pub(super) async fn ensure(
     data_dir: &Path,
- first_token: Option<String>,
+    first_token: Option<String>,
     store: &Store,
     fleet: &Fleet,
     address: &str,
@@ -38,19 +38,18 @@ pub(super) async fn ensure(
     let path = data_dir.join(NAME);
     let existing = Access::read(&path).ok();
     let known = existing.as_ref().filter(|access| fleet.now().token(token::hash(&access.token)).is_some());
-    let token = match (first_token, known) {
-        (Some(first), _) => {
-            store.add_first_admin(token::hash(&first)).await?;
-            fleet.catch_up().await;
-            if fleet.now().token(token::hash(&first)).is_none() {
-                tracing::warn!("the token of --admin-token-file is not in force, since the fleet has other admin tokens; {NAME} will not work");
-            }
-            first
-        }
-        (None, Some(access)) => access.token.clone(),
-        (None, None) => {
+    if let Some(first) = &first_token {
+        store.add_first_admin(token::hash(first)).await?;
+        fleet.catch_up().await;
+    }
+    let token = match known {
+        Some(access) => access.token.clone(),
+        None => {
             // It may be the only copy of another fleet's token.
-            if path.exists() {
+            if path.exists()
+                && (first_token.is_none()
+                    || existing.as_ref().map(|access| &access.token) != first_token.as_ref())
+            {
                 let kept = data_dir.join(format!("{NAME}.{}", jiff::Timestamp::now().as_second()));
                 std::fs::rename(&path, &kept)?;
                 tracing::warn!(
@@ -58,26 +57,30 @@ pub(super) async fn ensure(
                     kept.display()
                 );
             }
-            let token = token::generate();
-            store
-                .add_token(
-                    &Token {
-                        hash: token::hash(&token),
-                        name: "admin".to_owned(),
-                        role: Role::Admin,
-                        expires: None,
-                    },
-                    None,
-                )
-                .await?;
-            fleet.catch_up().await;
-            token
+            match first_token {
+                Some(first) => first,
+                None => add_admin(store, fleet).await?,
+            }
         }
     };
+    if fleet.now().token(token::hash(&token)).is_none() {
+        tracing::warn!(
+            "{NAME} will not work: the fleet has had other admin tokens than that of --admin-token-file"
+        );
+    }
     let access = Access { cluster: None, address: address.to_owned(), token, ca: ca.to_owned() };
     if existing.as_ref() != Some(&access) {
         write_private(&path, access.to_yaml().as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(path)
+}
+
+async fn add_admin(store: &Store, fleet: &Fleet) -> anyhow::Result<String> {
+    let secret = token::generate();
+    let token =
+        Token { hash: token::hash(&secret), name: "admin".to_owned(), role: Role::Admin, expires: None };
+    store.add_token(&token, None).await?;
+    fleet.catch_up().await;
+    Ok(secret)
 }

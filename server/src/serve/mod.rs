@@ -19,9 +19,9 @@ use countersign_support::{files, process};
 use tokio_util::sync::CancellationToken;
 
 pub use admin_file::NAME as ADMIN_FILE;
-pub use tls::Expiry;
 pub use args::{ScanArgs, ServeArgs, default_data_dir};
 use private_postgres::PrivatePostgres;
+pub use tls::Expiry;
 
 use crate::engine::Engine;
 use crate::fleet::Fleet;
@@ -103,7 +103,7 @@ async fn serve(
         metrics: metrics.clone(),
         address,
         ca: tls.ca.subscribe(),
- expiries: tls.expiries.subscribe(),
+        expiries: tls.expiries.subscribe(),
         load: grpc::Load::new(args.max_requests, args.cluster_rate),
         shutdown: shutdown.clone(),
     };

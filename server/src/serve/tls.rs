@@ -69,7 +69,7 @@ impl Tls {
         Ok(Self {
             config: watch::Sender::new(configure(pems, args.client_ca.is_some())?),
             ca: watch::Sender::new(ca.clone()),
- expiries: watch::Sender::new(expiries(pems)),
+            expiries: watch::Sender::new(expiries(pems)),
             args,
             defaults,
         })
@@ -83,10 +83,10 @@ impl Tls {
             if let Some(pems @ [_, _, ca, _]) = pems.as_ref().filter(|_| pems != last) {
                 match configure(pems, self.args.client_ca.is_some()) {
                     Ok(config) => {
-self.config.send_replace(config);
-self.ca.send_replace(ca.clone());
-self.expiries.send_replace(expiries(pems));
-}
+                        self.config.send_replace(config);
+                        self.ca.send_replace(ca.clone());
+                        self.expiries.send_replace(expiries(pems));
+                    }
                     Err(error) => tracing::warn!("the last good certificate stays in use: {error:#}"),
                 }
             }
@@ -137,10 +137,18 @@ fn read(args: &TlsArgs, [certificate, key, ca]: &[String; 3]) -> anyhow::Result<
 /// A chain lasts as long as its shortest link, and a bundle of CAs as long as its newest.
 fn expiries([chain, _, ca, _]: &Pems) -> Vec<Expiry> {
     let ends = |pem: &str| {
-        let end = |der: CertificateDer<'_>| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp());
-        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().filter_map(end).collect::<Vec<_>>().into_iter()
+        let end = |der: CertificateDer<'_>| {
+            Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp())
+        };
+        CertificateDer::pem_slice_iter(pem.as_bytes())
+            .flatten()
+            .filter_map(end)
+            .collect::<Vec<_>>()
+            .into_iter()
     };
-    let expiry = |(certificate, end): (_, Option<i64>)| Some(Expiry { certificate, time: jiff::Timestamp::from_second(end?).ok()? });
+    let expiry = |(certificate, end): (_, Option<i64>)| {
+        Some(Expiry { certificate, time: jiff::Timestamp::from_second(end?).ok()? })
+    };
     [("serving", ends(chain).min()), ("ca", ends(ca).max())].into_iter().filter_map(expiry).collect()
 }
 

@@ -20,7 +20,7 @@ pub(super) async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
     loop {
         let snapshot = Arc::clone(&changes.borrow_and_update());
         let results = materials.refresh(&snapshot.policies).await;
-let faults: Vec<_> = results.into_iter().filter_map(|(_, result)| result.err()).collect();
+        let faults: Vec<_> = results.into_iter().filter_map(|(_, result)| result.err()).collect();
         for fault in faults.iter().filter(|fault| !logged.contains(*fault)) {
             tracing::warn!("{}; the last good copy stays in use", fault.detail);
         }

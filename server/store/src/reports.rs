@@ -138,10 +138,10 @@ impl Store {
         limit: Option<u32>,
     ) -> Result<Vec<OpenFinding>> {
         let query = sqlx::query_scalar(
-            "SELECT to_json(f) FROM reporting.findings f
+            "SELECT to_json(f) FROM (SELECT * FROM reporting.findings
              WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2)
                AND ($3::text IS NULL OR team = $3) AND ($4::text IS NULL OR policy = $4) AND state = $5
-             ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6",
+             ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6) f",
         );
         let query =
             query.bind(&filter.cluster).bind(&filter.namespace).bind(&filter.team).bind(&filter.policy);

@@ -16,8 +16,8 @@ use tokio::time::timeout;
 
 use super::record::{Context, denies};
 use crate::directory::{built_in, is_name, resource};
-use crate::home::{self, Home};
-use crate::registration::{MANAGED_BY, MANAGER};
+use crate::home::Home;
+use crate::kubernetes::{MANAGED_BY, MANAGER, metadata};
 
 pub const ANNOTATION: &str = "countersign.dev/break-glass";
 const GRANT_PREFIX: &str = "countersign-break-glass-";
@@ -159,7 +159,7 @@ impl BreakGlass {
     async fn store(&self, name: &str, grant: &Grant) -> kube::Result<()> {
         let api = self.0.api::<ConfigMap>();
         let stored = ConfigMap {
-            metadata: home::metadata(name),
+            metadata: metadata(name),
             data: Some([("grant".to_owned(), json!(grant).to_string())].into()),
             ..ConfigMap::default()
         };

@@ -108,8 +108,19 @@ pub fn routes(webhooks: Webhooks) -> Router {
 }
 
 impl Webhooks {
-    async fn handle(&self, phase: Phase, query: Option<String>, headers: &HeaderMap, body: Bytes) -> Response {
-        let span = tracing::info_span!("admission", otel.kind = "server", webhook = phase.name(), uid = field::Empty);
+    async fn handle(
+        &self,
+        phase: Phase,
+        query: Option<String>,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Response {
+        let span = tracing::info_span!(
+            "admission",
+            otel.kind = "server",
+            webhook = phase.name(),
+            uid = field::Empty
+        );
         telemetry::continue_trace(&span, headers);
         self.answer(phase, time_allowed(query.as_deref()), body).instrument(span).await
     }

@@ -125,7 +125,7 @@ impl Objects {
                     name: workload.to_owned(),
                 }),
                 uid: family.uid.to_owned(),
-                team: team.map_or("unowned", String::as_str).to_owned(),
+                team: team.map_or(countersign_workload::UNOWNED, String::as_str).to_owned(),
                 namespace_labels: namespace.labels.clone(),
                 exempt: name == self.own_namespace,
                 on_restart: distinct(template.as_written().iter().chain(family.injected(template))),

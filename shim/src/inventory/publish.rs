@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Service;
-use crate::registration::{MANAGED_BY, MANAGER, has_code};
+use crate::kubernetes::{MANAGED_BY, MANAGER, has_code};
 
 const NAME: &str = "countersign";
 const CONTENT_HASH: &str = "countersign.dev/content";

@@ -15,8 +15,9 @@ use tokio::time::{Instant, timeout};
 use super::counts;
 use crate::admission::ObjectService;
 use crate::cluster_state::{ClusterState, CurrentState};
+use crate::kubernetes::{MANAGED_BY, MANAGER, cause};
 use crate::owner::{Claim, Owner};
-use crate::registration::{MANAGED_BY, MANAGER, cause, confine};
+use crate::registration::confine;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
@@ -87,7 +88,8 @@ impl Installer {
         for policy in &state.native {
             let mut spec: Value = serde_json::from_str(&policy.spec_json).unwrap_or_default();
             confine(&mut spec, "/matchConstraints", state);
-            let mut result = self.policies.ensure(&policy.name, spec, claim, policies.remove(&policy.name)).await;
+            let mut result =
+                self.policies.ensure(&policy.name, spec, claim, policies.remove(&policy.name)).await;
             for (name, spec) in &policy.bindings {
                 // A binding would put into force whatever policy has that name, ours or not.
                 let (live, spec) = (bindings.remove(name), serde_json::from_str(spec).unwrap_or_default());
@@ -130,7 +132,7 @@ impl Installed {
         &mut self,
         name: &str,
         spec: Value,
- claim: &Claim,
+        claim: &Claim,
         live: Option<DynamicObject>,
     ) -> Result<DynamicObject, String> {
         let hash = Digest::sha256(spec.to_string().as_bytes());
@@ -145,14 +147,15 @@ impl Installed {
                 ));
             }
             Some(live)
-                if claim.is_on(&live.metadata) && self.written.get(&live.uid().unwrap_or_default())
-                    == Some(&(hash.clone(), live.metadata.generation)) =>
+                if claim.is_on(&live.metadata)
+                    && self.written.get(&live.uid().unwrap_or_default())
+                        == Some(&(hash.clone(), live.metadata.generation)) =>
             {
                 return Ok(live);
             }
             Some(mut live) => {
- claim.put_on(&mut live.metadata);
- self.api
+                claim.put_on(&mut live.metadata);
+                self.api
                     .replace(
                         name,
                         &PostParams::default(),

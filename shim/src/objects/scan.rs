@@ -18,7 +18,7 @@ use super::redact;
 use crate::admission::ObjectService;
 use crate::cluster_state::{ClusterState, CurrentState};
 use crate::directory::Directory;
-use crate::registration::cause;
+use crate::kubernetes::cause;
 
 const PAGE_SIZE: u32 = 50;
 const PAGE_BYTES: usize = 2 << 20;
@@ -243,7 +243,7 @@ impl Scan<'_> {
             team: own_labels
                 .get(label)
                 .or_else(|| labels.as_ref()?.get(label))
-                .map_or("unowned", String::as_str)
+                .map_or(countersign_workload::UNOWNED, String::as_str)
                 .to_owned(),
             uid: if owner.kind == resource.kind { uid } else { String::new() },
             workload: Some(WorkloadId { namespace, kind: owner.kind, name: owner.name }),

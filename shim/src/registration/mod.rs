@@ -24,13 +24,11 @@ pub use webhooks::confine;
 
 use crate::admission::WEBHOOK_TIME;
 use crate::cluster_state::{ClusterState, CurrentState};
+use crate::kubernetes::{MANAGED_BY, MANAGER, cause};
 use crate::owner::{Claim, Owner};
 
 const REVISION: &str = "countersign.dev/revision";
 const NAME: &str = "countersign";
-/// The label on everything that the shim writes to its cluster, and its value.
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub const MANAGER: &str = "countersign-shim";
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const REQUEST_TIME: Duration = Duration::from_secs(20);
@@ -89,8 +87,9 @@ impl Registrar {
 
     async fn register(&self, state: &ClusterState) -> anyhow::Result<()> {
         let claim = &self.owner.claim(&self.kubernetes).await?;
-        let mutating =
-            self.ensure::<MutatingWebhookConfiguration>(state.revision, claim, webhooks::mutating(state)).await;
+        let mutating = self
+            .ensure::<MutatingWebhookConfiguration>(state.revision, claim, webhooks::mutating(state))
+            .await;
         self.ensure::<ValidatingWebhookConfiguration>(state.revision, claim, webhooks::validating(state))
             .await
             .and(mutating)
@@ -106,7 +105,12 @@ impl Registrar {
         let mut wanted: K = serde_json::from_value(json!({"metadata": metadata, "webhooks": webhooks}))?;
         claim.put_on(wanted.meta_mut());
         match api.get_opt(NAME).await? {
-            Some(live) if claim.is_on(live.meta()) && json!(live).get("webhooks") == json!(wanted).get("webhooks") => return Ok(()),
+            Some(live)
+                if claim.is_on(live.meta())
+                    && json!(live).get("webhooks") == json!(wanted).get("webhooks") =>
+            {
+                return Ok(());
+            }
             // Another shim of this cluster knows of a later revision.
             Some(live)
                 if !*self.is_following.borrow()
@@ -117,7 +121,7 @@ impl Registrar {
             }
             Some(live) => {
                 *wanted.meta_mut() = live.meta().clone();
-claim.put_on(wanted.meta_mut());
+                claim.put_on(wanted.meta_mut());
                 wanted.annotations_mut().insert(REVISION.to_owned(), revision.to_string());
                 api.replace(NAME, &PostParams::default(), &wanted).await?
             }
@@ -162,16 +166,4 @@ pub async fn unregister(kubernetes: &kube::Client) {
     let how = DeleteParams::default();
     Api::<MutatingWebhookConfiguration>::all(kubernetes.clone()).delete(NAME, &how).await.ok();
     Api::<ValidatingWebhookConfiguration>::all(kubernetes.clone()).delete(NAME, &how).await.ok();
-}
-
-/// The API server's own words, where it answered.
-pub fn cause(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => countersign_support::process::causes(other),
-    }
-}
-
-pub fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
 }

@@ -14,7 +14,8 @@ fn doctor(fleet: &Fleet) -> (Vec<String>, Option<i32>) {
 
 #[track_caller]
 fn assert_finds(fleet: &Fleet, line: &str, code: i32) {
-    let found = wait_for(line, || Some(doctor(fleet)).filter(|(lines, _)| lines.iter().any(|found| found == line)));
+    let found =
+        wait_for(line, || Some(doctor(fleet)).filter(|(lines, _)| lines.iter().any(|found| found == line)));
     assert_eq!(found.unwrap_or_else(|_| panic!("expected {line:?} in {:#?}", doctor(fleet))).1, Some(code));
 }
 
@@ -40,7 +41,9 @@ fn it_finds_each_part_that_is_not_well() {
     member.shim.stop(SIGTERM).unwrap();
     postgres.query(&fleet.database, "UPDATE clusters SET shim_version = '99.0.0'").unwrap();
     assert_contains(&fleet.cli("doctor"), "fix: Upgrade the service");
-    postgres.query(&fleet.database, "UPDATE clusters SET last_seen = last_seen - interval '5 minutes'").unwrap();
+    postgres
+        .query(&fleet.database, "UPDATE clusters SET last_seen = last_seen - interval '5 minutes'")
+        .unwrap();
     assert_finds(&fleet, "fail cluster prod", 1);
     postgres.stop();
     assert_finds(&fleet, "fail database Postgres", 1);

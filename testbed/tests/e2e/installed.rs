@@ -12,12 +12,17 @@ use crate::support::*;
 const NOBODY: u32 = 65534;
 
 fn warns_about_an_unsigned_image(user: Option<u32>) {
-    let (home, store, cluster) = (scratch_dir("home").unwrap(), Store::start(), Cluster::start(Controllers::Off).unwrap());
+    let (home, store, cluster) =
+        (scratch_dir("home").unwrap(), Store::start(), Cluster::start(Controllers::Off).unwrap());
     let home = home.path();
     for name in ["countersign", "countersign-shim"] {
-        let installed = std::env::var_os("COUNTERSIGN_INSTALLED").map(|folder| PathBuf::from(folder).join(name));
+        let installed =
+            std::env::var_os("COUNTERSIGN_INSTALLED").map(|folder| PathBuf::from(folder).join(name));
         // By another process, since a file that one of our children holds open cannot be run.
-        run(Command::new("cp").arg(installed.unwrap_or_else(|| tools::built(name).unwrap())).arg(home), "").unwrap().ok().unwrap();
+        run(Command::new("cp").arg(installed.unwrap_or_else(|| tools::built(name).unwrap())).arg(home), "")
+            .unwrap()
+            .ok()
+            .unwrap();
     }
     std::fs::copy(cluster.kubeconfig("admin"), home.join("kubeconfig")).unwrap();
     for path in [home, &home.join("kubeconfig")] {
@@ -26,21 +31,31 @@ fn warns_about_an_unsigned_image(user: Option<u32>) {
     let command = |line: &str| {
         let (program, arguments) = line.split_once(' ').unwrap();
         let mut command = Command::new(home.join(program));
-        command.env_clear().env("HOME", home).env("PATH", POSTGRES.programs()).current_dir(home).args(arguments.split(' '));
+        command
+            .env_clear()
+            .env("HOME", home)
+            .env("PATH", POSTGRES.programs())
+            .current_dir(home)
+            .args(arguments.split(' '));
         user.into_iter().for_each(|user| _ = command.uid(user).gid(user));
         command
     };
     let start = |line: String| {
         let probes = free_address().unwrap();
-        let mut server = Process::start(&mut command(&format!("{line} --http-listen={probes}")), &home.join("log")).unwrap();
+        let mut server =
+            Process::start(&mut command(&format!("{line} --http-listen={probes}")), &home.join("log"))
+                .unwrap();
         server.wait_until(|| http::page(&format!("http://{probes}/readyz")).is_some()).unwrap();
         server
     };
     let [grpc, webhooks] = [(); 2].map(|()| free_address().unwrap());
-    let mut service = start(format!("countersign serve --listen={grpc} --no-tuf-refresh {}", store.insecure_flag()));
+    let mut service =
+        start(format!("countersign serve --listen={grpc} --no-tuf-refresh {}", store.insecure_flag()));
     run(&mut command("countersign apply -f -"), &signed("warn").to_string()).unwrap().ok().unwrap();
     run(&mut command("countersign cluster add prod --out join.yaml"), "").unwrap().ok().unwrap();
-    let _shim = start(format!("countersign-shim --join join.yaml --kubeconfig kubeconfig --listen={webhooks} --webhook-url=https://{webhooks}"));
+    let _shim = start(format!(
+        "countersign-shim --join join.yaml --kubeconfig kubeconfig --listen={webhooks} --webhook-url=https://{webhooks}"
+    ));
 
     let pod = pod(&store.unsigned("app").tagged()).to_string();
     let create = || Answer(cluster.kubectl(&["create", "--dry-run=server", "-f=-"], &pod).unwrap());

@@ -28,11 +28,20 @@ fn commands(page: &str) -> Vec<(String, Vec<String>)> {
 /// Runs them with a signed `ghcr.io/acme/web` in staging, and an unsigned `ghcr.io/acme/legacy` beside it in prod.
 fn follow(page: &str, documents: &[Value]) -> Fleet {
     let fleet = Fleet::start(documents);
-    let (web, legacy, here) = (fleet.signed("acme/web"), fleet.unsigned("acme/legacy"), fleet.proxy.address.to_string());
+    let (web, legacy, here) =
+        (fleet.signed("acme/web"), fleet.unsigned("acme/legacy"), fleet.proxy.address.to_string());
     std::fs::write(fleet.service.home().join("policy.yaml"), signed("warn").to_string()).unwrap();
     let [_staging, prod] = [("staging", vec![&web]), ("prod", vec![&web, &legacy])].map(|(name, images)| {
-        let member = Member::on(Cluster::start(Controllers::Off).unwrap(), &fleet.service, name, &[&format!("env={name}")], &[]);
-        images.into_iter().for_each(|image| drop(member.create(&workload("Deployment", &image.repository[5..], &image.tagged()))));
+        let member = Member::on(
+            Cluster::start(Controllers::Off).unwrap(),
+            &fleet.service,
+            name,
+            &[&format!("env={name}")],
+            &[],
+        );
+        images.into_iter().for_each(|image| {
+            drop(member.create(&workload("Deployment", &image.repository[5..], &image.tagged())))
+        });
         member
     });
     let commands = commands(page);
@@ -48,7 +57,9 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
             _ => panic!("{page} has a command that nothing runs: {command}"),
         };
         let said = format!("{}{}", output.stderr, output.stdout).replace(&here, "ghcr.io");
-        let is_refusal = command.contains("promote") && command.contains("--dry-run") && said.contains("would be denied on restart");
+        let is_refusal = command.contains("promote")
+            && command.contains("--dry-run")
+            && said.contains("would be denied on restart");
         assert_eq!(output.code, Some(is_refusal.into()), "{command}: {said}");
         shown.iter().flat_map(|line| line.split('…')).for_each(|part| assert_contains(&said, part.trim()));
     }
@@ -73,16 +84,39 @@ fn the_guide_goes_from_warn_to_enforce_and_back() {
 fn every_link_leads_to_a_file_and_a_heading() {
     let root = tools::repository_root();
     let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let anchor = |line: &str| line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "");
+    let anchor = |line: &str| {
+        line.trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")
+    };
     let mut broken = Vec::new();
-    for page in docs.filter(|path| path.extension().is_some_and(|ending| ending == "md")).chain([root.join("README.md")]) {
+    for page in docs
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+        .chain([root.join("README.md")])
+    {
         let text = std::fs::read_to_string(&page).unwrap();
         let prose: String = text.split("```").step_by(2).collect();
-        for link in prose.split("](").skip(1).filter_map(|rest| rest.split_once(')')).map(|(link, _)| link).filter(|link| !link.contains("://")) {
+        for link in prose
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split_once(')'))
+            .map(|(link, _)| link)
+            .filter(|link| !link.contains("://"))
+        {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
-            let has_heading = |target: &Path| std::fs::read_to_string(target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == heading);
-            broken.extend((!target.exists() || !(heading.is_empty() || has_heading(&target))).then(|| format!("{}: {link}", page.display())));
+            let has_heading = |target: &Path| {
+                std::fs::read_to_string(target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            broken.extend(
+                (!target.exists() || !(heading.is_empty() || has_heading(&target)))
+                    .then(|| format!("{}: {link}", page.display())),
+            );
         }
     }
     assert_eq!(broken, [""; 0]);

@@ -66,7 +66,11 @@ fn a_forwarded_pull_secret_serves_its_own_namespace_and_is_never_stored() {
     cluster.create(&manifest()).denied("registry refused access", "signed");
 
     cluster.kubectl("create role secrets --verb=get --resource=secrets,serviceaccounts").admitted();
-    cluster.kubectl("create rolebinding secrets --role=secrets --serviceaccount=countersign-system:countersign-shim").admitted();
+    cluster
+        .kubectl(
+            "create rolebinding secrets --role=secrets --serviceaccount=countersign-system:countersign-shim",
+        )
+        .admitted();
     cluster.shim.restart_with(&["--forward-pull-secrets"]).unwrap();
     assert_eq!(image_of(&cluster.create(&manifest()).admitted()), image.pinned());
     for other in [&cluster, &tenant] {

@@ -12,14 +12,9 @@ pub const LIBRARY: Library = Library {
     call,
 };
 
-/// Build metadata is left out, since it counts for neither order nor equality.
+/// Build metadata counts for neither order nor equality.
 #[derive(Debug)]
-pub struct Semver {
-    major: u64,
-    minor: u64,
-    patch: u64,
-    prerelease: String,
-}
+pub struct Semver(semver::Version);
 
 fn call<'a>(budget: &Budget, name: &str, args: &[Value<'a>]) -> Outcome<Value<'a>> {
     budget.text(args.iter().map(Value::byte_len).sum())?;
@@ -28,9 +23,9 @@ fn call<'a>(budget: &Budget, name: &str, args: &[Value<'a>]) -> Outcome<Value<'a
         ("semver" | "isSemver", [Str(text), Bool(true)]) => {
             normalize(text).and_then(|text| Semver::parse(&text))
         }
-        ("major", [Value::Semver(version)]) => return Ok(Int(version.major as i64)),
-        ("minor", [Value::Semver(version)]) => return Ok(Int(version.minor as i64)),
-        ("patch", [Value::Semver(version)]) => return Ok(Int(version.patch as i64)),
+        ("major", [Value::Semver(version)]) => return Ok(Int(version.0.major as i64)),
+        ("minor", [Value::Semver(version)]) => return Ok(Int(version.0.minor as i64)),
+        ("patch", [Value::Semver(version)]) => return Ok(Int(version.0.patch as i64)),
         (_, [Value::Semver(a), Value::Semver(b)]) => return comparison(name, a.compare(b)),
         _ => return Err(Fault::NoOverload),
     };
@@ -57,44 +52,16 @@ fn normalize(text: &str) -> Option<String> {
     Some(parts.join("."))
 }
 
-fn is_numeric(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-fn number(text: &str) -> Option<u64> {
-    text.parse().ok().filter(|_| is_numeric(text) && (text == "0" || !text.starts_with('0')))
-}
-
-fn is_identifier(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
 impl Semver {
     fn parse(text: &str) -> Option<Self> {
-        let (text, build) = text.split_once('+').unwrap_or((text, "0"));
-        let (core, prerelease) = text.split_once('-').map_or((text, None), |(core, rest)| (core, Some(rest)));
-        let is_prerelease = |part| is_identifier(part) && (!is_numeric(part) || number(part).is_some());
-        if !build.split('.').all(is_identifier)
-            || prerelease.is_some_and(|p| !p.split('.').all(is_prerelease))
-        {
-            return None;
-        }
-        let mut numbers = core.splitn(3, '.').map(number);
-        let (major, minor, patch) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        Some(Self { major, minor, patch, prerelease: prerelease.unwrap_or_default().into() })
+        text.parse().ok().map(Self)
     }
 
     pub fn byte_len(&self) -> usize {
-        self.prerelease.len()
+        self.0.pre.len()
     }
 
     pub fn compare(&self, other: &Self) -> Ordering {
-        let core = |v: &Self| (v.major, v.minor, v.patch, v.prerelease.is_empty());
-        core(self).cmp(&core(other)).then_with(|| self.identifiers().cmp(other.identifiers()))
-    }
-
-    /// `Ok` sorts before `Err`, as numbers do before words.
-    fn identifiers(&self) -> impl Iterator<Item = Result<u64, &str>> {
-        self.prerelease.split('.').map(|part| number(part).ok_or(part))
+        self.0.cmp_precedence(&other.0)
     }
 }

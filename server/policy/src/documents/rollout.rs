@@ -35,7 +35,7 @@ impl Rollout {
             .unwrap_or(false);
         Some(Self {
             is_native,
- clusters: spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default(),
+            clusters: spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default(),
             stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))?,
         })
     }
@@ -57,7 +57,11 @@ impl Rollout {
 
     /// With one more cluster, in warn, where the clusters are a list of names without it.
     pub fn also_in(mut self, label: &str, name: &str) -> Self {
-        let lacks_it = |list: &&mut Requirement| list.key == label && list.operator == Operator::In && !list.values.iter().any(|known| known == name);
+        let lacks_it = |list: &&mut Requirement| {
+            list.key == label
+                && list.operator == Operator::In
+                && !list.values.iter().any(|known| known == name)
+        };
         if let Some(list) = self.clusters.0.iter_mut().find(lacks_it) {
             list.values.push(name.to_owned());
             if self.enforces_somewhere() {
@@ -67,8 +71,14 @@ impl Rollout {
         self
     }
 
+    /// Only `check` and `explain` ask with no labels, since a cluster has at least its name. They see every policy.
     pub fn reaches(&self, cluster: &Labels) -> bool {
-        self.clusters.matches(cluster)
+        cluster.is_empty() || self.clusters.matches(cluster)
+    }
+
+    /// Whether the policy is anywhere other than as its own file says.
+    pub fn changes_anything(&self) -> bool {
+        self.has_stages() || !self.clusters.0.is_empty()
     }
 
     pub fn has_stages(&self) -> bool {
@@ -118,17 +128,23 @@ impl Rollout {
             selectors.chain([("mode", stage.mode.map_or("off", Mode::as_str).into())]).collect::<Value>()
         };
         let delivery = self.is_native.then(|| ("delivery", "native".into()));
-        let clusters = (!self.clusters.0.is_empty()).then(|| ("clusterSelector", selector::to_json(&self.clusters)));
+        let clusters =
+            (!self.clusters.0.is_empty()).then(|| ("clusterSelector", selector::to_json(&self.clusters)));
         let spec: Value = [("stages", self.stages.iter().map(stage).collect::<Value>())]
             .into_iter()
-            .chain(delivery).chain(clusters)
+            .chain(delivery)
+            .chain(clusters)
             .collect();
         json!({"apiVersion": "countersign.dev/v1", "kind": "Rollout", "metadata": {"name": policy}, "spec": spec})
     }
 }
 
 fn named(label: &str, name: &str) -> LabelSelector {
-    LabelSelector(vec![Requirement { key: label.to_owned(), operator: Operator::In, values: vec![name.to_owned()] }])
+    LabelSelector(vec![Requirement {
+        key: label.to_owned(),
+        operator: Operator::In,
+        values: vec![name.to_owned()],
+    }])
 }
 
 fn read_stage(at: Cursor<'_>) -> Option<RolloutStage> {

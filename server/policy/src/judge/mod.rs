@@ -74,7 +74,10 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
         let matches = policy.globs.iter().any(|glob| glob.matches(&spellings));
         let may_match =
             !matches && !is_pinned && policy.globs.iter().any(|glob| glob.awaits_digest(&spellings));
-        if !(matches || may_match) || !question.subject.concerns(policy) || !question.policies.rollout(&policy.name).reaches(question.place.cluster_labels) {
+        if !(matches || may_match)
+            || !question.subject.concerns(policy)
+            || !question.policies.rollout(&policy.name).reaches(question.place.cluster_labels)
+        {
             return None;
         }
         is_covered = true;

@@ -34,22 +34,29 @@ pub(super) struct Args {
 pub(super) async fn run(remote: Option<Remote>, args: Args) -> anyhow::Result<Answer> {
     let count = args.cluster.len();
     ensure!(
-        [1, count].contains(&args.kubeconfig.len()) && (args.context.len() == count || (args.context.is_empty() && args.kubeconfig.len() == count)),
+        [1, count].contains(&args.kubeconfig.len())
+            && (args.context.len() == count || (args.context.is_empty() && args.kubeconfig.len() == count)),
         "give a --kubeconfig or a --context for each --cluster"
     );
     if remote.is_none() {
-        output::note("There is no config for a service, so names were not checked against a fleet's documents.");
+        output::note(
+            "There is no config for a service, so names were not checked against a fleet's documents.",
+        );
     }
     let mut merger = Merger::open(remote.as_ref()).await?;
     for (number, (name, kubeconfig)) in args.cluster.iter().zip(args.kubeconfig.iter().cycle()).enumerate() {
-        check_label("cluster", name).map_err(|rule| Refusal(format!("a selector cannot name the cluster {name:?}: {rule}")))?;
+        check_label("cluster", name)
+            .map_err(|rule| Refusal(format!("a selector cannot name the cluster {name:?}: {rule}")))?;
         let read = Installation::read(kubeconfig, args.context.get(number), &args.namespace).await;
-        merger.add(name, read.with_context(|| format!("cannot import {name} (from {})", kubeconfig.display()))?).await?;
+        merger
+            .add(name, read.with_context(|| format!("cannot import {name} (from {})", kubeconfig.display()))?)
+            .await?;
     }
     let (documents, notes) = merger.finish();
     let yaml = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n");
     output::print(yaml.trim_end())?;
     notes.iter().for_each(output::note);
+    output::note("Apply this before you import another cluster, so that names are checked against it.");
 
     let mut batch = Batch::read(&[SourceFile { name: "<output>".to_owned(), content: yaml.into_bytes() }]);
     if batch.is_valid() {

@@ -27,7 +27,9 @@ pub(super) fn of(value: &mut Value) -> Vec<(Reference, &mut Value)> {
             "secretRef" => found.extend(read("Secret", value, false)),
             "configMapRef" => found.extend(read("ConfigMap", value, false)),
             "trustRootRef" => found.extend(read("TrustRoot", value, false)),
-            "signaturePullSecrets" => found.extend(value.as_array_mut().into_iter().flatten().filter_map(|item| read("Secret", item, true))),
+            "signaturePullSecrets" => found.extend(
+                value.as_array_mut().into_iter().flatten().filter_map(|item| read("Secret", item, true)),
+            ),
             // Labels can have any name.
             "match" => {}
             _ => found.extend(of(value)),
@@ -36,7 +38,11 @@ pub(super) fn of(value: &mut Value) -> Vec<(Reference, &mut Value)> {
     found
 }
 
-fn read<'a>(kind: &'static str, value: &'a mut Value, is_in_each_namespace: bool) -> Option<(Reference, &'a mut Value)> {
+fn read<'a>(
+    kind: &'static str,
+    value: &'a mut Value,
+    is_in_each_namespace: bool,
+) -> Option<(Reference, &'a mut Value)> {
     let text = |value: Option<&Value>| value?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
     let (name, namespace) = (text(value.get("name").or(Some(value)))?, text(value.get("namespace")));
     Some((Reference { kind, name, namespace, is_in_each_namespace }, value))

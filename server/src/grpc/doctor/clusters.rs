@@ -28,25 +28,40 @@ pub(super) async fn all(store: &Store, revision: i64) -> countersign_store::Resu
 /// The worst that can be said of it.
 fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: bool) -> Diagnosis {
     let Some(Contact { time, shim_version, revision, events_dropped }) = contact else {
-        return cluster.warn("it has never connected", "Install its shim with the join file, and see that it can reach the service's address.");
+        return cluster.warn(
+            "it has never connected",
+            "Install its shim with the join file, and see that it can reach the service's address.",
+        );
     };
     let facts = format!("shim {shim_version}, revision {revision}, last contact {time:.0}");
     let but = |problem: &str| format!("{facts}; {problem}");
     if time.duration_until(Timestamp::now()) > SILENCE {
         cluster.fail(but("it is silent"), LOOK_AT_THE_SHIM)
     } else if revision != current {
-        cluster.warn(but(&format!("the fleet is at revision {current}")), "Run this again. If it stays behind, check that each replica reaches Postgres.")
+        cluster.warn(
+            but(&format!("the fleet is at revision {current}")),
+            "Run this again. If it stays behind, check that each replica reaches Postgres.",
+        )
     } else if is_newer(&shim_version, env!("CARGO_PKG_VERSION")) {
         cluster.warn(but("the shim is newer than the service"), "Upgrade the service. It goes first.")
     } else if is_stale {
-        cluster.warn(but("it does not report its workloads"), format!("That is expected with --no-inventory. {LOOK_AT_THE_SHIM}"))
+        cluster.warn(
+            but("it does not report its workloads"),
+            format!("That is expected with --no-inventory. {LOOK_AT_THE_SHIM}"),
+        )
     } else if events_dropped > 0 {
-        cluster.warn(but(&format!("it has lost {events_dropped} events")), "Give its spool more room, with --spool-bytes.")
+        cluster.warn(
+            but(&format!("it has lost {events_dropped} events since it was added")),
+            "If that number grows, give its spool more room, with --spool-bytes.",
+        )
     } else {
         cluster.ok(facts)
     }
 }
 
 fn is_newer(version: &str, than: &str) -> bool {
-    semver::Version::parse(version).ok().zip(semver::Version::parse(than).ok()).is_some_and(|(version, than)| version > than)
+    semver::Version::parse(version)
+        .ok()
+        .zip(semver::Version::parse(than).ok())
+        .is_some_and(|(version, than)| version > than)
 }

@@ -26,16 +26,17 @@ struct Subject<'a>(&'static str, &'a str);
 impl DoctorService for Api {
     async fn diagnose(&self, _: Request<DiagnoseRequest>) -> Result<Response<DiagnoseResponse>, Status> {
         let (snapshot, version) = (self.fleet.now(), env!("CARGO_PKG_VERSION"));
-        let service = Subject("service", &self.address).ok(format!("version {version}, revision {}", snapshot.revision));
+        let service = Subject("service", &self.address)
+            .ok(format!("version {version}, revision {}", snapshot.revision));
         let (database, trust, registries, clusters) = tokio::join!(
             self.check_database(),
             sources::trust(self, &snapshot),
             sources::registries(self, &snapshot),
             timeout(CHECK_TIME, clusters::all(&self.store, snapshot.revision)),
         );
-        let certificates = self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
-        // With no clusters to be read, the database's own check says why.
-        let clusters = clusters.ok().and_then(Result::ok).unwrap_or_default();
+        let certificates =
+            self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
+        let clusters = clusters.ok().and_then(Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
         let checks = [vec![service, database], certificates, trust, registries, clusters].concat();
         Ok(Response::new(DiagnoseResponse { checks }))
     }
@@ -45,7 +46,9 @@ impl Api {
     async fn check_database(&self) -> Diagnosis {
         let (subject, started) = (Subject("database", "Postgres"), Instant::now());
         match timeout(CHECK_TIME, self.store.health()).await {
-            Ok(Ok((version, false))) => subject.ok(format!("version {version}, answers in {} ms", started.elapsed().as_millis())),
+            Ok(Ok((version, false))) => {
+                subject.ok(format!("version {version}, answers in {} ms", started.elapsed().as_millis()))
+            }
             Ok(Ok((_, true))) => subject.fail("it is read-only", "Point --database-url at the primary."),
             _ => subject.fail(
                 "it does not answer; policies cannot change, and events wait in the shims",
@@ -55,9 +58,17 @@ impl Api {
     }
 }
 
+fn unread(area: &'static str) -> Diagnosis {
+    Subject(area, "").fail(
+        "the database did not say in time",
+        "See the database's check and its load, and run this again.",
+    )
+}
+
 fn certificate(Expiry { certificate, time }: &Expiry, now: Timestamp) -> Diagnosis {
     let (subject, day) = (Subject("certificate", certificate), time.strftime("%F"));
-    let fix = "Replace the files of --tls-cert, --tls-key and --tls-ca. A new CA must reach the join files first.";
+    let fix =
+        "Give new files as --tls-cert, --tls-key and --tls-ca. A new CA must reach the join files first.";
     match time.duration_since(now) {
         left if left.is_negative() => subject.fail(format!("it expired on {day}"), fix),
         left if left < NEAR_EXPIRY => subject.warn(format!("it expires on {day}"), fix),
@@ -91,7 +102,10 @@ mod tests {
     #[test]
     fn a_certificate_warns_in_its_last_month_and_then_fails() {
         let now = Timestamp::now();
-        let status = |days: i64| certificate(&Expiry { certificate: "ca", time: now + SignedDuration::from_hours(24 * days) }, now).status;
+        let status = |days: i64| {
+            certificate(&Expiry { certificate: "ca", time: now + SignedDuration::from_hours(24 * days) }, now)
+                .status
+        };
         assert_eq!([31, 29, -1].map(status), ["ok", "warn", "fail"]);
     }
 }

@@ -12,7 +12,8 @@ use super::{Api, CHECK_TIME, Subject};
 use crate::fleet::Snapshot;
 
 const FIX_TRUST: &str = "Check the network, the proxy and the credentials. With no internet, give --tuf-mirror or --no-tuf-refresh.";
-const FIX_REGISTRY: &str = "Check the network and the proxy, or give it a CA or a mirror in a Registry document.";
+const FIX_REGISTRY: &str =
+    "Check the network and the proxy, or give it a CA or a mirror in a Registry document.";
 
 pub(super) async fn trust(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
     let Ok(results) = timeout(CHECK_TIME, api.engine.materials.refresh(&snapshot.policies)).await else {
@@ -22,20 +23,23 @@ pub(super) async fn trust(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
         return vec![Subject("trust", "").ok("no policy needs a key or a root from outside")];
     }
     let check = |(source, result): (String, Result<(), countersign_policy::Fault>)| match result {
-        Ok(()) => Subject("trust", &source).ok("it is current"),
-        Err(fault) => Subject("trust", &source).fail(format!("{}; any last good copy stays in use", fault.detail), FIX_TRUST),
+        Ok(()) => Subject("trust", &source).ok("it is loaded, and no refresh is overdue"),
+        Err(fault) => Subject("trust", &source)
+            .fail(format!("{}; any last good copy stays in use", fault.detail), FIX_TRUST),
     };
     results.into_iter().map(check).collect()
 }
 
 /// Those that documents name, and those that keep scans from judging an image.
 pub(super) async fn registries(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
-    let troubles = timeout(CHECK_TIME, api.store.registry_troubles()).await.ok().and_then(Result::ok).unwrap_or_default();
+    let troubles = timeout(CHECK_TIME, api.store.registry_troubles()).await.ok().and_then(Result::ok);
+    let unread = troubles.is_none().then(|| super::unread("registry"));
     let troubles: BTreeMap<Registry, RegistryTrouble> =
-        troubles.into_iter().filter_map(|trouble| Some((trouble.registry()?, trouble))).collect();
+        troubles.into_iter().flatten().filter_map(|trouble| Some((trouble.registry()?, trouble))).collect();
     let asking = snapshot.policies.policies().filter(|policy| policy.needs_signatures());
     let named = asking.flat_map(|policy| &policy.globs).filter_map(Glob::registry);
-    let all: BTreeSet<Registry> = named.chain(snapshot.policies.registries().keys().chain(troubles.keys()).cloned()).collect();
+    let all: BTreeSet<Registry> =
+        named.chain(snapshot.policies.registries().keys().chain(troubles.keys()).cloned()).collect();
     let troubles = &troubles;
     let check = |registry: Registry| async move {
         let subject = Subject("registry", registry.as_str());
@@ -49,5 +53,5 @@ pub(super) async fn registries(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis>
             (_, None) => subject.ok("it answers"),
         }
     };
-    join_all(all.into_iter().map(check)).await
+    join_all(all.into_iter().map(check)).await.into_iter().chain(unread).collect()
 }

@@ -54,7 +54,10 @@ impl Reach {
     pub async fn ping(&self, registry: &Registry) -> Result<(), Fault> {
         let repository = format!("{registry}/ping").parse().map_err(|_| nowhere())?;
         let ping = |route| async move {
-            self.client.ping(&route).await.or_else(|fault| if fault.reason == Reason::RegistryDenied { Ok(()) } else { Err(fault) })
+            self.client
+                .ping(&route)
+                .await
+                .or_else(|fault| if fault.reason == Reason::RegistryDenied { Ok(()) } else { Err(fault) })
         };
         self.first(&repository, ping).await
     }

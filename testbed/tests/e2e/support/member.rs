@@ -97,8 +97,10 @@ impl Member {
                 .unwrap();
             let before = self.calls("mutate");
             drop(self.dry_run(&pod("probe")));
-            let may_restore =
-                self.kubectl(&format!("auth can-i create mutatingwebhookconfigurations --as {SHIM_USER}")).0.is_ok();
+            let may_restore = self
+                .kubectl(&format!("auth can-i create mutatingwebhookconfigurations --as {SHIM_USER}"))
+                .0
+                .is_ok();
             let restored = self.kubectl("get mutatingwebhookconfiguration countersign").0.is_ok();
             self.calls("mutate") == before && !may_restore && !restored
         });

@@ -1,8 +1,6 @@
-//! The stream that tells a shim its cluster's settings and what enforces there.
+//! A cluster's state, as its shim is told it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
 
 use countersign_policy::{
     Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
@@ -10,84 +8,19 @@ use countersign_policy::{
 };
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
-use countersign_store::{Cluster, ClusterId};
-use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
+use countersign_store::Cluster;
 use jiff::Timestamp;
-use prost::Message as _;
-use tokio::sync::mpsc;
-use tonic::Status;
 
-use super::connections::Farewell;
-use super::{Api, errors};
 use crate::fleet::Snapshot;
 
-const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
-
-/// Ends when the shim leaves or is sent away.
-pub(super) fn watch(
-    api: &Api,
-    cluster: ClusterId,
-    shim_version: String,
-    Farewell(farewell): Farewell,
-) -> BoxStream<'static, Result<ClusterState, Status>> {
-    let (sender, mut receiver) = mpsc::channel(1);
-    let (store, mut snapshots, materials) =
-        (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
-    let follow = async move {
-        // Only hashes are kept, since a replica has a stream for each of a thousand shims.
-        let (mut described, mut sent) = (None, None);
-        let mut contact = tokio::time::interval(CONTACT_INTERVAL);
-        loop {
-            let snapshot = Arc::clone(&snapshots.borrow_and_update());
-            let Some(known) = snapshot.clusters.get(&cluster) else {
-                return drop(sender.send(Err(errors::unknown_token())).await);
-            };
-            let (revision, held) = (snapshot.revision, materials.held(&snapshot.policies).await);
-            let expiry = snapshot.policies.next_expiry(Timestamp::now());
-            let contents: BTreeMap<_, _> =
-                held.iter().map(|(source, content)| (source.as_bytes(), content)).collect();
-            let basis = Fingerprint::of(&(
-                snapshot.content,
-                revision,
-                &known.labels,
-                expiry,
-                Vec::from_iter(contents),
-            ));
-            let state = (described.replace(basis) != Some(basis)).then(|| describe(&snapshot, known, &held));
-            drop(snapshot);
-            if let Some(state) = state {
-                let hash = Fingerprint::of_bytes(&state.encode_to_vec());
-                if sent.replace(hash) != Some(hash) {
-                    sender.send(Ok(Box::new(state))).await.ok();
-                    contact.reset_immediately();
-                }
-            }
-            let to_expiry = expiry.map_or(CONTACT_INTERVAL, |time| {
-                time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
-            });
-            tokio::select! {
-            () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
-                            () = sender.closed() => return,
-                            _ = snapshots.changed() => {}
-                            _ = contact.tick() => {
-                                let (store, version) = (store.clone(), shim_version.clone());
-                                // A slow database must not hold back the next revision.
-                                tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
-                            }
-                        }
-        }
-    };
-    tokio::spawn(farewell.run_until_cancelled_owned(follow));
-    stream::poll_fn(move |context| receiver.poll_recv(context)).map_ok(|state| *state).boxed()
-}
-
-fn describe(
+pub(super) fn describe(
     snapshot: &Snapshot,
     Cluster { name, labels, .. }: &Cluster,
     materials: &HashMap<Fingerprint, Fingerprint>,
 ) -> ClusterState {
     let settings = snapshot.policies.settings(labels);
-    let here = snapshot.policies.policies().filter(|policy| snapshot.policies.rollout(&policy.name).reaches(labels));
+    let here =
+        snapshot.policies.policies().filter(|policy| snapshot.policies.rollout(&policy.name).reaches(labels));
     let policies = here.map(|policy| {
         let staging = snapshot.policies.staging(policy, labels);
         v1::PolicyScope {

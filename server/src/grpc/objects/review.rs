@@ -1,0 +1,84 @@
+//! The answer to one request.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use countersign_policy::{Outcome, Place, Request as CelRequest, Review, Reviewed};
+use countersign_proto::v1::{self, ReviewRequest, ReviewResponse};
+use countersign_store::Cluster;
+use countersign_workload::WorkloadName;
+use jiff::Timestamp;
+use serde_json::json;
+use tonic::Status;
+
+use super::parse;
+use crate::fleet::Snapshot;
+use crate::grpc::wire;
+
+pub(super) fn review(
+    snapshot: &Snapshot,
+    cluster: &Cluster,
+    asked: ReviewRequest,
+) -> Result<ReviewResponse, Status> {
+    let request = &CelRequest {
+        attributes: parse(&asked.attributes)?,
+        object: parse(&asked.object)?,
+        old_object: parse(&asked.old_object)?,
+        namespace_object: parse(&asked.namespace_object)?,
+    };
+    let v1::Owner { kind, name, .. } = asked.owner.unwrap_or_default();
+    let place = Place {
+        cluster: &cluster.name,
+        cluster_labels: &cluster.labels,
+        namespace: request.namespace(),
+        namespace_labels: asked.namespace_labels.as_ref().map(|labels| &labels.values),
+        workload: &WorkloadName { kind, name },
+    };
+    let review =
+        Review { policies: &snapshot.policies, place, request, cluster_params: None, now: Timestamp::now() };
+    let reviewed = review.admit(|bound, binding| {
+        !bound.is_native && (asked.bindings.is_empty() || asked.bindings.contains(&binding.name))
+    });
+
+    let failures = || {
+        reviewed.iter().flat_map(|reviewed| reviewed.failures.iter().map(move |failure| (reviewed, failure)))
+    };
+    let failed: BTreeSet<_> = failures().map(|(reviewed, _)| &reviewed.policy).collect();
+    let passed: BTreeSet<_> = reviewed
+        .iter()
+        .map(|reviewed| &reviewed.policy)
+        .filter(|policy| !failed.contains(policy))
+        .cloned()
+        .collect();
+    let first_denial = failures().find(|(reviewed, failure)| reviewed.outcome(failure) == Outcome::Deny);
+    Ok(ReviewResponse {
+        revision: snapshot.revision,
+        findings: reviewed.iter().flat_map(wire::failures).collect(),
+        passed_policies: passed.into_iter().collect(),
+        status_reason: first_denial.map_or("", |(_, failure)| failure.status).to_owned(),
+        audit_annotations: audit_annotations(&reviewed),
+    })
+}
+
+/// A webhook's keys cannot have a `/`, so the policies' own annotations share one key.
+fn audit_annotations(reviewed: &[Reviewed]) -> BTreeMap<String, String> {
+    let (mut failures, mut own) = (Vec::new(), BTreeMap::<String, BTreeSet<&str>>::new());
+    for reviewed @ Reviewed { policy, binding, actions, .. } in reviewed {
+        failures.extend(reviewed.failures.iter().filter(|_| actions.audit).map(|failure| {
+            json!({"message": failure.message, "policy": policy, "binding": binding, "expressionIndex": failure.index, "validationActions": actions.names()})
+        }));
+        for (key, value) in &reviewed.annotations {
+            own.entry(format!("{policy}/{key}")).or_default().insert(value);
+        }
+    }
+    let own: BTreeMap<_, _> =
+        own.into_iter().map(|(key, values)| (key, Vec::from_iter(values).join(", "))).collect();
+    let annotations = [
+        ("validation_failure", failures.is_empty(), json!(failures)),
+        ("annotations", own.is_empty(), json!(own)),
+    ];
+    annotations
+        .into_iter()
+        .filter(|(_, is_empty, _)| !is_empty)
+        .map(|(key, _, value)| (key.to_owned(), value.to_string()))
+        .collect()
+}

@@ -1,0 +1,81 @@
+//! The stream that tells a shim its cluster's settings and what enforces there.
+
+mod describe;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_policy::Fingerprint;
+use countersign_proto::v1::ClusterState;
+use countersign_store::ClusterId;
+use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
+use jiff::Timestamp;
+use prost::Message as _;
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use describe::describe;
+
+use super::connections::Farewell;
+use super::{Api, errors};
+
+const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Ends when the shim leaves or is sent away.
+pub(super) fn watch(
+    api: &Api,
+    cluster: ClusterId,
+    shim_version: String,
+    Farewell(farewell): Farewell,
+) -> BoxStream<'static, Result<ClusterState, Status>> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let (store, mut snapshots, materials) =
+        (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
+    let follow = async move {
+        // Only hashes are kept, since a replica has a stream for each of a thousand shims.
+        let (mut described, mut sent) = (None, None);
+        let mut contact = tokio::time::interval(CONTACT_INTERVAL);
+        loop {
+            let snapshot = Arc::clone(&snapshots.borrow_and_update());
+            let Some(known) = snapshot.clusters.get(&cluster) else {
+                return drop(sender.send(Err(errors::unknown_token())).await);
+            };
+            let (revision, held) = (snapshot.revision, materials.held(&snapshot.policies).await);
+            let expiry = snapshot.policies.next_expiry(Timestamp::now());
+            let contents: BTreeMap<_, _> =
+                held.iter().map(|(source, content)| (source.as_bytes(), content)).collect();
+            let basis = Fingerprint::of(&(
+                snapshot.content,
+                revision,
+                &known.labels,
+                expiry,
+                Vec::from_iter(contents),
+            ));
+            let state = (described.replace(basis) != Some(basis)).then(|| describe(&snapshot, known, &held));
+            drop(snapshot);
+            if let Some(state) = state {
+                let hash = Fingerprint::of_bytes(&state.encode_to_vec());
+                if sent.replace(hash) != Some(hash) {
+                    sender.send(Ok(Box::new(state))).await.ok();
+                    contact.reset_immediately();
+                }
+            }
+            let to_expiry = expiry.map_or(CONTACT_INTERVAL, |time| {
+                time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+            });
+            tokio::select! {
+            () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
+                            () = sender.closed() => return,
+                            _ = snapshots.changed() => {}
+                            _ = contact.tick() => {
+                                let (store, version) = (store.clone(), shim_version.clone());
+                                // A slow database must not hold back the next revision.
+                                tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
+                            }
+                        }
+        }
+    };
+    tokio::spawn(farewell.run_until_cancelled_owned(follow));
+    stream::poll_fn(move |context| receiver.poll_recv(context)).map_ok(|state| *state).boxed()
+}
