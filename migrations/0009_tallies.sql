@@ -29,9 +29,9 @@ CREATE INDEX tallies_by_key ON tallies (dimension, cluster_id, name);
 CREATE INDEX tallies_to_fold ON tallies (folded) WHERE NOT folded;
 
 -- What its results add up to. With these in its own row, a workload's old and new rows tell all
--- that the tallies need.
+-- that the tallies need. A column named `state` would make an older replica's joins ambiguous.
 ALTER TABLE workloads
-    ADD COLUMN state state NOT NULL DEFAULT 'uncovered',
+    ADD COLUMN worst state NOT NULL DEFAULT 'uncovered',
     ADD COLUMN tallied tally_key[] NOT NULL DEFAULT '{}',
     -- A scan writes a row up to three times, and two of those touch no index if the page has room.
     SET (fillfactor = 80);
@@ -67,8 +67,8 @@ BEGIN
         -- Locked first, so that the next statement sees what another writer of these workloads did.
         PERFORM FROM workloads WHERE id = ANY(ids) ORDER BY id FOR NO KEY UPDATE;
         WITH s AS MATERIALIZED (SELECT * FROM summed_results WHERE id = ANY(ids))
-        UPDATE workloads w SET state = s.state, tallied = s.tallied
-        FROM s WHERE w.id = s.id AND (w.state, w.tallied) <> (s.state, s.tallied);
+        UPDATE workloads w SET worst = s.state, tallied = s.tallied
+        FROM s WHERE w.id = s.id AND (w.worst, w.tallied) <> (s.state, s.tallied);
     END IF;
     RETURN NULL;
 END
@@ -97,7 +97,7 @@ $$;
 CREATE FUNCTION tally_added_or_removed() RETURNS trigger LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     PERFORM add_to_tallies(array_agg(change::tally_change)) FROM (
-        SELECT cluster_id, namespace, team, state, revision < 0, tallied,
+        SELECT cluster_id, namespace, team, worst, revision < 0, tallied,
                count(*) * CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END
         FROM touched GROUP BY 1, 2, 3, 4, 5, 6
     ) change HAVING count(*) > 0;
@@ -108,10 +108,10 @@ $$;
 CREATE FUNCTION tally_updated() RETURNS trigger LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     PERFORM add_to_tallies(array_agg(change::tally_change)) FROM (
-        SELECT cluster_id, namespace, team, state, revision < 0, tallied, sum(sign)
+        SELECT cluster_id, namespace, team, worst, revision < 0, tallied, sum(sign)
         FROM (
-            SELECT cluster_id, namespace, team, state, revision, tallied, 1 AS sign FROM new_rows
-            UNION ALL SELECT cluster_id, namespace, team, state, revision, tallied, -1 FROM old_rows
+            SELECT cluster_id, namespace, team, worst, revision, tallied, 1 AS sign FROM new_rows
+            UNION ALL SELECT cluster_id, namespace, team, worst, revision, tallied, -1 FROM old_rows
         ) signed
         GROUP BY 1, 2, 3, 4, 5, 6 HAVING sum(sign) <> 0
     ) change HAVING count(*) > 0;
@@ -119,8 +119,8 @@ BEGIN
 END
 $$;
 
-UPDATE workloads w SET state = s.state, tallied = s.tallied FROM summed_results s WHERE s.id = w.id AND s.state <> 'uncovered';
-SELECT add_to_tallies(array_agg((cluster_id, namespace, team, state, revision < 0, tallied, 1)::tally_change))
+UPDATE workloads w SET worst = s.state, tallied = s.tallied FROM summed_results s WHERE s.id = w.id AND s.state <> 'uncovered';
+SELECT add_to_tallies(array_agg((cluster_id, namespace, team, worst, revision < 0, tallied, 1)::tally_change))
 FROM workloads GROUP BY cluster_id;
 
 CREATE TRIGGER added AFTER INSERT ON results REFERENCING NEW TABLE AS touched EXECUTE FUNCTION sum_results();
@@ -134,9 +134,9 @@ CREATE TRIGGER updated AFTER UPDATE ON workloads REFERENCING OLD TABLE AS old_ro
 -- The planner cannot know the fleet's revision. A lower bound tells it that few workloads are behind.
 CREATE OR REPLACE VIEW reporting.workloads AS
 SELECT c.name AS cluster, w.namespace, w.kind, w.name, w.team, s.stale,
-       CASE WHEN w.state = 'failing' THEN 'failing'
+       CASE WHEN w.worst = 'failing' THEN 'failing'
             WHEN s.stale OR w.revision < 0 THEN 'unknown'
-            ELSE w.state::text END AS state,
+            ELSE w.worst::text END AS state,
        (w.revision >= -1 AND w.revision < (SELECT revision FROM fleet)) OR w.due <= now() AS awaits_scan
 FROM workloads w
 JOIN clusters c ON c.id = w.cluster_id

@@ -48,7 +48,8 @@ impl TelemetryArgs {
             LogFormat::Text => log.with_ansi(colour && variable("NO_COLOR").is_none()).boxed(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
         };
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
+        let filter = EnvFilter::try_from_default_env()
+            .unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn,opentelemetry=warn"));
         let provider = wants_traces().then(|| provider(program)).transpose()?;
         let traces = provider.as_ref().map(|provider| {
             // Work that no request asked for, such as a scan, makes no trace.

@@ -23,16 +23,26 @@ impl PassService for Api {
         let mut response =
             GetPassesResponse { version: version.unwrap_or_default(), revision, running: Vec::new() };
         if response.version != asked.version {
-            let mut seen = std::collections::HashSet::new();
-            for stored in self.store.running_images(cluster).await.map_err(errors::database)? {
-                let scanned = GetPassesResponse::decode(stored.as_slice()).unwrap_or_default();
-                let current = scanned.running.into_iter().map(|image| RunningImage {
-                    verdict: image.verdict.filter(|_| scanned.revision == revision),
-                    ..image
-                });
-                response.running.extend(current.filter(|image| seen.insert(image.encode_to_vec())));
-            }
+            let stored = self.store.running_images(cluster).await.map_err(errors::database)?;
+            // For a large cluster this takes as long as a hundred admissions.
+            response.running = tokio::task::spawn_blocking(move || running(&stored, revision))
+                .await
+                .map_err(errors::internal)?;
         }
         Ok(Response::new(response))
     }
+}
+
+/// Each image once, and without a verdict that is of an earlier revision.
+fn running(stored: &[Vec<u8>], revision: i64) -> Vec<RunningImage> {
+    let current = |stored: &Vec<u8>| {
+        let scanned = GetPassesResponse::decode(stored.as_slice()).unwrap_or_default();
+        let is_current = scanned.revision == revision;
+        scanned
+            .running
+            .into_iter()
+            .map(move |image| RunningImage { verdict: image.verdict.filter(|_| is_current), ..image })
+    };
+    let mut seen = std::collections::HashSet::new();
+    stored.iter().flat_map(current).filter(|image| seen.insert(image.encode_to_vec())).collect()
 }

@@ -269,7 +269,7 @@ fn a_secrets_values_stay_in_the_cluster_and_a_namespace_that_cannot_be_read_is_a
     assert!(answer.warnings()[0].ends_with("sent:"), "{}", answer.0.stderr);
 
     cluster.dry_run(&widget("w", json!({}))).admitted();
-    let only_webhooks = json!([{"op": "replace", "path": "/rules/2/resources", "value": ["pods"]}]);
+    let only_webhooks = json!([{"op": "replace", "path": "/rules/3/resources", "value": ["pods"]}]);
     cluster.kubectl(&format!("patch clusterrole countersign-shim --type=json -p {only_webhooks}")).admitted();
     cluster.shim.restart_with(&[]).unwrap();
     await_answer(&cluster, &widget("w", json!({})), "namespace could not be read");

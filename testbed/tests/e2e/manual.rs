@@ -57,9 +57,7 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
             _ => panic!("{page} has a command that nothing runs: {command}"),
         };
         let said = format!("{}{}", output.stderr, output.stdout).replace(&here, "ghcr.io");
-        let is_refusal = command.contains("promote")
-            && command.contains("--dry-run")
-            && said.contains("would be denied on restart");
+        let is_refusal = command.contains("--dry-run") && said.contains("Deployment/legacy");
         assert_eq!(output.code, Some(is_refusal.into()), "{command}: {said}");
         shown.iter().flat_map(|line| line.split('…')).for_each(|part| assert_contains(&said, part.trim()));
     }
