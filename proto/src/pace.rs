@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// An inventory report that says nothing has changed.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
-pub const PASSES: Duration = Duration::from_secs(5);
+const PASSES: Duration = Duration::from_secs(5);
 /// Every pass is fetched again, so that what has stopped running is forgotten.
 pub const ALL_PASSES: Duration = Duration::from_secs(600);
 /// Findings are published again, which repairs reports and notices that their CRD has been installed.
@@ -12,6 +12,11 @@ pub const FINDINGS: Duration = Duration::from_secs(120);
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+/// Until the next `GetPasses`. A revision wakes every shim at once, and at a fixed interval they would stay in step.
+pub fn until_passes() -> Duration {
+    PASSES.mul_f64(rand::random_range(0.2..1.8))
+}
 
 /// The growing pause before each new `Watch`.
 pub struct Retry(Duration);

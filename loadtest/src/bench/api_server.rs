@@ -28,7 +28,6 @@ const BASELINE: &str = "baseline";
 const OURS: &str = "images.countersign.dev";
 const EMPTY: &str = "empty.example.com";
 const CALL_TIME: &str = "apiserver_admission_webhook_admission_duration_seconds";
-const CONDITION_TIME: &str = "apiserver_admission_match_condition_evaluation_seconds";
 const CONSTANT_PATCH: &str =
     r#"[{"op":"add","path":"/metadata/annotations","value":{"example.com/seen":"true"}}]"#;
 
@@ -50,9 +49,7 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let [checked, empty] =
         alternate(2 * size.rounds, |side| round(&site, if side == 0 { &ours } else { &theirs }))?;
 
-    let inside = |metric, webhook| mean_microseconds(&site, metric, webhook);
-    let (our_call, empty_call) = (inside(CALL_TIME, OURS)?, inside(CALL_TIME, EMPTY)?);
-    let conditions = inside(CONDITION_TIME, OURS)?;
+    let (our_call, empty_call) = (mean_microseconds(&site, OURS)?, mean_microseconds(&site, EMPTY)?);
 
     let relay = Relay::start(central.service()?.address)?;
     let access = Access { address: lab::url(relay.address), ..Access::read(&site.shim.join_file())? };
@@ -69,8 +66,7 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
         Row::new("pod-p50", "Pod creation through an API server, p50", &checked, Target::AtMost(1.15))
             .against("empty webhooks", &empty)
             .count("microsecondsPerShimCall", our_call)
-            .count("microsecondsPerEmptyCall", empty_call)
-            .count("microsecondsPerMatchConditions", conditions),
+            .count("microsecondsPerEmptyCall", empty_call),
         Row::new("pod-p99", "Pod creation through an API server, p99", &checked, Target::AtMost(1.5))
             .tail_against("empty webhooks", &empty),
         Row::new("pod-far", "Pod creation with the service 30 ms away", &far, Target::AtMost(1.5))
@@ -81,11 +77,11 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     ])
 }
 
-/// From a histogram of the API server's own, which shows where the time goes.
-fn mean_microseconds(site: &Site, metric: &str, webhook: &str) -> anyhow::Result<u64> {
+/// Of a call to the webhook, as the API server itself has timed it.
+fn mean_microseconds(site: &Site, webhook: &str) -> anyhow::Result<u64> {
     let page = site.cluster.api(Method::GET, "/metrics", None)?.text();
     let total = |part: &str| {
-        let (series, name) = (format!("{metric}_{part}{{"), format!("name={webhook:?}"));
+        let (series, name) = (format!("{CALL_TIME}_{part}{{"), format!("name={webhook:?}"));
         let lines = page.lines().filter(|line| line.starts_with(&series) && line.contains(&name));
         lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<f64>().ok()).sum::<f64>()
     };

@@ -158,7 +158,7 @@ impl Link {
             if let Ok(reply) = client.get_passes(request).await {
                 version = reply.into_inner().version;
             }
-            timeout(pace::PASSES, revisions.changed()).await.ok();
+            timeout(pace::until_passes(), revisions.changed()).await.ok();
         }
     }
 

@@ -66,7 +66,7 @@ impl Keeper {
                     _ => {}
                 }
             }
-            timeout(pace::PASSES, states.changed()).await.ok();
+            timeout(pace::until_passes(), states.changed()).await.ok();
         }
     }
 

@@ -40,7 +40,11 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
             &[],
         );
         images.into_iter().for_each(|image| {
-            drop(member.create(&workload("Deployment", &image.repository[5..], &image.tagged())))
+            drop(member.create(&workload(
+                "Deployment",
+                image.repository.trim_start_matches("acme/"),
+                &image.tagged(),
+            )))
         });
         member
     });
