@@ -100,8 +100,8 @@ fn show(args: &DemoteArgs, response: PromoteResponse) -> anyhow::Result<Answer> 
     });
     if refused {
         return Err(Refusal(format!(
-            "{} not promoted; --force overrides this",
-            if args.dry_run { "it would be" } else { "it was" }
+            "{} promoted; --force overrides this",
+            if args.dry_run { "it would not be" } else { "it was not" }
         ))
         .into());
     }

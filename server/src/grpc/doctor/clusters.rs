@@ -10,7 +10,7 @@ use super::Subject;
 
 /// A connected shim is noted every 30 seconds.
 const SILENCE: SignedDuration = SignedDuration::from_secs(90);
-const LOOK_AT_THE_SHIM: &str = "See that its shim runs, and read its log: kubectl -n countersign-system logs -l app.kubernetes.io/name=countersign-shim";
+const LOOK_AT_THE_SHIM: &str = "See that its shim runs, and read its log; with the chart: kubectl -n countersign-system logs -l app.kubernetes.io/name=countersign-shim";
 
 pub(super) async fn all(store: &Store, revision: i64) -> countersign_store::Result<Vec<Diagnosis>> {
     let (contacts, adoption) = tokio::try_join!(store.contacts(), store.adoption("cluster"))?;
@@ -47,7 +47,7 @@ fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: b
     } else if is_stale {
         cluster.warn(
             but("it does not report its workloads"),
-            format!("That is expected with --no-inventory. {LOOK_AT_THE_SHIM}"),
+            format!("Unless it has --no-inventory, it may not reach its API server, and so have no webhooks either. {LOOK_AT_THE_SHIM}"),
         )
     } else if events_dropped > 0 {
         cluster.warn(

@@ -19,6 +19,7 @@ use describe::describe;
 
 use super::connections::Farewell;
 use super::{Api, errors};
+use crate::fleet::Snapshot;
 
 const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -33,8 +34,7 @@ pub(super) fn watch(
     let (store, mut snapshots, materials) =
         (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
     let follow = async move {
-        // Only hashes are kept, since a replica has a stream for each of a thousand shims.
-        let (mut described, mut sent) = (None, None);
+        let mut described = None;
         let mut contact = tokio::time::interval(CONTACT_INTERVAL);
         loop {
             let snapshot = Arc::clone(&snapshots.borrow_and_update());
@@ -52,14 +52,11 @@ pub(super) fn watch(
                 expiry,
                 Vec::from_iter(contents),
             ));
-            let state = (described.replace(basis) != Some(basis)).then(|| describe(&snapshot, known, &held));
-            drop(snapshot);
-            if let Some(state) = state {
-                let hash = Fingerprint::of_bytes(&state.encode_to_vec());
-                if sent.replace(hash) != Some(hash) {
-                    sender.send(Ok(Box::new(state))).await.ok();
-                    contact.reset_immediately();
-                }
+            if described.replace(basis) != Some(basis) {
+                sender.send(Ok((snapshot, held))).await.ok();
+                contact.reset_immediately();
+            } else {
+                drop(snapshot);
             }
             let to_expiry = expiry.map_or(CONTACT_INTERVAL, |time| {
                 time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
@@ -77,5 +74,16 @@ pub(super) fn watch(
         }
     };
     tokio::spawn(farewell.run_until_cancelled_owned(follow));
-    stream::poll_fn(move |context| receiver.poll_recv(context)).map_ok(|state| *state).boxed()
+    // A state is made only when it can be encoded at once, and only its hash is kept. A revision wakes
+    // a thousand streams, and their states must not all be in memory together.
+    let mut sent = None;
+    let if_news = move |(snapshot, held): (Arc<Snapshot>, _)| {
+        let state = snapshot.clusters.get(&cluster).map(|known| describe(&snapshot, known, &held));
+        let is_news = |state: &ClusterState| {
+            let hash = Fingerprint::of_bytes(&state.encode_to_vec());
+            sent.replace(hash) != Some(hash)
+        };
+        std::future::ready(Ok(state.filter(is_news)))
+    };
+    stream::poll_fn(move |context| receiver.poll_recv(context)).try_filter_map(if_news).boxed()
 }
