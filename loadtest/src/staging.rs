@@ -94,9 +94,10 @@ fn measure(
             Ok(())
         }
     };
-    let (started, mut all) = (Instant::now(), Latencies::default());
-    while started.elapsed() < args.time && !interrupted.is_cancelled() {
-        let time = args.time.saturating_sub(started.elapsed()).min(PROGRESS_INTERVAL);
+    let (mut left, mut all) = (args.time, Latencies::default());
+    while !left.is_zero() && !interrupted.is_cancelled() {
+        let time = left.min(PROGRESS_INTERVAL);
+        left -= time;
         let window = load::open_loop(
             args.rate.get(),
             |elapsed| elapsed < time && !interrupted.is_cancelled(),

@@ -81,10 +81,8 @@ fn a_simulated_fleet_loads_a_given_service_and_leaves_only_what_was_there() {
         "--for=500ms",
     ]);
     assert_eq!((code, &result["workloads"], &result["failed"]), (Some(0), &json!(15), &json!(0)));
-    assert_eq!(
-        service.metric("countersign_decisions_total", &[]).unwrap(),
-        result["admissions"]["latency"]["samples"]
-    );
+    assert_eq!(result["admissions"]["latency"]["samples"], 10);
+    assert_eq!(service.metric("countersign_decisions_total", &[]).unwrap(), 10);
     assert_eq!(service.metric("countersign_scans_total", &[]).unwrap(), 15);
     let left: Value =
         serde_json::from_str(&service.cli(&["cluster", "list", "-o=json"], "").unwrap().stdout).unwrap();
