@@ -10,7 +10,7 @@ const LEFT: f64 = 470.0;
 /// The length of a bar that just meets its target.
 const TARGET_LENGTH: f64 = 200.0;
 const LONGEST_SHARE: f64 = 1.4;
-const WIDTH: usize = 900;
+const WIDTH: usize = 980;
 
 /// Counts that must be zero have no share, and are left out.
 pub fn svg(rows: &[Row]) -> String {
