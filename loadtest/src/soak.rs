@@ -22,8 +22,6 @@ const IMAGES: usize = 5000;
 const WORKLOADS: usize = 20;
 /// Of so many admissions, one comes with a warning, one with a changed workload, and one with a real Pod.
 const SIDE_WORK_EVERY: usize = 50;
-/// As deploy/Containerfile has it.
-const IMAGE_ENVIRONMENT: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "2")];
 const FLAT: Target = Target::AtMost(1.1);
 
 #[derive(clap::Args)]
@@ -56,8 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     report::check_writable(args.json.as_deref())?;
     let lab = Lab::start(IMAGES)?;
     // Short lifetimes, so that the caches turn over many times.
-    let mut central = lab.bare_central(1, &["--refresh-pass-after=2m", "--scan-every=2m"])?;
-    central.replicas.iter_mut().try_for_each(|replica| replica.restart_with(&[], &IMAGE_ENVIRONMENT))?;
+    let central = lab.bare_central(1, &["--refresh-pass-after=2m", "--scan-every=2m"])?;
     central.apply(&lab.policies(lab::USUAL_POLICIES, "warn"))?;
     let (inventory, signed) =
         (Inventory { workloads: WORKLOADS, images: &lab.catalog.images }, lab.catalog.signed(IMAGES));

@@ -2,8 +2,8 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow};
@@ -83,14 +83,18 @@ fn measure(
     let scan_time = started.elapsed();
 
     let (with_findings, mut turn) = (Arc::new(AtomicU64::new(0)), 0);
+    let first_finding = Arc::new(OnceLock::new());
     let mut admit = |_| {
         turn += 1;
         let request = made_up::admission(made_up::pick(&images, turn).map(|image| image.written.clone()));
         let (shim, with_findings) = (fleet.shim(turn), Arc::clone(&with_findings));
+        let first_finding = Arc::clone(&first_finding);
         async move {
-            let has_findings =
-                shim?.decide(&request).await?.verdicts.iter().any(|verdict| !verdict.findings.is_empty());
-            with_findings.fetch_add(has_findings.into(), Ordering::Relaxed);
+            let verdicts = shim?.decide(&request).await?.verdicts;
+            if let Some(finding) = verdicts.into_iter().flat_map(|verdict| verdict.findings).next() {
+                with_findings.fetch_add(1, Ordering::Relaxed);
+                first_finding.set(finding.message).ok();
+            }
             Ok(())
         }
     };
@@ -120,6 +124,7 @@ fn measure(
         Figure::from(&all),
         all.failed
     ));
+    first_finding.get().iter().for_each(|why| report::print(format!("The first finding: {why}")));
     all.first_failure.iter().for_each(|why| report::print(format!("The first failure: {why}")));
     let result = json!({
         "clusters": args.clusters, "workloads": workloads, "scan": Figure::from(scan_time),

@@ -9,8 +9,13 @@ mod scan;
 mod serve;
 mod token;
 mod web;
+mod wire;
 
 use std::process::ExitCode;
+
+/// Each revision rebuilds the policies on another thread, and glibc's allocator keeps what that frees.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_proto::v1::Outcome;
-use countersign_store::{Adoption, Counts};
+use countersign_store::Adoption;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
@@ -88,7 +88,10 @@ impl Metrics {
                 "countersign.admissions",
                 "Answered admission requests, once for each policy",
             ),
-            decisions: counter("countersign.decisions", "Decide calls from shims, dry runs included"),
+            decisions: counter(
+                "countersign.decisions",
+                "Decide and Review calls from shims, dry runs included",
+            ),
             shed: counter(
                 "countersign.shed",
                 "Calls from shims that were refused as over a cluster's rate or share",
@@ -148,15 +151,7 @@ pub fn observe_expiries(meter: &Meter, expiries: watch::Receiver<Vec<Expiry>>) {
 
 fn by_state(label: &'static str, rows: &[Adoption]) -> Series {
     let series = |row: &Adoption| {
-        let Counts { passing, failing, excepted, uncovered, unknown, .. } = row.counts;
-        let states = [
-            ("passing", passing),
-            ("failing", failing),
-            ("excepted", excepted),
-            ("uncovered", uncovered),
-            ("unknown", unknown),
-        ];
-        states.map(|(state, count)| {
+        row.counts.states().map(|(state, count)| {
             (count, vec![KeyValue::new(label, row.name.clone()), KeyValue::new("state", state)])
         })
     };

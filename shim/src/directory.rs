@@ -8,12 +8,14 @@ use countersign_proto::v1::Owner;
 use countersign_workload::{Labels, Workload, WorkloadKind};
 use futures::StreamExt as _;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt as _;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt as _};
 use serde_json::{Value, json};
 use tokio::time::timeout;
+
+use crate::kubernetes::{built_in, is_name, resource};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 const MAX_OWNERS: u64 = 5_000;
@@ -43,20 +45,6 @@ pub fn controller_of(object: &Value) -> Option<Owner> {
         read_reference(references.find(|reference| reference.get("controller") == Some(&Value::Bool(true)))?)
             .0,
     )
-}
-
-pub fn built_in(owner: &Owner) -> Option<WorkloadKind> {
-    WorkloadKind::find(owner.api_version.split_once('/').map_or("", |(group, _)| group), &owner.kind)
-}
-
-pub fn resource(kind: WorkloadKind) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group, "v1", kind.kind), kind.resource)
-}
-
-/// An object under review is not validated yet, and a name goes into a URL's path.
-pub fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
 impl Directory {

@@ -1,6 +1,8 @@
-//! What all the parts that write to the cluster share.
+//! What all the parts that talk to the API server share.
 
-use kube::api::ObjectMeta;
+use countersign_proto::v1::Owner;
+use countersign_workload::WorkloadKind;
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 
 /// The label on everything that the shim writes to its cluster, and its value.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -24,4 +26,18 @@ pub fn cause(error: &kube::Error) -> String {
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+pub fn built_in(owner: &Owner) -> Option<WorkloadKind> {
+    WorkloadKind::find(owner.api_version.split_once('/').map_or("", |(group, _)| group), &owner.kind)
+}
+
+pub fn resource(kind: WorkloadKind) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group, "v1", kind.kind), kind.resource)
+}
+
+/// An object under review is not validated yet, and a name goes into a URL's path.
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }

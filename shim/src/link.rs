@@ -36,8 +36,24 @@ pub async fn follow_files(
     }
 }
 
+/// Makes every call say which cluster it is from. False if that is not known yet.
+pub async fn identify(connection: &Connection, kubernetes: &kube::Client, state_dir: &Path) -> bool {
+    cluster_uid(kubernetes, state_dir).await.inspect(|uid| connection.set_cluster_uid(uid)).is_some()
+}
+
+/// Never returns. Until it succeeds, the service takes this shim for another cluster's.
+pub async fn identify_later(connection: &Connection, kubernetes: &kube::Client, state_dir: &Path) {
+    tracing::warn!(
+        "cannot read the namespace kube-system, which identifies the cluster, and will keep trying"
+    );
+    while !identify(connection, kubernetes, state_dir).await {
+        tokio::time::sleep(RELOAD_INTERVAL).await;
+    }
+    std::future::pending().await
+}
+
 /// The uid of kube-system, which stands for the cluster. It is kept for when it cannot be read.
-pub async fn cluster_uid(kubernetes: &kube::Client, state_dir: &Path) -> Option<String> {
+async fn cluster_uid(kubernetes: &kube::Client, state_dir: &Path) -> Option<String> {
     let (file, api) = (state_dir.join("cluster-uid"), kube::Api::<Namespace>::all(kubernetes.clone()));
     let uid = timeout(LOOKUP_TIME, api.get_metadata("kube-system"))
         .await

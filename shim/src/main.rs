@@ -26,11 +26,12 @@ use countersign_support::process;
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let args = args::Args::parse();
+    let telemetry = args.telemetry;
     process::init_tls();
     match run::run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", process::causes(error.as_ref()));
+            telemetry.report_fatal(&error);
             ExitCode::from(2)
         }
     }

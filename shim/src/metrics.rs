@@ -32,7 +32,7 @@ impl Metrics {
         metrics
     }
 
-    /// `webhook` is mutate or validate.
+    /// `webhook` is mutate, validate or policies.
     pub fn request(&self, webhook: &'static str) {
         self.requests.add(1, &[KeyValue::new("webhook", webhook)]);
     }

@@ -65,10 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tracing::info!("this is the cluster {cluster} of {}", access.address);
 
     let exporter = Exporter::new()?;
-    link::cluster_uid(&kubernetes, &state_dir)
-        .await
-        .into_iter()
-        .for_each(|uid| connection.set_cluster_uid(&uid));
+    let is_identified = link::identify(&connection, &kubernetes, &state_dir).await;
     let fleet = Digest::sha256(format!("{cluster} {}", access.ca).as_bytes()).hex().to_owned();
     let home = Home {
         kubernetes: kubernetes.clone(),
@@ -104,6 +101,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         result = probes::serve(http_listener, readiness, exporter, shim.shutdown.clone()) => Ok(result?),
         () = follower.follow() => Ok(()),
         () = shim.directory.follow() => Ok(()),
+        () = link::identify_later(&shim.connection, &shim.kubernetes, &shim.state_dir), if !is_identified => Ok(()),
         () = shim.connection.keep_probing() => Ok(()),
         () = link::follow_files(&shim.connection, &shim.args.join, &access, &shim.args.certificate) => Ok(()),
         () = shim.keeper.follow_scans(shim.connection.clone(), shim.states.clone()) => Ok(()),

@@ -3,7 +3,7 @@
 //! A request has one span at level INFO, whose fields go on its log lines. The spans inside it are at
 //! level DEBUG, and so cost nothing unless traces are exported.
 
-use std::io::{self, IsTerminal as _};
+use std::io::{self, IsTerminal as _, Write as _};
 
 use anyhow::Context as _;
 use http::HeaderMap;
@@ -64,6 +64,16 @@ impl TelemetryArgs {
         });
         tracing_subscriber::registry().with(log.with_filter(filter)).with(traces).try_init()?;
         Ok(Telemetry(provider))
+    }
+
+    /// Says why the program ends, in a line that whatever reads its log can parse.
+    pub fn report_fatal(self, error: &anyhow::Error) {
+        let causes = crate::process::causes(error.as_ref());
+        if matches!(self.log_format, LogFormat::Json) && tracing::enabled!(Level::ERROR) {
+            tracing::error!("{causes}");
+        } else {
+            writeln!(io::stderr(), "error: {causes}").ok();
+        }
     }
 }
 

@@ -25,3 +25,20 @@ pub use staging::{ExceptionScope, Mode, Stage, Staging, WorkloadName};
 
 /// The team of a workload whose labels name none.
 pub const UNOWNED: &str = "unowned";
+
+/// From the team label of a workload and of its namespace. An empty one names no team.
+pub fn team<'a>(own: Option<&'a str>, of_namespace: Option<&'a str>) -> &'a str {
+    [own, of_namespace].into_iter().flatten().find(|team| !team.is_empty()).unwrap_or(UNOWNED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_team_label_names_no_team() {
+        assert_eq!(team(Some("web"), Some("shop")), "web");
+        assert_eq!(team(Some(""), Some("shop")), "shop");
+        assert_eq!(team(None, Some("")), UNOWNED);
+    }
+}

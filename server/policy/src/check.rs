@@ -78,7 +78,10 @@ pub struct Location {
     #[serde(serialize_with = "as_optional_text")]
     pub repository: Option<Repository>,
     pub tag_prefix: String,
-    /// Whose login fetched a signature has no bearing on whether it is valid.
+    /// So that an authority with no login, or the wrong one, does not fetch for one that has the right one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secret_names: Vec<String>,
+    /// A new password has no bearing on whether a signature is valid.
     #[serde(skip)]
     pub logins: Vec<Arc<Logins>>,
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::admission::{Binding, Bound};
 use crate::documents::{
     ClusterSettings, Content, Demand, Document, DocumentId, Exception, ImagePolicy, NoMatch, Registries,
-    Revocation, Rollout,
+    Revocation, Revoked, Rollout,
 };
 use crate::read::Problem;
 
@@ -139,9 +139,14 @@ impl PolicySet {
         self.policies().find(|known| known.name == policy).map(|policy| policy.background).or_else(cel)
     }
 
-    /// Whether anything may be denied in some cluster.
+    pub(crate) fn has_revoked_digests(&self) -> bool {
+        self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Digest(_)))
+    }
+
+    /// Whether an image may be denied in some cluster.
     pub fn can_deny(&self) -> bool {
         self.policies().any(|policy| policy.mode == Mode::Enforce)
+            || self.has_revoked_digests()
             || self.rollouts.values().any(Rollout::enforces_somewhere)
             || self.settings.iter().any(|settings| settings.no_match == NoMatch::Deny)
     }

@@ -195,3 +195,66 @@ fn policies_that_share_an_authority_ask_once() {
     let run = run(&documents, TAGGED, &[signed()]);
     assert_eq!((run.asked.len(), run.verdict.policies.len()), (1, 2));
 }
+
+#[test]
+fn an_authority_with_a_pull_secret_does_not_share_the_fetch_of_one_without() {
+    let from = |source: Value| json!({"key": key(0)["key"], "source": [source]});
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"},
+        "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": r#"{"auths": {"r.io": {"username": "a", "password": "b"}}}"#},
+    });
+    let documents = [
+        policy("a", "warn", "**", &[from(json!({"oci": "r.io/signatures"}))]),
+        policy(
+            "b",
+            "enforce",
+            "**",
+            &[from(json!({"oci": "r.io/signatures", "signaturePullSecrets": [{"name": "login"}]}))],
+        ),
+        Document::from_body(&secret).unwrap(),
+    ];
+    assert_eq!(run(&documents, TAGGED, &[down(), signed()]).verdict.outcome(), Outcome::Warn);
+}
+
+/// An exception to the policy `p`, and this revocation.
+fn excepted_but(revoked: Value) -> [Document; 2] {
+    let exception = json!({"policy": "p", "images": ["r.io/**"], "reason": "migration", "expires": "2999-01-01T00:00:00Z"});
+    [("Exception", exception), ("Revocation", revoked)].map(|(kind, spec)| {
+        let body = json!({"apiVersion": "countersign.dev/v1", "kind": kind, "metadata": {"name": "one"}, "spec": spec});
+        Document::from_body(&body).unwrap()
+    })
+}
+
+#[test]
+fn an_exception_to_a_static_fail_admits_no_tag_that_could_hide_a_revoked_digest() {
+    let others = excepted_but(json!({"digest": Digest::sha256(b"revoked").to_string()}));
+    let documents = [&[policy("p", "enforce", "**", &[fixed("fail")])], &others[..]].concat();
+    assert_eq!(run(&documents, TAGGED, &[]).verdict.outcome(), Outcome::Allow);
+
+    let (policies, settings) = (PolicySet::new(&documents).unwrap(), ClusterSettings::default());
+    let unresolved = decide(&question(&policies, &settings, TAGGED), &Facts::default());
+    assert_eq!(unresolved.outcome(), Outcome::Deny);
+}
+
+#[test]
+fn a_missing_attestation_hides_no_revoked_signer_from_an_exception() {
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let attestation = Attestation {
+        signature: Signature {
+            signers: vec!["identity:leaked@example.com".to_owned()],
+            ..Signature::default()
+        },
+        predicate_type: "https://example.com/b".to_owned(),
+        digest: String::new(),
+        statement: None,
+    };
+    let evidence = Arc::new(Evidence { attestations: vec![attestation], ..Evidence::default() });
+    for names in [["a", "b"], ["b", "a"]] {
+        let required =
+            names.map(|name| json!({"name": name, "predicateType": format!("https://example.com/{name}")}));
+        let authority = json!({"key": key(0)["key"], "attestations": required});
+        let documents = [&[policy("p", "enforce", "**", &[authority])], &others[..]].concat();
+        let verdict = run(&documents, TAGGED, &[Ok(Arc::clone(&evidence))]).verdict;
+        assert_eq!(summary(&verdict), (Outcome::Deny, vec![Reason::Revoked]), "{names:?}");
+    }
+}

@@ -75,7 +75,7 @@ pub fn is_repeatable(language: Language, text: &str) -> bool {
         Language::Cel => &["now"],
         Language::Cue => &[],
     };
-    !unsteady.iter().any(|word| text.contains(word))
+    !text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| unsteady.contains(&word))
 }
 
 /// Whether rules in this language can be evaluated on this machine.
@@ -119,4 +119,18 @@ fn squeeze(message: impl std::fmt::Display) -> String {
         .filter(|word| !word.chars().all(|c| "|^.".contains(c)))
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_word_makes_a_rule_unrepeatable() {
+        assert!(is_repeatable(Language::Cel, "severity != 'unknown'"));
+        assert!(is_repeatable(Language::Rego, "input.brand == 1"));
+        assert!(!is_repeatable(Language::Cel, "built>now-duration('1h')"));
+        assert!(!is_repeatable(Language::Rego, "input.built < time.now_ns()"));
+        assert!(!is_repeatable(Language::Rego, "rand.intn(\"a\", 2) == 0"));
+    }
 }

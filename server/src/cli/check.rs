@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Subject, read_manifests};
-use countersign_workload::{Labels, Workload, WorkloadName};
+use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Request, Subject, read_manifests};
+use countersign_workload::{Workload, WorkloadName};
 use futures::{StreamExt as _, stream};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -14,8 +14,8 @@ use super::explain::{self, Explained};
 use super::output::{self, Format, OutputArgs};
 use super::{Answer, Refusal, SourceArgs, check_objects, files};
 use crate::engine::{Engine, Lifetimes, Purpose};
-use crate::grpc::explanation;
 use crate::metrics::Metrics;
+use crate::wire::explanation;
 
 const TIME_PER_IMAGE: Duration = Duration::from_secs(120);
 const PARALLEL_IMAGES: usize = 8;
@@ -68,8 +68,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
         .collect();
     files::show(&cautions);
     let manifests = read(&args.resource)?;
-    let known: Vec<Value> = batch.documents.iter().map(|document| document.body().clone()).collect();
-    let objects = check_objects::check(policies, &manifests, &known);
+    let known = batch.documents.iter().map(|document| document.body());
+    let all: &Vec<Value> = &manifests.iter().chain(known).cloned().collect();
+    let objects = check_objects::check(policies, &manifests, all);
     let has_image_rules = policies.policies().next().is_some()
         || policies.can_deny()
         || policies.cel_policies().next().is_none();
@@ -105,7 +106,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
             name: object.metadata("name").unwrap_or_default().to_owned(),
         };
         let namespace = object.metadata("namespace").unwrap_or("default");
-        let labels = Labels::from([("kubernetes.io/metadata.name".to_owned(), namespace.to_owned())]);
+        let labels = Request::labels_of(&check_objects::namespace_named(namespace, all).unwrap_or_default());
         let place =
             Place { namespace, namespace_labels: Some(&labels), workload: &workload, ..Place::nowhere() };
         let question = Question::new(policies, place, &subject, &image);

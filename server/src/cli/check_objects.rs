@@ -7,14 +7,13 @@ use countersign_workload::WorkloadName;
 use serde_json::{Value, json};
 
 use super::explain::Explained;
-use crate::grpc::wire;
+use crate::wire;
 
-/// Judges each as a CREATE. `known` are the other documents given, which may hold params,
+/// Judges each as a CREATE. `all` are they and the other documents given, which may hold params,
 /// Namespaces and CustomResourceDefinitions. Manifests that no policy is for are left out.
-pub(super) fn check(policies: &PolicySet, manifests: &[Value], known: &[Value]) -> Vec<Explained> {
-    let all = [manifests, known].concat();
+pub(super) fn check(policies: &PolicySet, manifests: &[Value], all: &[Value]) -> Vec<Explained> {
     let judge = |manifest: &Value| {
-        let (resource, mut object) = (resource_of(manifest, &all)?, manifest.clone());
+        let (resource, mut object) = (resource_of(manifest, all)?, manifest.clone());
         complete(&mut object, &resource);
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let (namespace, workload) = (
@@ -22,7 +21,7 @@ pub(super) fn check(policies: &PolicySet, manifests: &[Value], known: &[Value]) 
             WorkloadName { kind: resource.kind.clone(), name: text("/metadata/name") },
         );
         let namespace_object =
-            if namespace.is_empty() { Value::Null } else { namespace_named(&namespace, &all)? };
+            if namespace.is_empty() { Value::Null } else { namespace_named(&namespace, all)? };
         let labels = Request::labels_of(&namespace_object);
         let name =
             ResourceName { group: &resource.group, version: &resource.version, resource: &resource.plural };
@@ -55,7 +54,7 @@ pub(super) fn check(policies: &PolicySet, manifests: &[Value], known: &[Value]) 
 }
 
 /// One that is not given has no labels but its name.
-fn namespace_named(name: &str, all: &[Value]) -> Option<Value> {
+pub(super) fn namespace_named(name: &str, all: &[Value]) -> Option<Value> {
     let is_it = |object: &&Value| {
         object.get("kind").is_some_and(|kind| kind == "Namespace")
             && object.pointer("/metadata/name").is_some_and(|own| own == name)

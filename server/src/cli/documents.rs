@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::output::{self, Format, OutputArgs, Tabular};
 use super::{Answer, Refusal, Remote, files, rollout};
-use crate::grpc::wire;
+use crate::wire;
 
 #[derive(clap::Args)]
 pub(super) struct ApplyArgs {
@@ -117,6 +117,12 @@ pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer
         });
     }
     Ok(Answer::Yes)
+}
+
+/// Whether the service says that no document has this name.
+pub(super) async fn is_missing(remote: &Remote, name: &str) -> bool {
+    let request = ListDocumentsRequest { kind: String::new(), name: name.to_owned() };
+    remote.call(client(remote).list_documents(request)).await.is_ok_and(|found| found.documents.is_empty())
 }
 
 pub(super) fn client(remote: &Remote) -> DocumentServiceClient<Connection> {

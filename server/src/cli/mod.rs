@@ -129,11 +129,15 @@ impl Cli {
     }
 
     pub async fn run(self) -> ExitCode {
+        let telemetry = match &self.command {
+            Command::Serve(args) => args.telemetry,
+            _ => countersign_support::telemetry::TelemetryArgs::default(),
+        };
         match self.dispatch().await {
             Ok(Answer::Yes) => ExitCode::SUCCESS,
             Ok(Answer::No) => ExitCode::from(1),
             Err(error) => {
-                output::note(format!("error: {}", countersign_support::process::causes(error.as_ref())));
+                telemetry.report_fatal(&error);
                 ExitCode::from(if error.is::<Refusal>() { 1 } else { 2 })
             }
         }

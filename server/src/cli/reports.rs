@@ -11,7 +11,7 @@ use countersign_workload::text::{brief, count};
 
 use super::listing::ListArgs;
 use super::output::{self, OutputArgs, Tabular};
-use super::{Answer, Remote};
+use super::{Answer, Remote, documents};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -58,9 +58,14 @@ pub(super) async fn findings(
     FindingsArgs { state, list }: FindingsArgs,
 ) -> anyhow::Result<Answer> {
     let [cluster, namespace, team, policy] = list.filter();
-    let request =
-        v1::ListFindingsRequest { cluster, namespace, team, policy, state, limit: list.limit_to_ask() };
-    list.show(remote.collect(client(remote).list_findings(request)).await?, "first")
+    let limit = list.limit_to_ask();
+    let request = v1::ListFindingsRequest { cluster, namespace, team, policy: policy.clone(), state, limit };
+    let found = remote.collect(client(remote).list_findings(request)).await?;
+    // A slip in the name must not read as "nothing fails".
+    if found.is_empty() && !policy.is_empty() && documents::is_missing(remote, &policy).await {
+        output::note(format!("warning: no policy is named {policy:?}; see `countersign get`"));
+    }
+    list.show(found, "first")
 }
 
 pub(super) async fn exceptions(remote: &Remote, output: OutputArgs) -> anyhow::Result<Answer> {

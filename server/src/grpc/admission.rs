@@ -15,24 +15,21 @@ use serde_json::json;
 use tonic::{Request, Response, Status};
 use tracing::Instrument as _;
 
-use super::{Api, auth, deadline, errors, events, state, wire};
+use super::{Api, auth, deadline, errors, events, state};
 use crate::engine::Purpose;
+use crate::wire;
 
 /// Each is tried against the registry.
 const MAX_LOGINS: usize = 8;
 const MAX_IMAGES: usize = 1000;
-const MAX_UID_LENGTH: usize = 64;
 
 #[tonic::async_trait]
 impl AdmissionService for Api {
     type WatchStream = BoxStream<'static, Result<ClusterState, Status>>;
 
     async fn decide(&self, request: Request<DecideRequest>) -> Result<Response<DecideResponse>, Status> {
-        let span = tracing::info_span!(
-            "decide",
-            otel.kind = "server",
-            uid = shorten(&request.get_ref().uid, MAX_UID_LENGTH)
-        );
+        let span =
+            tracing::info_span!("decide", otel.kind = "server", uid = wire::uid(&request.get_ref().uid));
         telemetry::continue_trace(&span, request.metadata().as_ref());
         self.judge_images(request).instrument(span).await
     }

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use super::edit::Edit;
-use super::{Api, errors, wire};
+use super::{Api, errors};
 use crate::fleet::Snapshot;
 use crate::scan::Impact;
+use crate::wire;
 
 /// A real `apply` has been made by then, so it does not wait long to count.
 const COUNT_TIME: Duration = Duration::from_secs(10);

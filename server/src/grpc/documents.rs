@@ -14,7 +14,8 @@ use countersign_store::{ObjectStanding, Revision, RevisionChange};
 use tonic::{Request, Response, Status};
 
 use super::edit::{Edit, read_owned};
-use super::{Api, auth, deadline, errors, wire};
+use super::{Api, auth, deadline, errors};
+use crate::wire;
 
 #[tonic::async_trait]
 impl DocumentService for Api {

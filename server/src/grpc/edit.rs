@@ -9,8 +9,9 @@ use countersign_store::{DocumentEdit, StoredDocument};
 use tokio::task::block_in_place;
 use tonic::Status;
 
-use super::{Api, errors, wire};
+use super::{Api, errors};
 use crate::fleet::read_stored;
+use crate::wire;
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
 pub(super) const PROMOTE: &str = "(promote)";

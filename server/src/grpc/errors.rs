@@ -29,7 +29,7 @@ pub(super) fn wrong_role(needs_cluster: bool, role: countersign_store::Role) -> 
 
 pub(super) fn other_cluster(name: &str) -> Status {
     Status::permission_denied(format!(
-        "the join file of {name} is in use by another Kubernetes cluster; add this one under its own name or, if {name} was rebuilt, run `countersign cluster rotate {name} --rebuilt`"
+        "the join file of {name} is in use by another Kubernetes cluster; add this one under its own name or, if {name} was rebuilt, run `countersign cluster rotate {name} --rebuilt --out JOINFILE`"
     ))
 }
 

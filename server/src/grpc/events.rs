@@ -39,9 +39,6 @@ async fn store_and_count(
     if !rows.is_empty() {
         new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
     }
-    if report.dropped > 0 {
-        store.count_dropped(cluster, report.dropped.into()).await.map_err(errors::database)?;
-    }
     let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
     let count = |policy: &str, outcome, times| {
         let exists = policy.is_empty() || snapshot.policies.is_scanned(policy).is_some();
@@ -51,6 +48,10 @@ async fn store_and_count(
         for (policy, outcome) in outcome_by_policy(event) {
             count(policy, outcome, 1);
         }
+    }
+    // After the events, which a retry would not find new, and before the tallies, which it would repeat.
+    if report.dropped > 0 {
+        store.count_dropped(cluster.id, report.dropped.into()).await.map_err(errors::database)?;
     }
     for tally in &report.tallies {
         count(&tally.policy, Outcome::Allow, tally.admitted);
@@ -70,7 +71,7 @@ fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
 
 /// Makes any event storable, since one that Postgres refused would block a shim's spool for good.
 fn to_row(event: &v1::Event) -> Event {
-    let name = super::wire::storable;
+    let name = crate::wire::storable;
     let or = |text: &str, otherwise: &str| name(if text.is_empty() { otherwise } else { text });
     let result = |outcome: Outcome| outcome.max(Outcome::Allow).word().to_owned();
     let finding = |finding: &v1::Finding| EventFinding {

@@ -7,8 +7,8 @@ use prost::Message as _;
 use tonic::{Request, Response, Status};
 
 use super::reports::Findings;
-use super::wire::storable;
 use super::{Api, auth, errors};
+use crate::wire::storable;
 
 #[tonic::async_trait]
 impl InventoryService for Api {

@@ -21,7 +21,6 @@ mod revoke;
 mod rollouts;
 mod state;
 mod tokens;
-pub mod wire;
 
 use std::sync::Arc;
 
@@ -48,7 +47,6 @@ use tonic::service::Routes;
 use tower_http::validate_request::ValidateRequestHeader;
 
 pub use connections::LONGEST_FAREWELL;
-pub use explain::explanation;
 pub use load::Load;
 
 use crate::engine::Engine;

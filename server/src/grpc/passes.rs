@@ -5,7 +5,8 @@ use countersign_proto::v1::{GetPassesRequest, GetPassesResponse, RunningImage};
 use prost::Message as _;
 use tonic::{Request, Response, Status};
 
-use super::{Api, auth, errors, wire};
+use super::{Api, auth, errors};
+use crate::wire;
 
 #[tonic::async_trait]
 impl PassService for Api {

@@ -10,7 +10,8 @@ use countersign_store::{Adoption, Counts, ExceptionUse, Filter, OpenFinding, Tok
 use futures::stream::{self, BoxStream, StreamExt as _};
 use tonic::{Request, Response, Status};
 
-use super::{Api, auth, errors, wire};
+use super::{Api, auth, errors};
+use crate::wire;
 
 pub(super) type Findings = BoxStream<'static, Result<v1::OpenFinding, Status>>;
 

@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use countersign_policy::{Document, Kind, Reason, Selection};
 use countersign_proto::v1::{RevokeRequest, RevokeResponse};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
+use super::Api;
 use super::edit::Edit;
 use super::errors::unfit;
-use super::{Api, errors};
 use crate::scan::Impact;
 
 const HEARING_TIME: Duration = Duration::from_secs(3);
 const HEARING_POLL: Duration = Duration::from_millis(100);
 const COUNT_TIME: Duration = Duration::from_secs(30);
+/// After that, for what the cache can answer. With both, the answer still comes within a command's minute.
+const LISTING_TIME: Duration = Duration::from_secs(20);
 
 impl Api {
     pub(super) async fn make_revocation(
@@ -55,11 +57,21 @@ impl Api {
             incomplete |= reasons().any(Reason::is_fault);
             std::future::ready(reasons().any(|reason| reason == Reason::Revoked).then(|| shift.describe()))
         });
-        let affected = affected.await.map_err(errors::database)?;
+        // It has taken effect, so a list that cannot be made is no failure to revoke.
+        let affected = timeout_at(deadline + LISTING_TIME, affected).await.ok().and_then(Result::ok);
+        let (incomplete, affected) = (incomplete || affected.is_none(), affected.unwrap_or_default());
 
         let (give_up, mut unheard) = (Instant::now() + HEARING_TIME, Vec::new());
         while !request.dry_run && Instant::now() < give_up {
-            unheard = self.store.shims_behind(revision).await.map_err(errors::database)?;
+            unheard = match self.store.shims_behind(revision).await {
+                Ok(behind) => behind,
+                Err(error) => {
+                    tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
+                    return Err(Status::unavailable(format!(
+                        "it is revoked, as revision {revision}, but it is not known which shims have heard of it; see `countersign doctor`"
+                    )));
+                }
+            };
             if unheard.is_empty() {
                 break;
             }

@@ -65,7 +65,7 @@ impl TokenService for Api {
         self.role_of(name).await?;
         if !self.fleet.now().live_tokens().any(|token| token.role == Role::Admin && token.name != *name) {
             return Err(Status::failed_precondition(format!(
-                "{name} is the last admin token; use `countersign token rotate {name} --overlap 0s`"
+                "{name} is the last admin token; use `countersign token rotate {name} --overlap 0s --out FILE`"
             )));
         }
         self.store.revoke_tokens(name).await.map_err(errors::database)?;

@@ -13,7 +13,7 @@ use super::Sieve;
 use super::item::{Item, Judged};
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
-use crate::grpc::wire;
+use crate::wire;
 
 /// The next is read while one is judged.
 const PARALLEL_CLUSTERS: usize = 2;

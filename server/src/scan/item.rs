@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
-use crate::grpc::wire;
+use crate::wire;
 
 pub struct Item<'a> {
     pub cluster: &'a Cluster,

@@ -45,7 +45,7 @@ pub struct ServeArgs {
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
     #[command(flatten)]
-    pub(super) telemetry: countersign_support::telemetry::TelemetryArgs,
+    pub telemetry: countersign_support::telemetry::TelemetryArgs,
     #[command(flatten)]
     pub(super) sources: SourceArgs,
     #[command(flatten)]

@@ -35,15 +35,16 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     let _telemetry = args.telemetry.start("countersign")?;
     let shutdown = process::shutdown_token()?;
+    let first_token = args.admin_token_file.as_deref().map(admin_file::read_token).transpose()?;
     let data_dir = args.data_dir.clone().map_or_else(default_data_dir, Ok)?;
     let _claim = files::claim_folder(&data_dir)
         .with_context(|| format!("cannot use the data folder {} (--data-dir)", data_dir.display()))?;
     if let Some(options) = args.database()? {
-        return serve(&args, &data_dir, options, shutdown).await;
+        return serve(&args, &data_dir, first_token, options, shutdown).await;
     }
     let mut postgres = PrivatePostgres::start(&data_dir).await?;
     let result = tokio::select! {
-        result = serve(&args, &data_dir, postgres.options(), shutdown.clone()) => result,
+        result = serve(&args, &data_dir, first_token, postgres.options(), shutdown.clone()) => result,
         error = postgres.failure(&shutdown) => Err(error),
     };
     postgres.stop().await;
@@ -53,10 +54,10 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
 async fn serve(
     args: &ServeArgs,
     data_dir: &Path,
+    first_token: Option<String>,
     database: PgConnectOptions,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let first_token = args.admin_token_file.as_deref().map(admin_file::read_token).transpose()?;
     let (client, fetcher) = (args.sources.client(Some(&args.only_registry))?, args.sources.fetcher()?);
     let (listener, http_listener) = (
         process::bind(args.listen, "--listen").await?,
@@ -107,18 +108,23 @@ async fn serve(
         load: grpc::Load::new(args.max_requests, args.cluster_rate),
         shutdown: shutdown.clone(),
     };
+    let keep_evidence_for = args.lifetimes.pass.max(args.lifetimes.failure);
+    let drained = async {
+        shutdown.cancelled().await;
+        tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
+    };
     tokio::select! {
-                result = grpc::serve(api, tls.accept(listener)) => result,
-    () = tls.keep_current() => Ok(()),
-                result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
-                () = fleet.follow() => Ok(()),
-                () = scanner.run() => Ok(()),
+        result = grpc::serve(api, tls.accept(listener)) => result,
+        result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
+        () = tls.keep_current() => Ok(()),
+        () = fleet.follow() => Ok(()),
+        () = scanner.run() => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
         () = upkeep::fold_tallies(&store) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
-                () = upkeep::prune(&store, args.lifetimes.pass.max(args.lifetimes.failure), args.scans.keep_events_for) => Ok(()),
-                () = async { shutdown.cancelled().await; tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await } => Ok(()),
-            }
+        () = upkeep::prune(&store, keep_evidence_for, args.scans.keep_events_for) => Ok(()),
+        () = drained => Ok(()),
+    }
 }
 
 /// The first replica to start makes the CA; the others find it in the database.

@@ -3,8 +3,6 @@
 use countersign_store::{Adoption, Counts};
 use maud::{Markup, html};
 
-use super::layout::states;
-
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 150.0;
 const AXIS: f64 = 44.0;
@@ -48,7 +46,7 @@ pub(super) fn bar(counts: &Counts) -> Markup {
 
 /// Each state that has workloads, with its count, and where it starts and how long it is.
 fn stack(counts: &Counts, whole: i64, length: f64) -> impl Iterator<Item = (&'static str, i64, f64, f64)> {
-    states(counts).into_iter().filter(|(_, count)| *count > 0).scan(0.0, move |end, (state, count)| {
+    counts.states().into_iter().filter(|(_, count)| *count > 0).scan(0.0, move |end, (state, count)| {
         let size = length * count as f64 / whole as f64;
         *end += size;
         Some((state, count, *end - size, size))

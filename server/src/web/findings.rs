@@ -7,7 +7,7 @@ use maud::html;
 use serde::Deserialize;
 
 use super::{Site, Unavailable, layout};
-use crate::grpc::wire::storable;
+use crate::wire::storable;
 
 const MOST_SHOWN: usize = 500;
 const STATES: [&str; 3] = ["failing", "excepted", "unknown"];

@@ -1,7 +1,6 @@
 //! What every page has. Links are relative, so that a proxy may serve them under any path.
 
 use axum::response::Html;
-use countersign_store::Counts;
 use maud::{DOCTYPE, Markup, html};
 
 pub(super) fn document(title: &str, body: &Markup) -> Html<String> {
@@ -34,16 +33,4 @@ pub(super) fn page(title: &str, content: &Markup) -> Html<String> {
 
 pub(super) fn findings_link(filter: &[(&str, &str)]) -> String {
     format!("findings?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(filter).finish())
-}
-
-/// Each state with its count, in the order in which they are stacked.
-pub(super) fn states(counts: &Counts) -> [(&'static str, i64); 5] {
-    let Counts { passing, failing, excepted, uncovered, unknown, .. } = *counts;
-    [
-        ("passing", passing),
-        ("failing", failing),
-        ("excepted", excepted),
-        ("uncovered", uncovered),
-        ("unknown", unknown),
-    ]
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use axum::extract::State;
 use axum::response::Html;
-use countersign_store::{Adoption, ExceptionUse, ImageToSign, PolicyQuiet, Readiness};
+use countersign_store::{Adoption, Counts, ExceptionUse, ImageToSign, PolicyQuiet, Readiness};
 use countersign_workload::text::count;
 use maud::{Markup, html};
 
-use super::layout::{self, findings_link, states};
+use super::layout::{self, findings_link};
 use super::{Site, Unavailable, chart};
 
 const TREND_DAYS: i32 = 90;
@@ -41,7 +41,7 @@ pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<
         } @else {
             @if awaiting > 0 { p.notice { (awaiting) " of " (fleet.total) " workloads await a scan." } }
             .tiles #fleet {
-                @for (state, count) in states(&fleet) {
+                @for (state, count) in fleet.states() {
                     a class=(format!("tile {state}")) href=[matches!(state, "failing" | "excepted" | "unknown").then(|| findings_link(&[("state", state)]))] {
                         b { (count) } (state)
                     }
@@ -127,12 +127,12 @@ fn breakdown(dimension: &str, rows: &[Adoption]) -> Markup {
     html! {
         @if rows.is_empty() { p.empty { "No workloads have been reported." } } @else {
             table {
-                tr { th { "Name" } th {} @for (state, _) in states(&Default::default()) { th.number { (state) } } }
+                tr { th { "Name" } th {} @for (state, _) in Counts::default().states() { th.number { (state) } } }
                 @for Adoption { name, counts } in rows {
                     tr {
                         td { a href=(findings_link(&[(dimension, name)])) { (name) } @if counts.stale { " " span.pill.unknown { "stale" } } }
                         td { (chart::bar(counts)) }
-                        @for (_, count) in states(counts) { td.number.muted[count == 0] { (count) } }
+                        @for (_, count) in counts.states() { td.number.muted[count == 0] { (count) } }
                     }
                 }
             }

@@ -75,7 +75,7 @@ fn form(problem: Option<&str>) -> Response {
             input #token name="token" type="password" autocomplete="current-password" required autofocus;
             @if let Some(problem) = problem { p.failing role="alert" { (problem) } }
             button { "Sign in" }
-            p.muted { "Get one with " code { "countersign token add NAME --role viewer" } "." }
+            p.muted { "Get one with " code { "countersign token add NAME --role viewer --out FILE" } "." }
         }
     };
     (StatusCode::UNAUTHORIZED, layout::document("Sign in", &body)).into_response()

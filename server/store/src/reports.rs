@@ -24,6 +24,20 @@ pub struct Counts {
     pub stale: bool,
 }
 
+impl Counts {
+    /// Each state with its count, in the order in which charts stack them.
+    pub fn states(&self) -> [(&'static str, i64); 5] {
+        let Self { passing, failing, excepted, uncovered, unknown, .. } = *self;
+        [
+            ("passing", passing),
+            ("failing", failing),
+            ("excepted", excepted),
+            ("uncovered", uncovered),
+            ("unknown", unknown),
+        ]
+    }
+}
+
 #[derive(Clone, Deserialize)]
 pub struct Adoption {
     pub name: String,

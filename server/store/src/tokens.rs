@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::PgConnection;
 
 use crate::time::SqlTime;
-use crate::{ClusterId, Result, Store, fleet};
+use crate::{ClusterId, Result, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
@@ -53,7 +53,6 @@ impl Role {
 impl Store {
     /// With `overlap`, the other tokens of that name last only so much longer.
     pub async fn add_token(&self, token: &Token, overlap: Option<Duration>) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
         let query = sqlx::query(
             "WITH ending AS (
                  UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6 IS NOT NULL
@@ -62,13 +61,8 @@ impl Store {
         );
         let query =
             query.bind(token.hash).bind(&token.name).bind(token.role.as_str()).bind(token.role.cluster());
-        query
-            .bind(token.expires.map(SqlTime))
-            .bind(overlap.map(|time| time.as_secs_f64()))
-            .execute(&mut *transaction)
-            .await?;
-        fleet::announce(&mut transaction).await?;
-        Ok(transaction.commit().await?)
+        let query = query.bind(token.expires.map(SqlTime)).bind(overlap.map(|time| time.as_secs_f64()));
+        self.change(query).await
     }
 
     /// Does nothing if the fleet has, or has had, an admin token. So one that was rotated out does not come back.

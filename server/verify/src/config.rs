@@ -17,14 +17,15 @@ pub async fn config_files(reach: &Reach, repository: &Repository, digest: &Diges
 async fn read(client: &Client, route: &Route, digest: &Digest) -> Result<String, ReadError> {
     let top = client.manifest(route, digest).await?;
     let configs: Vec<Value> = if top.manifests.is_empty() {
-        vec![config_of(client, route, top).await?]
+        vec![config_of(client, route, top, 1).await?]
     } else {
         let platforms: Vec<Descriptor> = top.manifests.into_iter().filter(Descriptor::can_run).collect();
         if platforms.len() > limits::PLATFORMS {
             return Err(ReadError::Malformed(format!("The index has over {} platforms", limits::PLATFORMS)));
         }
+        let count = platforms.len();
         let one = |platform: Descriptor| async move {
-            config_of(client, route, client.manifest(route, &platform.digest()?).await?).await
+            config_of(client, route, client.manifest(route, &platform.digest()?).await?, count).await
         };
         stream::iter(platforms).map(one).buffered(limits::PARALLEL_REQUESTS).try_collect().await?
     };
@@ -49,10 +50,16 @@ async fn read(client: &Client, route: &Route, digest: &Digest) -> Result<String,
     Ok(Value::from(by_platform).to_string())
 }
 
-async fn config_of(client: &Client, route: &Route, manifest: Manifest) -> Result<Value, ReadError> {
-    let config = manifest.config.filter(|config| config.size <= limits::CONFIG_BYTES);
+async fn config_of(
+    client: &Client,
+    route: &Route,
+    manifest: Manifest,
+    platforms: usize,
+) -> Result<Value, ReadError> {
+    let limit = limits::CONFIG_BYTES.min(limits::TOTAL_CONFIG_BYTES / platforms.max(1));
+    let config = manifest.config.filter(|config| config.size <= limit);
     let config = config.ok_or_else(|| {
-        ReadError::Malformed("A manifest has no config file, or one over the size limit".to_owned())
+        ReadError::Malformed(format!("A manifest has no config file, or one over {limit} bytes"))
     })?;
     serde_json::from_slice(&client.blob(route, &config).await?)
         .map_err(|error| ReadError::Malformed(format!("A config file cannot be read: {error}")))

@@ -142,7 +142,7 @@ impl Place {
         let candidates = troubles
             .newest(referrers.manifests.into_iter().filter(may_be_bundle).collect(), limits::ATTACHMENTS);
         let read = |referrer: Descriptor| async move {
-            let manifest = self.client.manifest(&self.route, &referrer.digest()?).await?;
+            let manifest = self.client.referrer(&self.route, &referrer).await?;
             let layer =
                 manifest.layers.into_iter().find(|layer| layer.media_type.starts_with(BUNDLE_MEDIA_TYPE));
             Ok(layer.map(|mut layer| {

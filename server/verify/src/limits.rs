@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 pub const MANIFEST_BYTES: usize = 4 << 20;
+/// The manifest that holds one bundle.
+pub const REFERRER_BYTES: usize = 64 << 10;
 pub const TOKEN_BYTES: usize = 1 << 20;
 /// One signature payload, attestation or bundle.
 pub const BLOB_BYTES: usize = 32 << 20;
@@ -15,6 +17,8 @@ pub const ATTACHMENTS: usize = 1000;
 /// Of log entries, timestamps and intermediate certificates, each, in one signature.
 pub const PROOFS: usize = 10;
 pub const CONFIG_BYTES: usize = 4 << 20;
+/// The platforms of an index have equal shares of it.
+pub const TOTAL_CONFIG_BYTES: usize = 16 << 20;
 pub const PLATFORMS: usize = 64;
 pub const REFERRER_PAGES: usize = 10;
 pub const REDIRECTS: usize = 5;

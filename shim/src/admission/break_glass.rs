@@ -14,10 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::record::{Context, denies};
-use crate::directory::{built_in, is_name, resource};
+use super::context::Context;
+use super::record::denies;
 use crate::home::Home;
 use crate::kubernetes::{MANAGED_BY, MANAGER, metadata};
+use crate::kubernetes::{built_in, is_name, resource};
 
 pub const ANNOTATION: &str = "countersign.dev/break-glass";
 const GRANT_PREFIX: &str = "countersign-break-glass-";

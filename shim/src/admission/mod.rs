@@ -2,6 +2,7 @@
 
 mod annotation;
 mod break_glass;
+mod context;
 mod decisions;
 mod degraded;
 mod mutate;
@@ -23,22 +24,20 @@ use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
 
 use countersign_support::telemetry;
-use serde_json::Value;
 use tokio::time::Instant;
 use tracing::{Instrument as _, Span, field};
 
 pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
+use context::Context;
 pub use decisions::Decisions;
 pub use policies::Service as ObjectService;
 pub use pull_secrets::PullSecrets;
-use record::Context;
 use review::{Answer, Review};
 use subject::Subject;
 
-use crate::cluster_state::{ClusterState, CurrentState};
+use crate::cluster_state::CurrentState;
 use crate::directory::Directory;
 use crate::events::Recorder;
-
 use crate::metrics::Metrics;
 
 /// How long the API server waits for each webhook.
@@ -141,7 +140,8 @@ impl Webhooks {
         };
         self.metrics.request(phase.name());
         let objects = [request.object.take(), request.old_object.take()];
-        let context = &self.context(&request, &state, &objects, deadline, time < WEBHOOK_TIME).await;
+        let context =
+            &Context::new(&self.directory, &request, &state, &objects, deadline, time < WEBHOOK_TIME).await;
         // The API server's copy of our configuration may lag behind.
         let answer = match phase {
             _ if !request.namespace.is_empty() && !state.scope.covers(&request.namespace, None) => {
@@ -159,41 +159,6 @@ impl Webhooks {
         };
         answer.denials.iter().take(1).for_each(|why| tracing::info!("denied: {why:?}"));
         axum::Json(answer.into_review(&request.uid)).into_response()
-    }
-
-    async fn context<'a>(
-        &self,
-        request: &'a review::Request,
-        state: &'a ClusterState,
-        [new, old]: &[Option<Value>; 2],
-        deadline: Instant,
-        is_hurried: bool,
-    ) -> Context<'a> {
-        let object = new.as_ref().or(old.as_ref()).unwrap_or(&Value::Null);
-        let (namespace_labels, owner) = tokio::join!(
-            self.directory.labels(&request.namespace),
-            self.directory.top_owner(&request.namespace, object, old.is_none())
-        );
-        let (text, label) =
-            (|pointer| object.pointer(pointer).and_then(Value::as_str), &state.settings.team_label);
-        let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default().to_owned();
-        let team = object.pointer("/metadata/labels").and_then(|labels| labels.get(label)?.as_str());
-        let team = team
-            .or_else(|| Some(namespace_labels.as_ref()?.get(label)?.as_str()))
-            .unwrap_or_default()
-            .to_owned();
-        Context {
-            break_glass: new.as_ref().and_then(break_glass::reason_in),
-            controller: crate::directory::controller_of(object),
-            request,
-            state,
-            name,
-            team,
-            namespace_labels,
-            owner,
-            deadline,
-            is_hurried,
-        }
     }
 }
 

@@ -7,7 +7,8 @@ use countersign_proto::{Connection, NoAnswer, call_by};
 use serde_json::Value;
 
 use super::Webhooks;
-use super::record::{self, Context};
+use super::context::Context;
+use super::record;
 use super::review::Answer;
 use crate::objects::redact;
 
@@ -31,6 +32,7 @@ pub(super) async fn answer(
     let namespace =
         if reads_namespace { webhooks.directory.namespace(&context.request.namespace).await } else { None };
     let question = ReviewRequest {
+        uid: context.request.uid.clone(),
         attributes: attributes.to_string().into_bytes(),
         object,
         old_object,

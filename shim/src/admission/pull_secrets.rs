@@ -11,7 +11,7 @@ use kube::Api;
 use serde_json::Value;
 
 use super::Call;
-use crate::directory::is_name;
+use crate::kubernetes::is_name;
 
 /// For this long the service's asking stands, so that it need not be refused again for each Pod.
 const ASKED_FOR: Duration = Duration::from_secs(600);

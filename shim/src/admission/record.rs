@@ -3,57 +3,17 @@
 use std::collections::BTreeSet;
 
 use countersign_proto::to_timestamp;
-use countersign_proto::v1::{Event, Finding, Outcome, Owner};
+use countersign_proto::v1::{Event, Finding, Outcome};
 use countersign_workload::text::shorten;
-use countersign_workload::{Labels, Spellings, WorkloadName};
 use serde_json::json;
-use tokio::time::Instant;
 
-use super::review::{Answer, Request};
-use crate::cluster_state::{ClusterState, Exception};
+use super::context::Context;
+use super::review::Answer;
 use crate::events::Recorder;
 
 const AUDITED_FINDINGS: usize = 50;
 const RECORDED_FINDINGS: usize = 200;
 const RECORDED_LENGTH: usize = 2000;
-
-/// What is known of a request beside its objects.
-pub(super) struct Context<'a> {
-    pub request: &'a Request,
-    pub state: &'a ClusterState,
-    /// The object's name, or else its `generateName`.
-    pub name: String,
-    pub team: String,
-    /// The reason in the object's break-glass annotation.
-    pub break_glass: Option<String>,
-    pub namespace_labels: Option<Labels>,
-    pub owner: Owner,
-    /// Its direct owner.
-    pub controller: Option<Owner>,
-    pub deadline: Instant,
-    /// The caller allowed less than the usual time, so running out of it shows no outage.
-    pub is_hurried: bool,
-}
-
-impl Context<'_> {
-    /// The name of a live exception that covers the object and, for an image policy, the image.
-    pub fn exception(&self, policy: &str, image: Option<&Spellings>) -> Option<String> {
-        let (workload, now) = (
-            WorkloadName { kind: self.owner.kind.clone(), name: self.owner.name.clone() },
-            jiff::Timestamp::now().as_second(),
-        );
-        let mut live = self
-            .state
-            .exceptions
-            .iter()
-            .filter(|exception| exception.policy == policy && now < exception.expires);
-        let found = live.find(|Exception { scope, .. }| {
-            scope.covers_workload(&self.request.namespace, &workload)
-                && image.map_or(scope.images.is_empty(), |image| scope.covers_image(image))
-        });
-        found.map(|exception| exception.name.clone())
-    }
-}
 
 /// An outcome that only a newer service knows is not taken for a warning.
 pub(super) fn denies(finding: &Finding) -> bool {

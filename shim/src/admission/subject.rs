@@ -4,7 +4,7 @@ use countersign_proto::v1::settings::Workloads;
 use countersign_workload::{ImageRef, ImageSlot, Reads, Workload, WorkloadKind};
 
 use super::annotation::KEY;
-use super::record::Context;
+use super::context::Context;
 
 pub(super) struct Subject {
     pub new: Workload,

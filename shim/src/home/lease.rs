@@ -55,10 +55,7 @@ impl Home {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.shim.clone()),
             lease_duration_seconds: LEASE_TIME.as_secs().try_into().ok(),
-            renew_time: format!("\"{:.6}\"", jiff::Timestamp::now())
-                .parse::<serde_json::Value>()
-                .and_then(serde_json::from_value::<MicroTime>)
-                .ok(),
+            renew_time: Some(MicroTime(k8s_openapi::jiff::Timestamp::now())),
             ..LeaseSpec::default()
         });
         let Some(lease) = api.get_opt(NAME).await? else {

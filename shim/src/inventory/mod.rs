@@ -25,7 +25,6 @@ pub use slim::is_over;
 use sync::Reporter;
 
 use crate::cluster_state::{ClusterState, CurrentState};
-use crate::directory;
 
 const PAGE_SIZE: u32 = 100;
 /// Changes that come within this time of each other share a report.
@@ -91,7 +90,7 @@ impl Inventory {
         let mut events = futures::stream::select_all(kinds.iter().map(|&kind| {
             let resource = kind.map_or_else(
                 || ApiResource::erase::<k8s_openapi::api::core::v1::Namespace>(&()),
-                directory::resource,
+                crate::kubernetes::resource,
             );
             let api = Api::<DynamicObject>::all_with(self.kubernetes.clone(), &resource);
             watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE))

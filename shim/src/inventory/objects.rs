@@ -10,7 +10,7 @@ use kube::runtime::watcher::Event;
 
 use super::Interest;
 use super::slim::Slim;
-use crate::directory::built_in;
+use crate::kubernetes::built_in;
 
 /// None for Namespaces.
 pub(super) type Watched = Option<WorkloadKind>;
@@ -114,10 +114,7 @@ impl Objects {
                 .or_else(|| newest(&mut family.templates.iter()));
             let stand_in = family.templates.iter().copied().find(|slim| Some(&slim.created) == live.as_ref());
             let template = family.head.or(stand_in).or(family.pods.first().copied())?;
-            let team = template
-                .team
-                .as_ref()
-                .or(namespace.labels.get(&self.interest.team_label).filter(|team| !team.is_empty()));
+            let of_namespace = namespace.labels.get(&self.interest.team_label).map(String::as_str);
             Some(InventoryItem {
                 id: Some(WorkloadId {
                     namespace: name.to_owned(),
@@ -125,7 +122,7 @@ impl Objects {
                     name: workload.to_owned(),
                 }),
                 uid: family.uid.to_owned(),
-                team: team.map_or(countersign_workload::UNOWNED, String::as_str).to_owned(),
+                team: countersign_workload::team(template.team.as_deref(), of_namespace).to_owned(),
                 namespace_labels: namespace.labels.clone(),
                 exempt: name == self.own_namespace,
                 on_restart: distinct(template.as_written().iter().chain(family.injected(template))),

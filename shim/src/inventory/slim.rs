@@ -51,7 +51,7 @@ impl Slim {
         Self {
             uid: object.metadata("uid").unwrap_or_default().to_owned(),
             created: object.metadata("creationTimestamp").unwrap_or_default().to_owned(),
-            team: object.labels().remove(&interest.team_label).filter(|team| !team.is_empty()),
+            team: object.labels().remove(&interest.team_label),
             is_over: is_over(object),
             written: if written == containers { Vec::new() } else { written },
             excerpt: excerpt(Some(object.object()).filter(|_| !object.is_pod())).unwrap_or_default(),

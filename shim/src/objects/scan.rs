@@ -239,12 +239,13 @@ impl Scan<'_> {
         let owner = directory.top_owner(&namespace, &object, false).await;
         let object = object.to_string().into_bytes();
         let size = object.len();
+        let of_namespace = labels.as_ref().and_then(|labels| labels.get(label));
+        let team = countersign_workload::team(
+            own_labels.get(label).map(String::as_str),
+            of_namespace.map(String::as_str),
+        );
         page.objects.push(ListedObject {
-            team: own_labels
-                .get(label)
-                .or_else(|| labels.as_ref()?.get(label))
-                .map_or(countersign_workload::UNOWNED, String::as_str)
-                .to_owned(),
+            team: team.to_owned(),
             uid: if owner.kind == resource.kind { uid } else { String::new() },
             workload: Some(WorkloadId { namespace, kind: owner.kind, name: owner.name }),
             api_version: owner.api_version,

@@ -216,3 +216,23 @@ fn neither_a_fault_nor_a_crowd_of_other_attestations_hides_the_right_one() {
     });
     assert_eq!(store.reason(&[reviewed(Value::Null)], &image), "pass");
 }
+
+#[test]
+fn the_config_files_of_an_index_share_one_limit() {
+    let store = Store::start();
+    let content = "{}".to_owned() + &" ".repeat((2 << 20) - 1);
+    let config = store
+        .registry
+        .put_blob("app", "application/vnd.oci.image.config.v1+json", content.as_bytes())
+        .unwrap();
+    let manifest = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json", "config": config, "layers": []});
+    let platform = store.registry.put_manifest("app", None, &manifest).unwrap();
+    let rule = json!({"type": "cel", "data": "size(config) > 0", "fetchConfigFile": true});
+    let documents = [with(policy("ruled", "enforce", "**", always("pass")), "/spec/policy", rule)];
+    let image = store.unsigned("app");
+    for (platforms, code, said) in [(7, 0, "ruled"), (8, 1, "over 2097152 bytes")] {
+        let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": vec![&platform; platforms]});
+        store.registry.put_manifest("app", Some("v1"), &index).unwrap();
+        assert_exit(&store.run_check(&documents, &[&image.tagged()], &[]), code, said);
+    }
+}

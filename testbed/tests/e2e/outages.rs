@@ -214,3 +214,18 @@ fn shims_share_the_passes_that_no_scan_tells_of() {
         });
     }
 }
+
+#[test]
+fn a_new_shim_that_could_not_identify_its_cluster_follows_the_service_once_it_can() {
+    let fleet = Fleet::start(&[signed("warn")]);
+    let cluster = fleet.join("prod");
+    cluster.cluster().kubectl(&["delete", "clusterrole", "countersign-shim"], "").unwrap().ok().unwrap();
+    let new = cluster.shim.twin().unwrap();
+    let process = new.spawn().unwrap();
+    eventually("the shim to be refused", || process.log().contains("another Kubernetes cluster"));
+
+    Shim::grant(cluster.cluster(), &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"])
+        .unwrap();
+    let revision = fleet.apply(&[signed("enforce")]);
+    eventually("the new revision", || new.revision() == Some(revision));
+}

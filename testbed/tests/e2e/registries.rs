@@ -284,6 +284,46 @@ fn bad_signatures_do_not_hide_a_good_one_and_alone_give_a_reason() {
 }
 
 #[test]
+fn a_gateways_own_page_is_a_fault_and_neither_a_digest_nor_a_lack_of_signatures() {
+    let store = Store::start();
+    let image = store.signed("app");
+    for part in ["/manifests/v1", ".sig"] {
+        for page in ["<html>Sign in</html>", r#"{"errors": [{"code": "DENIED"}]}"#] {
+            store.proxy.intercept(move |request| request.path.ends_with(part).then(|| page.into_response()));
+            let finding =
+                first_finding(&store.run_check(&[signed("enforce")], &["-o", "json", &image.tagged()], &[]));
+            assert_eq!(reason_of(&finding), "registry-error", "{part} {page}");
+        }
+    }
+}
+
+#[test]
+fn a_bundles_manifest_has_a_limit_whatever_size_is_listed() {
+    let store = Store::start();
+    let image = store.signed_by(&RELEASE, Bundle, "app");
+    let listed = store.registry.manifest("app", &image.attachment_tag("")).unwrap();
+    let digest = listed["manifests"][0]["digest"].as_str().unwrap();
+    let manifest =
+        String::from_utf8(store.registry.get("app", &format!("manifests/{digest}")).unwrap()).unwrap();
+    let limit = 64 << 10;
+    for (size, listed_size, reason) in [
+        (limit, limit, "pass"),
+        (limit + 1, limit + 1, "malformed-signature"),
+        (limit + 1, 1, "registry-error"),
+    ] {
+        let padded = manifest.clone() + &" ".repeat(size - manifest.len());
+        let digest = format!("sha256:{}", hex::encode(sha256(&padded)));
+        store.proxy.intercept(move |request| match &request.path {
+            path if path.contains("/referrers/") => Some(
+                axum::Json(json!({"manifests": [{"digest": digest, "size": listed_size}]})).into_response(),
+            ),
+            path => path.ends_with(&digest).then(|| padded.clone().into_response()),
+        });
+        assert_eq!(store.reason(&[signed("enforce")], &image), reason);
+    }
+}
+
+#[test]
 fn an_endless_blob_or_manifest_is_cut_off() {
     let store = Store::start();
     let image = store.signed("app");

@@ -149,3 +149,11 @@ fn a_revocation_that_could_hit_nothing_is_refused() {
         "in the future",
     );
 }
+
+#[test]
+fn check_denies_a_revoked_digest_beside_cel_policies_alone() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let revocation = ours("Revocation", "bad", json!({"digest": digest}));
+    let documents = [&cel_policy("any", requiring("true"), json!({}))[..], &[revocation]].concat();
+    assert_exit(&check_manifests(&documents, &[pod(&format!("r.io/app@{digest}"))]), 1, "revoked");
+}

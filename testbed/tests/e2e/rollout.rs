@@ -187,6 +187,8 @@ fn a_policy_without_background_makes_events_but_no_findings_and_holds_back_promo
     fleet.events_up_to(&json!("app"));
     eventually("the scan", || fleet.json("adoption")[0]["uncovered"] == 1);
     assert_eq!(fleet.json("findings"), json!([]));
+    assert_exit(&fleet.try_cli("findings --policy baned"), 0, "no policy is named \"baned\"");
+    assert_eq!(fleet.try_cli("findings --policy banned").stderr.lines().count(), 1);
     assert_exit(&fleet.try_cli("promote banned"), 1, "is not scanned, and warned in prod");
 
     fleet.sql("UPDATE event_totals SET last_time = now() - interval '8 days'");
@@ -288,4 +290,17 @@ fn prune_rollback_and_history_keep_to_what_is_theirs() {
 
     fleet.apply(&[policy("anyone", "warn", "**", json!({"keyless": {}}))]);
     assert_exit(&fleet.try_cli("promote anyone --force"), 1, "anyone's signature would pass");
+}
+
+#[test]
+fn check_stages_an_image_policy_by_the_labels_of_a_namespace_that_it_is_given() {
+    let stage = json!({"namespaceSelector": {"matchLabels": {"tier": "prod"}}, "mode": "enforce"});
+    let documents = [
+        policy("banned", "warn", "**", always("fail")),
+        ours("Rollout", "banned", json!({"stages": [stage]})),
+    ];
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"tier": "prod"}}});
+    let pod = with(pod("app"), "/metadata/namespace", "shop".into());
+    assert_exit(&check_manifests(&documents, std::slice::from_ref(&pod)), 0, "static-fail");
+    assert_exit(&check_manifests(&documents, &[namespace, pod]), 1, "static-fail");
 }

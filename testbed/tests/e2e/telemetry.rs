@@ -3,10 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
+    TraceService, TraceServiceServer,
+};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::any_value;
 use opentelemetry_proto::tonic::trace::v1::Span;
-use prost::Message as _;
+use prost::Message;
 use reqwest::Method;
 
 use crate::support::*;
@@ -16,41 +21,64 @@ const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 /// Each span, with the name of its program.
 type Spans = Arc<Mutex<Vec<(String, Span)>>>;
 
-fn collector() -> (String, Spans) {
-    let (address, spans, runtime) = (free_address().unwrap(), Spans::default(), http::runtime().unwrap());
-    let received = Arc::clone(&spans);
-    let receive = async move |body: bytes::Bytes| {
-        for batch in ExportTraceServiceRequest::decode(body).unwrap().resource_spans {
-            let name = batch
-                .resource
-                .unwrap()
-                .attributes
-                .into_iter()
-                .find(|attribute| attribute.key == "service.name");
+#[derive(Clone, Default)]
+struct Collector(Spans);
+
+impl Collector {
+    /// Takes OTLP over HTTP and over gRPC, and gives the endpoint of each.
+    fn start(&self) -> [String; 2] {
+        let (runtime, this) = (http::runtime().unwrap(), self.clone());
+        let receive = async move |body: bytes::Bytes| this.keep(Message::decode(body).unwrap());
+        let over_http = axum::Router::new().route("/v1/traces", axum::routing::post(receive));
+        let over_grpc = tonic::service::Routes::new(TraceServiceServer::new(self.clone())).into_axum_router();
+        [over_http, over_grpc].map(|routes| {
+            let address = free_address().unwrap();
+            let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
+            runtime.spawn(axum::serve(listener, routes).into_future());
+            format!("http://{address}")
+        })
+    }
+
+    fn keep(&self, request: ExportTraceServiceRequest) {
+        for batch in request.resource_spans {
+            let attributes = batch.resource.unwrap().attributes;
+            let name = attributes.into_iter().find(|attribute| attribute.key == "service.name");
             let Some(any_value::Value::StringValue(name)) = name.unwrap().value.unwrap().value else {
                 panic!("no name")
             };
-            received.lock().unwrap().extend(
-                batch.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| (name.clone(), span)),
-            );
+            let spans = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
+            self.0.lock().unwrap().extend(spans.map(|span| (name.clone(), span)));
         }
-    };
-    let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
-    runtime.spawn(
-        axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(receive)))
-            .into_future(),
-    );
-    (format!("http://{address}"), spans)
+    }
+}
+
+#[tonic::async_trait]
+impl TraceService for Collector {
+    async fn export(
+        &self,
+        request: tonic::Request<ExportTraceServiceRequest>,
+    ) -> tonic::Result<tonic::Response<ExportTraceServiceResponse>> {
+        self.keep(request.into_inner());
+        Ok(tonic::Response::new(ExportTraceServiceResponse::default()))
+    }
 }
 
 #[test]
 fn one_trace_runs_from_the_api_server_to_the_registry_and_logs_have_the_uid() {
-    let (endpoint, spans) = collector();
-    let env = [("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()), ("OTEL_BSP_SCHEDULE_DELAY", "50")];
+    let collector = Collector::default();
+    let [over_http, over_grpc] = collector.start();
+    let export = |endpoint, protocol| {
+        [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+        ]
+    };
     let mut fleet = Fleet::start(&[signed("enforce")]);
-    fleet.service.restart_with(&[], &env).unwrap();
+    fleet.service.restart_with(&[], &export(over_http.as_str(), "http/protobuf")).unwrap();
     let mut member =
         Member::on(Cluster::start_tracing().unwrap(), &fleet.service, "prod", &[], &["--no-inventory"]);
+    let env = export(&over_grpc, "grpc");
     member.shim.env.extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
     member.shim.restart_with(&[]).unwrap();
 
@@ -63,7 +91,7 @@ fn one_trace_runs_from_the_api_server_to_the_registry_and_logs_have_the_uid() {
     assert_eq!(reply.status, 403);
 
     let paths = || {
-        let spans = spans.lock().unwrap();
+        let spans = collector.0.lock().unwrap();
         let by_id: HashMap<_, _> = spans
             .iter()
             .filter(|(_, span)| hex::encode(&span.trace_id) == TRACE)
@@ -85,4 +113,19 @@ fn one_trace_runs_from_the_api_server_to_the_registry_and_logs_have_the_uid() {
     let uid = fleet.events_up_to(&pod["metadata"]["name"])[0]["id"].take();
     let lines: Vec<Value> = member.shim.process().unwrap().log().lines().map(parse).collect();
     assert!(lines.iter().any(|line| line["span"]["uid"] == uid && line["message"].as_str().unwrap().starts_with("denied")), "{lines:#?}");
+}
+
+#[test]
+fn the_error_that_ends_a_program_is_a_line_of_its_json_log() {
+    let home = tempfile::tempdir().unwrap();
+    let mut service = countersign(home.path()).unwrap();
+    service.args(["serve", "--admin-token-file=absent"]);
+    let mut shim = std::process::Command::new(tools::built("countersign-shim").unwrap());
+    shim.arg("--join=absent");
+    for mut program in [service, shim] {
+        let output = run(program.arg("--log-format=json").current_dir(home.path()), "").unwrap();
+        let line = parse(&output.stderr);
+        assert_eq!((output.code, &line["level"]), (Some(2), &json!("ERROR")));
+        assert_contains(line["message"].as_str().unwrap(), "absent");
+    }
 }

@@ -133,8 +133,12 @@ fn read_location(at: &Cursor<'_>, library: &Library<'_>) -> Option<Location> {
         if valid { Ok(()) } else { Err("a prefix is up to 53 letters, digits, '_', '.' or '-'") }
     };
     let read_logins = |at: Cursor<'_>| {
-        library.data(Kind::Secret, &at.fields(&["name"])?, |data| data.logins().map(Arc::new))
+        let reference = at.fields(&["name"])?;
+        let logins = library.data(Kind::Secret, &reference, |data| data.logins().map(Arc::new))?;
+        Some((reference.get("name")?.text()?.to_owned(), logins))
     };
+    let secrets = fields.get("signaturePullSecrets").and_then(|at| at.list(read_logins)).unwrap_or_default();
+    let (secret_names, logins) = secrets.into_iter().unzip();
     Some(Location {
         repository: fields.get("oci").and_then(|at| at.parse::<Repository>()),
         tag_prefix: fields
@@ -142,7 +146,8 @@ fn read_location(at: &Cursor<'_>, library: &Library<'_>) -> Option<Location> {
             .and_then(|at| at.checked(check_prefix))
             .unwrap_or_default()
             .to_owned(),
-        logins: fields.get("signaturePullSecrets").and_then(|at| at.list(read_logins)).unwrap_or_default(),
+        secret_names,
+        logins,
     })
 }
 

@@ -63,8 +63,8 @@ fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<Au
             Err(why) => failures.push(why),
         }
     }
-    // One that is surely missing settles it, whatever became of the others.
-    match failures.into_iter().min_by_key(|why| why.reason.is_fault()) {
+    // One that is surely missing settles it, but must not hide a revoked signer from an exception.
+    match failures.into_iter().min_by_key(|why| (why.reason != Reason::Revoked, why.reason.is_fault())) {
         Some(why) => Err(why),
         None => Ok(AuthorityMatch { attestations, ..AuthorityMatch::default() }),
     }

@@ -87,13 +87,10 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
             _ => policy::assess(walk, policy),
         };
         // Under enforce a tag must not hide a revoked digest, even from a static authority.
-        let has_revoked_digests = question
-            .policies
-            .revocations()
-            .any(|revocation| matches!(revocation.revoked, Revoked::Digest(_)));
-        let unresolved =
-            (mode == Mode::Enforce && has_revoked_digests).then(|| walk.digest().err()).flatten();
-        let result = result.and_then(|result| unresolved.map_or(Ok(result), Err));
+        let unresolved = (mode == Mode::Enforce && question.policies.has_revoked_digests())
+            .then(|| walk.digest().err())
+            .flatten();
+        let result = result.and_then(|result| unresolved.clone().map_or(Ok(result), Err));
         let is_revoked = authorities.iter().any(|authority: &AuthorityReport| {
             authority.result.as_ref().is_err_and(|why| why.reason == Reason::Revoked)
         });
@@ -111,7 +108,7 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
         };
         let may_be_revoked = mode == Mode::Enforce
             && question.policies.revocations().next().is_some()
-            && result.as_ref().is_err_and(is_unseen);
+            && result.as_ref().err().into_iter().chain(&unresolved).any(is_unseen);
         let exception = (result.is_err() && !is_revoked && !may_be_revoked)
             .then(|| find_exception(walk, &policy.name, &spellings))
             .flatten();

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Context as _;
 use countersign_policy::{ClusterSettings, Document, Rollout};
 use countersign_proto::v1::change::Action;
-use countersign_proto::v1::document_service_client::DocumentServiceClient;
 use countersign_proto::v1::{ApplyRequest, File, ListDocumentsRequest};
 use serde_json::{Value, json};
 
@@ -35,8 +34,7 @@ impl<'a> Merger<'a> {
     pub async fn open(remote: Option<&'a Remote>) -> anyhow::Result<Self> {
         let mut applied = BTreeMap::new();
         if let Some(remote) = remote {
-            let mut client =
-                DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
+            let mut client = crate::cli::documents::client(remote);
             for listed in remote.call(client.list_documents(ListDocumentsRequest::default())).await?.documents
             {
                 let document = serde_json::from_str(&listed.json)?;
@@ -145,8 +143,7 @@ impl<'a> Merger<'a> {
         if let Some(remote) = self.remote.filter(|_| key.0 == "Secret" && !self.printed.contains_key(&key)) {
             // The service shows no Secret's values, but says whether applying one would change it.
             let files = vec![File { name: key.1, content: document.to_string().into_bytes() }];
-            let mut client =
-                DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
+            let mut client = crate::cli::documents::client(remote);
             let mut request =
                 tonic::Request::new(ApplyRequest { files, dry_run: true, ..ApplyRequest::default() });
             request.set_timeout(COMPARE_TIME);

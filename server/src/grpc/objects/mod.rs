@@ -19,9 +19,9 @@ use tracing::Instrument as _;
 use page::{judge, problems_by_policy};
 use review::review;
 
-use super::wire::storable;
 use super::{Api, auth, errors};
 use crate::fleet::Snapshot;
+use crate::wire::{self, storable};
 
 /// Evaluation leaves the async threads, and scans take turns of their own so that requests never queue behind them.
 pub struct Evaluators {
@@ -42,7 +42,8 @@ impl Default for Evaluators {
 #[tonic::async_trait]
 impl ObjectService for Api {
     async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
-        let span = tracing::info_span!("review", otel.kind = "server");
+        let span =
+            tracing::info_span!("review", otel.kind = "server", uid = wire::uid(&request.get_ref().uid));
         countersign_support::telemetry::continue_trace(&span, request.metadata().as_ref());
         let (cluster, request) = (auth::cluster(&request)?, request.into_inner());
         let _turn = self.take_turn(cluster)?;

@@ -12,8 +12,8 @@ use tonic::Status;
 
 use super::parse;
 use crate::fleet::Snapshot;
-use crate::grpc::wire::storable;
 use crate::scan::outcome;
+use crate::wire::storable;
 
 fn lacks_params(bound: &Bound, problem: &v1::Unlisted) -> bool {
     bound.is_native && bound.policy.param_kind.as_ref().is_some_and(|(_, kind)| *kind == problem.param_kind)

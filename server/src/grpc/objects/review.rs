@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::parse;
 use crate::fleet::Snapshot;
-use crate::grpc::wire;
+use crate::wire;
 
 pub(super) fn review(
     snapshot: &Snapshot,

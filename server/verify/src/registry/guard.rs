@@ -44,6 +44,14 @@ impl Boundary {
         ))
     }
 
+    /// By origin, since a URL leaves out port 80 and a registry's name may not.
+    pub(super) fn is_insecure(&self, url: &Url) -> bool {
+        let is_it = |registry| {
+            Url::parse(&format!("http://{registry}")).is_ok_and(|named| named.origin() == url.origin())
+        };
+        self.insecure.iter().any(is_it)
+    }
+
     /// Whether the host's name must be resolved under guard. Fails for an address that is written out.
     pub(super) fn must_guard(&self, url: &Url, registries: &Registries) -> Result<bool, Fault> {
         let host = super::transport::host(url);
@@ -64,7 +72,7 @@ impl Boundary {
             url.host_str().unwrap_or_default(),
             url.port_or_known_default().unwrap_or_default()
         );
-        if !self.is_guarded || with_port.parse().is_ok_and(is_named) {
+        if !self.is_guarded || self.is_insecure(url) || with_port.parse().is_ok_and(is_named) {
             return Ok(false);
         }
         match url.host() {
@@ -100,9 +108,14 @@ impl Resolve for GuardedResolver {
 }
 
 fn is_proxy(host: &str) -> bool {
-    let mut proxies =
-        PROXY_VARIABLES.iter().filter_map(|variable| Url::parse(&std::env::var(variable).ok()?).ok());
+    let mut proxies = PROXY_VARIABLES.iter().filter_map(|variable| proxy_url(&std::env::var(variable).ok()?));
     proxies.any(|url| url.host_str() == Some(host))
+}
+
+/// As reqwest reads it.
+fn proxy_url(text: &str) -> Option<Url> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    format!("{scheme}{text}").parse().ok()
 }
 
 /// Private ranges are allowed, since that is where a company's registries are.
@@ -131,6 +144,26 @@ fn is_off_limits(address: IpAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn port_80_is_named_with_or_without_its_number() {
+        for named in ["localhost:80", "localhost"] {
+            let boundary =
+                Boundary { insecure: HashSet::from([named.parse().unwrap()]), ..Boundary::default() };
+            let is_insecure = |url: &str| boundary.is_insecure(&url.parse().unwrap());
+            assert!(
+                is_insecure("http://localhost/token") && !is_insecure("http://localhost:81/token"),
+                "{named}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_proxy_needs_no_scheme() {
+        for text in ["localhost:3128", "http://localhost:3128"] {
+            assert_eq!(proxy_url(text).unwrap().host_str(), Some("localhost"));
+        }
+    }
 
     #[test]
     fn addresses_are_classed_however_they_are_written() {

@@ -94,7 +94,10 @@ impl Client {
             }
         }
         let reply = self.get(route, &url).await?.ok_or_else(missing)?;
-        Ok(Digest::sha256(&reply.body(limits::MANIFEST_BYTES).await?))
+        // A Pod is pinned to this, so it must not be the hash of a proxy's login page.
+        let body = reply.body(limits::MANIFEST_BYTES).await?;
+        Manifest::parse(&body)?;
+        Ok(Digest::sha256(&body))
     }
 
     pub(crate) async fn manifest_by_tag(
@@ -111,6 +114,15 @@ impl Client {
 
     pub(crate) async fn manifest(&self, route: &Route, digest: &Digest) -> Result<Manifest, ReadError> {
         Manifest::parse(&self.content(route, "manifests", digest, limits::MANIFEST_BYTES).await?)
+    }
+
+    /// Many are held at once, so their limit is lower than other manifests'.
+    pub(crate) async fn referrer(&self, route: &Route, listed: &Descriptor) -> Result<Manifest, ReadError> {
+        let limit = limits::REFERRER_BYTES;
+        if listed.size > limit {
+            return Err(ReadError::Malformed(format!("A referrer's manifest is over {limit} bytes")));
+        }
+        Manifest::parse(&self.content(route, "manifests", &listed.digest()?, limit).await?)
     }
 
     /// Reads no more than the size that `layer` declares.

@@ -1,8 +1,10 @@
 //! The parts of OCI manifests and indexes that we read.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use countersign_workload::Digest;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::ReadError;
@@ -47,8 +49,18 @@ struct Platform {
 
 impl Manifest {
     pub fn parse(body: &[u8]) -> Result<Self, ReadError> {
-        serde_json::from_slice(body)
-            .map_err(|error| ReadError::Malformed(format!("A manifest cannot be read: {error}")))
+        let unreadable =
+            |why: &dyn Display| ReadError::Malformed(format!("A manifest cannot be read: {why}"));
+        let manifest: Self = serde_json::from_slice(body).map_err(|error| unreadable(&error))?;
+        // Every field may be left out, so a gateway's error in JSON would pass for a list of no signatures.
+        let has_a_field = || {
+            let fields = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(body).unwrap_or_default();
+            ["schemaVersion", "layers", "manifests"].iter().any(|field| fields.contains_key(*field))
+        };
+        if manifest.layers.is_empty() && manifest.manifests.is_empty() && !has_a_field() {
+            return Err(unreadable(&"it is some other JSON"));
+        }
+        Ok(manifest)
     }
 }
 

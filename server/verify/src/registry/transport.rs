@@ -76,7 +76,7 @@ impl Transport {
             return Ok(reply);
         }
         let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
-        let client_for = |realm: &Url| match realm.scheme() == "https" || self.is_insecure(realm) {
+        let client_for = |realm: &Url| match realm.scheme() == "https" || self.boundary.is_insecure(realm) {
             true => self.client_for(route, realm),
             false => Err(Fault::new(
                 Reason::RegistryError,
@@ -101,7 +101,7 @@ impl Transport {
         let bad = |what: &str| Fault::new(Reason::RegistryError, format!("{} {what}", host(home)));
         let mut url = url.clone();
         for _ in 0..=limits::REDIRECTS {
-            if url.scheme() != "https" && home.scheme() == "https" && !self.is_insecure(&url) {
+            if url.scheme() != "https" && home.scheme() == "https" && !self.boundary.is_insecure(&url) {
                 return Err(bad("sent us to an address without TLS"));
             }
             let mut request = self
@@ -123,10 +123,6 @@ impl Transport {
     /// Every connection is made by a client from here.
     fn client_for(&self, route: &Route, url: &Url) -> Result<reqwest::Client, Fault> {
         self.hosts.http(route, self.boundary.must_guard(url, &route.registries)?)
-    }
-
-    fn is_insecure(&self, url: &Url) -> bool {
-        host(url).parse().is_ok_and(|registry| self.boundary.insecure.contains(&registry))
     }
 }
 

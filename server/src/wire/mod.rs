@@ -1,10 +1,14 @@
 //! Converts between the policy crate's types and protobuf's.
 
+mod explanation;
+
 use countersign_policy::{
     DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Reviewed, Severity, Verdict,
 };
 use countersign_proto::v1;
 use countersign_workload::text::{one_line, shorten};
+
+pub use explanation::explanation;
 
 const MAX_NAME_LENGTH: usize = 512;
 
@@ -93,4 +97,10 @@ pub fn read_problem(problem: v1::Problem) -> Problem {
         field,
         message,
     }
+}
+
+/// A request's uid, cut to what a log line should carry.
+pub fn uid(given: &str) -> String {
+    const MAX_LENGTH: usize = 64;
+    countersign_workload::text::shorten(given, MAX_LENGTH)
 }
