@@ -233,11 +233,11 @@ fn an_exception_to_a_static_fail_admits_no_tag_that_could_hide_a_revoked_digest(
 
     let (policies, settings) = (PolicySet::new(&documents).unwrap(), ClusterSettings::default());
     let unresolved = decide(&question(&policies, &settings, TAGGED), &Facts::default());
-    assert_eq!(unresolved.outcome(), Outcome::Deny);
+    assert_eq!(summary(&unresolved), (Outcome::Deny, vec![Reason::Timeout]));
 }
 
 #[test]
-fn a_missing_attestation_hides_no_revoked_signer_from_an_exception() {
+fn a_missing_or_unjudged_attestation_hides_no_revoked_signer_from_an_exception() {
     let others = excepted_but(json!({"identity": "leaked@example.com"}));
     let attestation = Attestation {
         signature: Signature {
@@ -248,10 +248,13 @@ fn a_missing_attestation_hides_no_revoked_signer_from_an_exception() {
         digest: String::new(),
         statement: None,
     };
-    let evidence = Arc::new(Evidence { attestations: vec![attestation], ..Evidence::default() });
+    // With no statement, its rule ends in an error.
+    let unjudged = Attestation { signature: Signature::default(), ..attestation.clone() };
+    let evidence = Arc::new(Evidence { attestations: vec![attestation, unjudged], ..Evidence::default() });
     for names in [["a", "b"], ["b", "a"]] {
-        let required =
-            names.map(|name| json!({"name": name, "predicateType": format!("https://example.com/{name}")}));
+        let required = names.map(|name| {
+            json!({"name": name, "predicateType": format!("https://example.com/{name}"), "policy": {"type": "cel", "data": "true"}})
+        });
         let authority = json!({"key": key(0)["key"], "attestations": required});
         let documents = [&[policy("p", "enforce", "**", &[authority])], &others[..]].concat();
         let verdict = run(&documents, TAGGED, &[Ok(Arc::clone(&evidence))]).verdict;

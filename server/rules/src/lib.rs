@@ -92,6 +92,8 @@ fn worker() -> Command {
     };
     let mut command = Command::new(program);
     command.arg(WORKER_COMMAND).env_clear().stdin(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    // Or the allocator's first gigabyte, mapped ahead of use, would count against the memory limit.
+    command.env("MIMALLOC_ARENA_EAGER_COMMIT", "0");
     command
 }
 

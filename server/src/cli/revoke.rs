@@ -81,15 +81,16 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
         remote.call(rollout::client(remote).revoke(request)).await?;
     let affected: Vec<Listed> = affected.into_iter().map(Into::into).collect();
     match args.output.format {
-        Format::Json => args.output.data(
-            &json!({"revision": revision, "document": document, "affected": affected, "unheard": unheard}),
-        )?,
+        Format::Json => args.output.data(&json!({
+            "revision": revision, "document": document, "affected": affected, "incomplete": incomplete, "unheard": unheard,
+        }))?,
         Format::Yaml => args.output.data(&document)?,
         Format::Csv => args.output.list(&affected)?,
         Format::Table => {
             show_changes(&changes, revision, args.dry_run)?;
             output::print(format!(
-                "It hits {}. No Pod is evicted.",
+                "It hits {}{}. No Pod is evicted.",
+                if incomplete { "at least " } else { "" },
                 count(affected.len(), "running workload")
             ))?;
             (!affected.is_empty()).then(|| args.output.list(&affected)).transpose()?;

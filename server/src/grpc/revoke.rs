@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::Api;
 use super::edit::Edit;
-use super::errors::unfit;
+use super::errors::{database, unfit};
 use crate::scan::Impact;
 
 const HEARING_TIME: Duration = Duration::from_secs(3);
@@ -57,8 +57,15 @@ impl Api {
             incomplete |= reasons().any(Reason::is_fault);
             std::future::ready(reasons().any(|reason| reason == Reason::Revoked).then(|| shift.describe()))
         });
-        // It has taken effect, so a list that cannot be made is no failure to revoke.
-        let affected = timeout_at(deadline + LISTING_TIME, affected).await.ok().and_then(Result::ok);
+        let affected = match timeout_at(deadline + LISTING_TIME, affected).await.ok().transpose() {
+            Ok(affected) => affected,
+            Err(error) if request.dry_run => return Err(database(error)),
+            // It has taken effect, so a list that cannot be made is no failure to revoke.
+            Err(error) => {
+                tracing::warn!("cannot list what a revocation hits: {error}");
+                None
+            }
+        };
         let (incomplete, affected) = (incomplete || affected.is_none(), affected.unwrap_or_default());
 
         let (give_up, mut unheard) = (Instant::now() + HEARING_TIME, Vec::new());

@@ -107,7 +107,10 @@ fn find_attestations(
     if !found.is_empty() && is_settled {
         return Ok(found);
     }
-    Err(failures.into_iter().max().unwrap_or_else(|| missing(required, evidence)))
+    // Nor may a rule's error hide a revoked signer from an exception.
+    let is_revoked = |why: &&Rejection| is_settled && why.reason == Reason::Revoked;
+    let worst = failures.iter().find(is_revoked).or_else(|| failures.iter().max());
+    Err(worst.cloned().unwrap_or_else(|| missing(required, evidence)))
 }
 
 fn missing(required: &RequiredAttestation, evidence: &Evidence) -> Rejection {

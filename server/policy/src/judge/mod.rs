@@ -109,9 +109,12 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
         let may_be_revoked = mode == Mode::Enforce
             && question.policies.revocations().next().is_some()
             && result.as_ref().err().into_iter().chain(&unresolved).any(is_unseen);
-        let exception = (result.is_err() && !is_revoked && !may_be_revoked)
+        let exception = (result.is_err() && !is_revoked)
             .then(|| find_exception(walk, &policy.name, &spellings))
             .flatten();
+        // Where only the outage withholds an exception, it is the reason, and a shim may recall the digest.
+        let result = unresolved.filter(|why| exception.is_some() && is_unseen(why)).map_or(result, Err);
+        let exception = exception.filter(|_| !may_be_revoked);
         Some(PolicyReport { name: policy.name.clone(), mode, result, authorities, exception, fingerprint })
     });
     (reports.collect(), is_covered)
