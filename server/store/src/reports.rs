@@ -109,6 +109,7 @@ pub struct ExceptionUse {
 pub struct ClusterStanding {
     pub cluster: String,
     pub stale: bool,
+    /// 0 while the scan keeps up, since a busy fleet always has a workload that has only just come.
     pub unscanned: i64,
     pub last_warned: Option<Timestamp>,
 }
@@ -183,7 +184,11 @@ impl Store {
         let query = sqlx::query_scalar(
             "SELECT to_json(s) FROM (
                  SELECT c.name AS cluster, c.stale, coalesce(unscanned, 0) AS unscanned, last_warned FROM cluster_staleness c
-                 LEFT JOIN (SELECT cluster_id AS id, count(*) AS unscanned FROM workloads WHERE revision < 0 GROUP BY 1) w USING (id)
+                 LEFT JOIN (
+                     SELECT cluster_id AS id, count(*) AS unscanned FROM workloads new WHERE revision < 0 GROUP BY 1
+                     HAVING min(due) < now() - interval '10 seconds'
+                         OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0 AND body <> '')
+                 ) w USING (id)
                  LEFT JOIN (
                      SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals
                      WHERE policy = $1 AND result = 'warn' GROUP BY 1

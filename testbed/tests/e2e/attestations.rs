@@ -230,7 +230,7 @@ fn the_config_files_of_an_index_share_one_limit() {
     let rule = json!({"type": "cel", "data": "size(config) > 0", "fetchConfigFile": true});
     let documents = [with(policy("ruled", "enforce", "**", always("pass")), "/spec/policy", rule)];
     let image = store.unsigned("app");
-    for (platforms, code, said) in [(7, 0, "ruled"), (8, 1, "over 2097152 bytes")] {
+    for (platforms, code, said) in [(7, 0, "ruled"), (8, 2, "over 2097152 bytes")] {
         let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": vec![&platform; platforms]});
         store.registry.put_manifest("app", Some("v1"), &index).unwrap();
         assert_exit(&store.run_check(&documents, &[&image.tagged()], &[]), code, said);

@@ -50,9 +50,13 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
     });
     let commands = commands(page);
     assert!(commands.len() > 4, "{commands:?}");
+    let mut workloads = 3;
     for (command, shown) in commands {
-        let settled = "SELECT count(*) >= 3 AND NOT bool_or(awaits_scan OR stale) FROM reporting.workloads";
-        eventually("the scan", || fleet.sql(settled) == "t");
+        let settled = format!(
+            "SELECT count(*) >= {workloads} AND NOT bool_or(awaits_scan OR stale) FROM reporting.workloads"
+        );
+        eventually("the scan", || fleet.sql(&settled) == "t");
+        workloads += usize::from(command.starts_with("kubectl run"));
         let output = match command.replace("ghcr.io", &here).split_once(' ').unwrap() {
             ("countersign", arguments) => fleet.try_cli(arguments),
             ("kubectl", arguments) => prod.kubectl(arguments).0,

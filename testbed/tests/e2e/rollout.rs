@@ -304,3 +304,25 @@ fn check_stages_an_image_policy_by_the_labels_of_a_namespace_that_it_is_given() 
     assert_exit(&check_manifests(&documents, std::slice::from_ref(&pod)), 0, "static-fail");
     assert_exit(&check_manifests(&documents, &[namespace, pod]), 1, "static-fail");
 }
+
+#[test]
+fn promote_waits_for_a_scan_that_is_behind_but_not_for_a_workload_that_has_just_come() {
+    let fleet = Fleet::start(&[policy("banned", "warn", "**", always("fail"))]);
+    let cluster = fleet.join_scanned("prod");
+    for name in ["new", "old"] {
+        cluster.create(&workload("CronJob", name, "app")).warned("not allowed", "banned");
+    }
+    fleet.await_failing(&["prod/new", "prod/old"]);
+    let denied = "2 workloads would be denied on restart; fix that, or use --grandfather";
+    let behind = "the cluster prod is not scanned yet; see `countersign rescan --wait`";
+    for (unscanned, waited, blockers) in [
+        ("name = 'new'", "-1 hour", json!([denied])),
+        ("name = 'new'", "11 seconds", json!([behind, denied])),
+        ("true", "-1 hour", json!([behind, denied])),
+    ] {
+        fleet.sql(&format!(
+            "UPDATE workloads SET revision = -1, leased_until = 'infinity', due = now() - interval '{waited}' WHERE {unscanned}"
+        ));
+        assert_eq!(fleet.json("promote banned --dry-run")["blockers"], blockers, "{unscanned}, {waited}");
+    }
+}
