@@ -95,6 +95,8 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
         let left = (args.time * number / SAMPLES).saturating_sub(started.elapsed());
         all.add(load::steady(args.rate, left, &mut busy)?);
         block_on(site::answer(site.cluster.request(reqwest::Method::DELETE, &pods)))?;
+        // As Prometheus would scrape them.
+        central.metric("decisions_total").and(site.shim.metric("countersign_shim_requests_total", &[]))?;
         let sample = Sample::take(&central, &site, started)?;
         if number.is_multiple_of(SAMPLES_IN_A_REVISION) {
             let (service, shim) = (sample.service.memory, sample.shim.memory);

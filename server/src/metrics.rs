@@ -11,6 +11,15 @@ use tokio::sync::watch;
 
 use crate::serve::Expiry;
 
+/// For the metrics whose labels grow with the fleet.
+pub const SERIES_LIMITS: &[(&str, usize)] = &[
+    ("countersign.admissions", 450_000),
+    ("countersign.workloads", 100_000),
+    ("countersign.policy_workloads", 100_000),
+    ("countersign.cluster_stale", 25_000),
+    ("countersign.trust_stale", 25_000),
+];
+
 #[derive(Clone)]
 pub struct Metrics {
     admissions: Counter<u64>,
@@ -156,4 +165,34 @@ fn by_state(label: &'static str, rows: &[Adoption]) -> Series {
         })
     };
     rows.iter().flat_map(series).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use countersign_store::Counts;
+    use countersign_support::metrics::Exporter;
+
+    use super::*;
+
+    #[test]
+    fn each_of_ten_thousand_clusters_keeps_its_own_series() {
+        let exporter = Exporter::new(SERIES_LIMITS).unwrap();
+        let metrics = Metrics::new(&exporter.meter());
+        let names = || (0..10_000).map(|number| format!("name-{number}"));
+        let rows = || names().map(|name| Adoption { name, counts: Counts::default() }).collect();
+        names().for_each(|cluster| metrics.admissions(&cluster, "signed", Outcome::Warn, 1));
+        metrics.trust(names().map(|source| (source, false)).collect());
+        metrics.figures(Some(Figures {
+            clusters: rows(),
+            policies: rows(),
+            scan_backlog: 0,
+            exceptions_expiring: 0,
+        }));
+
+        let page = exporter.render();
+        let series =
+            |name| page.lines().filter(|line| line.starts_with(&format!("countersign_{name}{{"))).count();
+        assert_eq!(["admissions_total", "cluster_stale", "trust_stale"].map(series), [10_000; 3]);
+        assert_eq!(["workloads", "policy_workloads"].map(series), [50_000; 2]);
+    }
 }

@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot use the state folder {} (--state-dir)", state_dir.display()))?;
     tracing::info!("this is the cluster {cluster} of {}", access.address);
 
-    let exporter = Exporter::new()?;
+    let exporter = Exporter::new(&[])?;
     let is_identified = link::identify(&connection, &kubernetes, &state_dir).await;
     let fleet = Digest::sha256(format!("{cluster} {}", access.ca).as_bytes()).hex().to_owned();
     let home = Home {

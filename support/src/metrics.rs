@@ -3,9 +3,6 @@
 use opentelemetry::metrics::{Meter, MeterProvider as _};
 use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
 
-/// The SDK's default of 2,000 series is less than a thousand clusters with one policy need.
-const MAX_SERIES: usize = 500_000;
-
 #[derive(Clone)]
 pub struct Exporter {
     registry: prometheus::Registry,
@@ -13,14 +10,19 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn new() -> anyhow::Result<Self> {
+    /// `limits` names the metrics that may have more than the SDK's 2,000 series. The SDK makes room for
+    /// a metric's whole limit at once, so one high limit for all would cost megabytes for each.
+    pub fn new(limits: &'static [(&str, usize)]) -> anyhow::Result<Self> {
         let registry = prometheus::Registry::new();
         let reader = opentelemetry_prometheus::exporter()
             .with_registry(registry.clone())
             .without_target_info()
             .scope_info_enabled(false)
             .build()?;
-        let view = |_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok();
+        let view = move |instrument: &Instrument| {
+            let (_, limit) = limits.iter().find(|(name, _)| *name == instrument.name())?;
+            Stream::builder().with_cardinality_limit(*limit).build().ok()
+        };
         Ok(Self {
             registry,
             provider: SdkMeterProvider::builder().with_reader(reader).with_view(view).build(),

@@ -26,7 +26,7 @@ pub use tls::Expiry;
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::grpc::{self, Api};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, SERIES_LIMITS};
 use crate::scan::Scanner;
 
 /// Once the last connection has been sent away, calls in progress have this long.
@@ -79,7 +79,7 @@ async fn serve(
     let tls = tls::Tls::open(args.tls.clone(), ca.issue(hosts.collect(), CA_LIFETIME)?, ca.certificate)?;
     let trusted = tls.ca.borrow().clone();
 
-    let exporter = Exporter::new()?;
+    let exporter = Exporter::new(SERIES_LIMITS)?;
     let metrics = Metrics::new(&exporter.meter());
     crate::metrics::observe_expiries(&exporter.meter(), tls.expiries.subscribe());
     let fleet = Arc::new(Fleet::load(store.clone(), metrics.clone()).await?);

@@ -62,15 +62,15 @@ pub(super) fn watch(
                 time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
             });
             tokio::select! {
-            () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
-                            () = sender.closed() => return,
-                            _ = snapshots.changed() => {}
-                            _ = contact.tick() => {
-                                let (store, version) = (store.clone(), shim_version.clone());
-                                // A slow database must not hold back the next revision.
-                                tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
-                            }
-                        }
+                () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
+                () = sender.closed() => return,
+                _ = snapshots.changed() => {}
+                _ = contact.tick() => {
+                    let (store, version) = (store.clone(), shim_version.clone());
+                    // A slow database must not hold back the next revision.
+                    tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
+                }
+            }
         }
     };
     tokio::spawn(farewell.run_until_cancelled_owned(follow));
