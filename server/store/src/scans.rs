@@ -152,7 +152,7 @@ impl Store {
         let query = sqlx::query_scalar("SELECT now()");
         let round: SqlTime = query.fetch_one(&self.pool).await?;
         for cluster in clusters {
-            let sql = "UPDATE workloads SET due = now(), rescan_at = $3, version = version + 1, attempts = 0
+            let sql = "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
                        WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))";
             let query = || sqlx::query(sql).bind(repository).bind(cluster).bind(&round);
             count += crate::past_deadlocks(|| async { Ok(query().execute(&self.pool).await?) })

@@ -316,7 +316,7 @@ fn promote_waits_for_a_scan_that_is_behind_but_not_for_a_workload_that_has_just_
     let denied = "2 workloads would be denied on restart; fix that, or use --grandfather";
     let behind = "the cluster prod is not scanned yet; see `countersign rescan --wait`";
     for (unscanned, waited, blockers) in [
-        ("name = 'new'", "-1 hour", json!([denied])),
+        ("name = 'new'", "0 seconds", json!([denied])),
         ("name = 'new'", "11 seconds", json!([behind, denied])),
         ("true", "-1 hour", json!([behind, denied])),
     ] {
