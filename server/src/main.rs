@@ -13,9 +13,9 @@ mod wire;
 
 use std::process::ExitCode;
 
-/// Each revision rebuilds the policies on another thread, and glibc's allocator keeps what that frees.
+/// Each revision rebuilds the policies on another thread, and glibc and mimalloc keep what that frees.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {

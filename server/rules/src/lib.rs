@@ -92,8 +92,8 @@ fn worker() -> Command {
     };
     let mut command = Command::new(program);
     command.arg(WORKER_COMMAND).env_clear().stdin(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    // Or the allocator's first gigabyte, mapped ahead of use, would count against the memory limit.
-    command.env("MIMALLOC_ARENA_EAGER_COMMIT", "0");
+    // Or a stack and an arena for each of the machine's cores would count against the memory limit.
+    command.env("TOKIO_WORKER_THREADS", "1");
     command
 }
 
