@@ -236,8 +236,10 @@ fn an_exception_to_a_static_fail_admits_no_tag_that_could_hide_a_revoked_digest(
     assert_eq!(summary(&unresolved), (Outcome::Deny, vec![Reason::Timeout]));
 }
 
-fn revoked_attestation() -> Attestation {
-    Attestation {
+#[test]
+fn a_missing_or_unjudged_attestation_hides_no_revoked_signer_from_an_exception() {
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let attestation = Attestation {
         signature: Signature {
             signers: vec!["identity:leaked@example.com".to_owned()],
             ..Signature::default()
@@ -245,38 +247,10 @@ fn revoked_attestation() -> Attestation {
         predicate_type: "https://example.com/b".to_owned(),
         digest: String::new(),
         statement: None,
-    }
-}
-
-#[test]
-fn an_outage_is_named_before_a_revoked_signer_and_lets_no_exception_through() {
-    let others = excepted_but(json!({"identity": "leaked@example.com"}));
-    let statement = Some(Arc::new("{}".to_owned().into()));
-    let sound = Attestation { signature: Signature::default(), statement, ..revoked_attestation() };
-    let evidence =
-        Arc::new(Evidence { attestations: vec![revoked_attestation(), sound], ..Evidence::default() });
-    let rule =
-        json!({"type": "cel", "remote": {"url": "https://example.com/rule", "sha256sum": "0".repeat(64)}});
-    let required = json!({"name": "b", "predicateType": "https://example.com/b", "policy": rule});
-    let absent = json!({"name": "a", "predicateType": "https://example.com/a"});
-    for (required, reason) in
-        [(json!([required]), Reason::TrustUnavailable), (json!([required, absent]), Reason::NoAttestation)]
-    {
-        let authority = json!({"key": key(0)["key"], "attestations": required});
-        let documents = [&[policy("p", "enforce", "**", &[authority])], &others[..]].concat();
-        let answers =
-            [Ok(Arc::clone(&evidence)), Err(Fault::new(Reason::TrustUnavailable, "it answered 503"))];
-        assert_eq!(summary(&run(&documents, TAGGED, &answers).verdict), (Outcome::Deny, vec![reason]));
-    }
-}
-
-#[test]
-fn a_missing_or_unjudged_attestation_hides_no_revoked_signer_from_an_exception() {
-    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    };
     // With no statement, its rule ends in an error.
-    let unjudged = Attestation { signature: Signature::default(), ..revoked_attestation() };
-    let evidence =
-        Arc::new(Evidence { attestations: vec![revoked_attestation(), unjudged], ..Evidence::default() });
+    let unjudged = Attestation { signature: Signature::default(), ..attestation.clone() };
+    let evidence = Arc::new(Evidence { attestations: vec![attestation, unjudged], ..Evidence::default() });
     for names in [["a", "b"], ["b", "a"]] {
         let required = names.map(|name| {
             json!({"name": name, "predicateType": format!("https://example.com/{name}"), "policy": {"type": "cel", "data": "true"}})

@@ -22,24 +22,7 @@ pub(super) fn assess(walk: &mut Walk<'_>, Authority { name, trust }: &Authority)
             Err(why) => (Err(why), None),
         },
     };
-    let is_revoked = match (trust, &result, &evidence) {
-        (Trust::Signed(signed), Err(_), Some(evidence)) => has_revoked_signer(walk, signed, evidence),
-        _ => false,
-    };
-    AuthorityReport { name: name.clone(), result, evidence, is_revoked }
-}
-
-/// Whether a revoked signer made any of the signatures or attestations that the authority asks for.
-fn has_revoked_signer(walk: &Walk<'_>, signed: &Signed, evidence: &Evidence) -> bool {
-    let is_revoked =
-        |signature| walk.question.policies.revocations().any(|revocation| revocation.covers(signature));
-    if signed.attestations.is_empty() {
-        return evidence.signatures.iter().any(is_revoked);
-    }
-    evidence.attestations.iter().any(|attestation| {
-        signed.attestations.iter().any(|required| required.predicate_type == attestation.predicate_type)
-            && is_revoked(&attestation.signature)
-    })
+    AuthorityReport { name: name.clone(), result, evidence }
 }
 
 fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Arc<Evidence>, Rejection> {
@@ -80,7 +63,7 @@ fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<Au
             Err(why) => failures.push(why),
         }
     }
-    // A revoked signer is named first. Else one that is surely missing settles it.
+    // One that is surely missing settles it, but must not hide a revoked signer from an exception.
     match failures.into_iter().min_by_key(|why| (why.reason != Reason::Revoked, why.reason.is_fault())) {
         Some(why) => Err(why),
         None => Ok(AuthorityMatch { attestations, ..AuthorityMatch::default() }),
@@ -124,9 +107,9 @@ fn find_attestations(
     if !found.is_empty() && is_settled {
         return Ok(found);
     }
-    // After an outage another one may pass, so a shim must not be told to forget the image.
-    let is_outage = |why: &Rejection| why.reason.is_fault() && why.reason != Reason::RuleError;
-    let worst = failures.iter().max_by_key(|&why| (is_outage(why), why.reason == Reason::Revoked, why));
+    // Nor may a rule's error hide a revoked signer from an exception.
+    let is_revoked = |why: &&Rejection| is_settled && why.reason == Reason::Revoked;
+    let worst = failures.iter().find(is_revoked).or_else(|| failures.iter().max());
     Err(worst.cloned().unwrap_or_else(|| missing(required, evidence)))
 }
 

@@ -91,7 +91,9 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
             .then(|| walk.digest().err())
             .flatten();
         let result = result.and_then(|result| unresolved.clone().map_or(Ok(result), Err));
-        let is_revoked = authorities.iter().any(|authority: &AuthorityReport| authority.is_revoked);
+        let is_revoked = authorities.iter().any(|authority: &AuthorityReport| {
+            authority.result.as_ref().is_err_and(|why| why.reason == Reason::Revoked)
+        });
         let fingerprint = policy.fingerprint(|source| walk.known_material(source));
         // An outage must not hide a revocation. A registry that never lets us in is what exceptions are for.
         let is_unseen = |why: &Rejection| {

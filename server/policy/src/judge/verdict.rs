@@ -44,8 +44,6 @@ pub struct AuthorityReport {
     pub name: String,
     pub result: Result<AuthorityMatch, Rejection>,
     pub evidence: Option<Arc<Evidence>>,
-    /// It failed, for whatever reason, on an image that a revoked signer signed.
-    pub(crate) is_revoked: bool,
 }
 
 /// A policy that passed. It serialises as in policy-controller's results annotation.
