@@ -323,6 +323,8 @@ fn promote_waits_for_a_scan_that_is_behind_but_not_for_a_workload_that_has_just_
         fleet.sql(&format!(
             "UPDATE workloads SET revision = -1, leased_until = 'infinity', due = now() - interval '{waited}' WHERE {unscanned}"
         ));
+        // It must not start their wait anew.
+        fleet.cli("rescan");
         assert_eq!(fleet.json("promote banned --dry-run")["blockers"], blockers, "{unscanned}, {waited}");
     }
 }
