@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_policy::{Bound, DocumentId, Kind};
+use countersign_policy::{DocumentId, Kind};
 use countersign_proto::to_timestamp;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_server::DocumentService;
@@ -10,10 +10,11 @@ use countersign_proto::v1::{
     self, ApplyRequest, Change, DeleteRequest, EditResponse, ListDocumentsRequest, ListDocumentsResponse,
     ListRevisionsRequest, ListRevisionsResponse, RollbackRequest,
 };
-use countersign_store::{ObjectStanding, Revision, RevisionChange};
+use countersign_store::{Revision, RevisionChange};
 use tonic::{Request, Response, Status};
 
-use super::edit::{Edit, read_owned};
+use super::delivery::{delivery, problems};
+use super::edit::Edit;
 use super::{Api, auth, deadline, errors};
 use crate::wire;
 
@@ -25,29 +26,8 @@ impl DocumentService for Api {
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Result<Response<EditResponse>, Status> {
-        let (author, RollbackRequest { revision, dry_run }) = (auth::admin(&request)?, *request.get_ref());
-        let mut edit = Edit::begin(self).await?;
-        if !(0..=edit.revision()).contains(&revision) {
-            return Err(Status::not_found(format!(
-                "there is no revision {revision}; see `countersign history`"
-            )));
-        }
-        let earlier = read_owned(&self.store.documents_at(revision).await.map_err(errors::database)?)?;
-        // Going back must not trust a leaked key again.
-        edit.after.retain(|id, _| id.kind == Kind::Revocation);
-        edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
-        if let Err(broken) = edit.policies() {
-            return Ok(Response::new(self.refusal(broken)));
-        }
-        let change =
-            |id| Change { diff: if dry_run { edit.diff(id) } else { String::new() }, ..edit.change(id) };
-        let changes = edit.changed().into_iter().map(change).collect();
-        let revision = if dry_run {
-            edit.revision()
-        } else {
-            edit.commit(self, &author, &format!("rollback {revision}")).await?
-        };
-        Ok(Response::new(EditResponse { revision, changes, ..EditResponse::default() }))
+        let author = auth::admin(&request)?;
+        self.roll_back(&author, request.into_inner()).await.map(Response::new)
     }
 
     async fn list_revisions(
@@ -137,31 +117,6 @@ impl DocumentService for Api {
         }
         Ok(Response::new(ListDocumentsResponse { revision: snapshot.revision, documents }))
     }
-}
-
-fn delivery(bound: &Bound, standings: &[ObjectStanding]) -> String {
-    let statuses = standings.iter().flat_map(|standing| &standing.statuses);
-    let installed = statuses.filter(|status| status.policy == bound.policy.name && status.installed).count();
-    if bound.is_native {
-        format!("native, installed in {installed} of {} clusters", standings.len())
-    } else {
-        "central".to_owned()
-    }
-}
-
-fn problems(bound: &Bound, standings: &[ObjectStanding]) -> Vec<String> {
-    let of_cluster = |standing: &ObjectStanding| {
-        let native = standing
-            .statuses
-            .iter()
-            .filter(|status| bound.is_native && status.policy == bound.policy.name)
-            .flat_map(|status| &status.problems);
-        native
-            .chain(standing.problems.get(&bound.policy.name).into_iter().flatten())
-            .map(|problem| format!("{}: {problem}", standing.cluster))
-            .collect::<Vec<_>>()
-    };
-    standings.iter().flat_map(of_cluster).collect()
 }
 
 /// The namespace may be left out where only one has the name.

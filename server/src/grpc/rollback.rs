@@ -1,0 +1,39 @@
+//! `rollback`: makes a new revision with the documents of an earlier one.
+
+use countersign_policy::Kind;
+use countersign_proto::v1::{Change, EditResponse, RollbackRequest};
+use tonic::Status;
+
+use super::edit::{Edit, read_owned};
+use super::{Api, errors};
+
+impl Api {
+    pub(super) async fn roll_back(
+        &self,
+        author: &str,
+        RollbackRequest { revision, dry_run }: RollbackRequest,
+    ) -> Result<EditResponse, Status> {
+        let mut edit = Edit::begin(self).await?;
+        if !(0..=edit.revision()).contains(&revision) {
+            return Err(Status::not_found(format!(
+                "there is no revision {revision}; see `countersign history`"
+            )));
+        }
+        let earlier = read_owned(&self.store.documents_at(revision).await.map_err(errors::database)?)?;
+        // Going back must not trust a leaked key again.
+        edit.after.retain(|id, _| id.kind == Kind::Revocation);
+        edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
+        if let Err(broken) = edit.policies() {
+            return Ok(self.refusal(broken));
+        }
+        let change =
+            |id| Change { diff: if dry_run { edit.diff(id) } else { String::new() }, ..edit.change(id) };
+        let changes = edit.changed().into_iter().map(change).collect();
+        let revision = if dry_run {
+            edit.revision()
+        } else {
+            edit.commit(self, author, &format!("rollback {revision}")).await?
+        };
+        Ok(EditResponse { revision, changes, ..EditResponse::default() })
+    }
+}
