@@ -23,8 +23,8 @@ pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
 pub use documents::{
-    ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Mirror, Mode,
-    NoMatch, OnOutage, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
+    ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror,
+    Mode, NoMatch, OnOutage, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
     check_label, check_name, parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};

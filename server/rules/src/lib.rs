@@ -9,7 +9,7 @@ mod worker;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use countersign_policy::{Fault, Language, Reason, Ruling};
+use countersign_policy::{Fault, Language, Level, Reason, Ruling};
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -36,7 +36,13 @@ impl Default for Evaluator {
 
 impl Evaluator {
     /// `input` is JSON.
-    pub async fn evaluate(&self, language: Language, text: &str, input: &str) -> Result<Ruling, Fault> {
+    pub async fn evaluate(
+        &self,
+        language: Language,
+        _level: Level,
+        text: &str,
+        input: &str,
+    ) -> Result<Ruling, Fault> {
         let result = self.run(language, text, Some(input)).await;
         result.map_err(|cause| {
             Fault::new(Reason::RuleError, format!("The {language} rule gave no answer: {cause}"))

@@ -198,10 +198,11 @@ impl Engine {
                 };
                 self.configs.get(key, fetch).await.map(Fact::Material)
             }
-            Need::Rule { language, text, input } => {
+            Need::Rule { language, level, text, input } => {
                 let (rules, is_repeatable) =
                     (Arc::clone(&self.rules), countersign_rules::is_repeatable(language, text.text()));
-                let evaluate = async move { rules.evaluate(language, text.text(), input.text()).await };
+                let evaluate =
+                    async move { rules.evaluate(language, level, text.text(), input.text()).await };
                 if is_repeatable { self.rulings.get(key, evaluate).await } else { evaluate.await }
                     .map(Fact::Ruling)
             }

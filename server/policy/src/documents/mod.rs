@@ -35,8 +35,8 @@ pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
 pub use revocation::{Revocation, Revoked};
 pub use rollout::Rollout;
-pub use rule::Language;
 pub(crate) use rule::Rule;
+pub use rule::{Language, Level};
 pub use selector::parse as parse_selector;
 pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
 

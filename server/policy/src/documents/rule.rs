@@ -22,6 +22,7 @@ pub enum Language {
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub language: Language,
+    pub level: Level,
     pub text: Supply,
     pub includes: Includes,
 }
@@ -34,9 +35,12 @@ pub(crate) struct Includes {
     pub object: Reads,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Level {
+/// Where a rule stands in its policy, which says what its input is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// The rule reads the policy's result, and perhaps the object.
     Policy,
+    /// The rule reads an in-toto statement.
     Attestation,
 }
 
@@ -85,7 +89,7 @@ impl Rule {
             }
         }
         let object = Reads { labels: false, metadata, spec };
-        Some(Self { language: language?, text, includes: Includes { config, type_meta, object } })
+        Some(Self { language: language?, level, text, includes: Includes { config, type_meta, object } })
     }
 }
 

@@ -7,7 +7,7 @@ use countersign_workload::{Digest, ImageRef, Repository};
 use serde::{Deserialize, Serialize};
 
 use crate::check::Check;
-use crate::documents::Language;
+use crate::documents::{Language, Level};
 use crate::evidence::{Evidence, Fault};
 use crate::fingerprint::Fingerprint;
 use crate::trust::{Material, Source};
@@ -23,7 +23,7 @@ pub enum Need {
     /// The image's config files by platform. Met by [`Fact::Material`] that holds a JSON object.
     Config(Repository, Digest),
     /// Met by [`Fact::Ruling`].
-    Rule { language: Language, text: Arc<Material>, input: Arc<Material> },
+    Rule { language: Language, level: Level, text: Arc<Material>, input: Arc<Material> },
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,8 @@ impl Need {
             Self::Material(_, fingerprint) => *fingerprint,
             Self::Evidence(.., check) => check.fingerprint(),
             Self::Config(..) => Fingerprint::of_bytes(b"config"),
-            Self::Rule { language, text, input } => Fingerprint::join([
+            Self::Rule { language, level, text, input } => Fingerprint::join([
+                Fingerprint::of_bytes(&[*level as u8]),
                 Fingerprint::of_bytes(language.as_str().as_bytes()),
                 text.fingerprint(),
                 input.fingerprint(),

@@ -77,7 +77,7 @@ impl<'a> Walk<'a> {
     /// `what` names the input in the rejection.
     pub fn apply(&mut self, rule: &Rule, input: Arc<Material>, what: &str) -> Result<(), Rejection> {
         let (language, text) = (rule.language, self.material(&rule.text)?);
-        match self.fact(Need::Rule { language, text, input })? {
+        match self.fact(Need::Rule { language, level: rule.level, text, input })? {
             Fact::Ruling(Ruling::Pass) => Ok(()),
             Fact::Ruling(Ruling::Fail(words)) => {
                 let separator = if words.is_empty() { "" } else { ": " };

@@ -1,0 +1,1 @@
+//! Credentials and Secrets stay where they belong.

@@ -1,0 +1,1 @@
+//! A revoked digest is revoked inside an index too.
