@@ -95,7 +95,7 @@ impl Recorder {
             tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
         let dropped = self.dropped.load(Ordering::Relaxed);
         if !tallies.is_empty() || dropped > 0 {
-            let report = ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped };
+            let report = ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped, sent_at: None };
             self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
             self.dropped.fetch_sub(dropped, Ordering::Relaxed);
         }
@@ -104,6 +104,7 @@ impl Recorder {
                 events: segment.events,
                 tallies: Vec::new(),
                 dropped: segment.damaged.try_into().unwrap_or(u32::MAX),
+                sent_at: None,
             })
             .await?;
             self.with_spool(move |spool| spool.remove(segment.number)).await??;

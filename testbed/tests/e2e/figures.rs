@@ -49,8 +49,7 @@ impl Reporter {
             .unwrap()
             .block_on(AdmissionServiceClient::new(self.connection.clone()).report(ReportRequest {
                 events,
-                tallies: Vec::new(),
-                dropped: 0,
+                ..ReportRequest::default()
             }))
             .unwrap();
     }
