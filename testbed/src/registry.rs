@@ -84,6 +84,22 @@ impl Registry {
         self.push_as(repository, tag, &index)
     }
 
+    /// Pushes an index that lists these images or indexes of the same repository.
+    pub fn push_index(&self, repository: &str, tag: &str, members: &[&Image]) -> anyhow::Result<Image> {
+        let mut manifests = Vec::new();
+        for member in members {
+            let content = self.get(repository, &format!("manifests/{}", member.digest))?;
+            let manifest: Value = serde_json::from_slice(&content)?;
+            let media_type = manifest.get("mediaType").and_then(Value::as_str).unwrap_or(MANIFEST);
+            manifests.push(descriptor(media_type, &content));
+        }
+        self.push_as(
+            repository,
+            tag,
+            &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}),
+        )
+    }
+
     /// Returns the manifest's descriptor.
     pub fn put_manifest(
         &self,

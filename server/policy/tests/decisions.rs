@@ -52,7 +52,7 @@ struct Run {
     asked: Vec<Fingerprint>,
 }
 
-/// Resolves any tag, and answers the needs for evidence with `answers`, in order.
+/// Resolves any tag to an image that is no index, and answers the needs for evidence with `answers`, in order.
 fn run(documents: &[Document], image: &str, answers: &[Result<Arc<Evidence>, Fault>]) -> Run {
     let (policies, settings) = (PolicySet::new(documents).unwrap(), ClusterSettings::default());
     let question = question(&policies, &settings, image);
@@ -60,6 +60,8 @@ fn run(documents: &[Document], image: &str, answers: &[Result<Arc<Evidence>, Fau
     while let Some(need) = plan(&question, &facts).into_iter().next() {
         if let Need::Digest(_) = need {
             facts.learn(need.key(), Ok(Fact::Digest(Digest::sha256(b""))));
+        } else if let Need::Members(..) = need {
+            facts.learn(need.key(), Ok(Fact::Members(Arc::default())));
         } else {
             facts.learn(need.key(), answers[asked.len()].clone().map(Fact::Evidence));
             asked.push(need.key());
@@ -259,5 +261,63 @@ fn a_missing_or_unjudged_attestation_hides_no_revoked_signer_from_an_exception()
         let documents = [&[policy("p", "enforce", "**", &[authority])], &others[..]].concat();
         let verdict = run(&documents, TAGGED, &[Ok(Arc::clone(&evidence))]).verdict;
         assert_eq!(summary(&verdict), (Outcome::Deny, vec![Reason::Revoked]), "{names:?}");
+    }
+}
+
+#[test]
+fn a_rule_that_is_late_beside_a_missing_attestation_hides_no_revoked_signer() {
+    let sound = Attestation {
+        signature: Signature::default(),
+        predicate_type: "https://example.com/b".to_owned(),
+        digest: String::new(),
+        statement: Some(Arc::new("{}".to_owned().into())),
+    };
+    let signature =
+        Signature { signers: vec!["identity:leaked@example.com".to_owned()], ..Signature::default() };
+    let attestations = vec![Attestation { signature, ..sound.clone() }, sound];
+    let evidence = Arc::new(Evidence { attestations, ..Evidence::default() });
+    let required = ["a", "b"].map(|name| {
+        json!({"name": name, "predicateType": format!("https://example.com/{name}"), "policy": {"type": "cel", "data": "true"}})
+    });
+    let authority = json!({"key": key(0)["key"], "attestations": required});
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let documents = [&[policy("p", "enforce", "**", &[authority])], &others[..]].concat();
+
+    let late = Err(Fault::new(Reason::Timeout, "The rule did not answer"));
+    let verdict = run(&documents, TAGGED, &[Ok(evidence), late]).verdict;
+    assert_eq!(summary(&verdict), (Outcome::Deny, vec![Reason::Revoked]));
+}
+
+#[test]
+fn what_an_index_lists_is_held_against_the_revoked_digests() {
+    let revoked = Digest::sha256(b"revoked");
+    let [exception, revocation] = excepted_but(json!({"digest": revoked.to_string()}));
+    let hit = Ok(Fact::Members([Digest::sha256(b"other"), revoked].into()));
+    let clear = Ok(Fact::Members([Digest::sha256(b"other")].into()));
+    let away = Err(Fault::new(Reason::RegistryUnreachable, "r.io answered 503"));
+    let passing = |mode| vec![policy("p", mode, "**", &[fixed("pass")])];
+    let excepted = vec![policy("p", "enforce", "**", &[fixed("fail")]), exception];
+    for (mut documents, members, expected) in [
+        (passing("enforce"), &clear, (Outcome::Allow, vec![])),
+        (passing("enforce"), &hit, (Outcome::Deny, vec![Reason::Revoked])),
+        (passing("warn"), &hit, (Outcome::Deny, vec![Reason::Revoked])),
+        (Vec::new(), &hit, (Outcome::Deny, vec![Reason::Revoked])),
+        (excepted.clone(), &hit, (Outcome::Deny, vec![Reason::StaticFail, Reason::Revoked])),
+        (excepted.clone(), &clear, (Outcome::Allow, vec![Reason::StaticFail])),
+        (excepted, &away, (Outcome::Deny, vec![Reason::RegistryUnreachable])),
+        (passing("enforce"), &away, (Outcome::Deny, vec![Reason::RegistryUnreachable])),
+        (passing("warn"), &away, (Outcome::Warn, vec![Reason::RegistryUnreachable])),
+        (Vec::new(), &away, (Outcome::Warn, vec![Reason::RegistryUnreachable])),
+    ] {
+        documents.push(revocation.clone());
+        let policies = PolicySet::new(&documents).unwrap();
+        let settings = ClusterSettings::default();
+        let image = format!("{TAGGED}@{}", Digest::sha256(b"index"));
+        let question = question(&policies, &settings, &image);
+        let mut facts = Facts::default();
+        for need in plan(&question, &Facts::default()) {
+            facts.learn(need.key(), members.clone());
+        }
+        assert_eq!(summary(&decide(&question, &facts)), expected);
     }
 }

@@ -97,7 +97,9 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
         }
     }
     if incomplete {
-        output::note("warning: some images could not be checked, so more may be hit");
+        output::note(
+            "warning: some images could not be checked, so more may be hit; see `countersign findings`",
+        );
     }
     if !unheard.is_empty() {
         output::note(format!("warning: these shims have not heard of it yet: {}", unheard.join(", ")));

@@ -2,10 +2,12 @@
 
 mod demands;
 mod evidence;
+mod indexes;
 mod lease;
 mod lifetimes;
 mod materials;
 mod memo;
+mod revoked_indexes;
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -23,14 +25,17 @@ use countersign_verify::{Client, Reach, Search};
 use countersign_workload::{Credential, Digest, ImageRef, Registry};
 use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
+use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tracing::Instrument as _;
 
 pub use demands::lint;
 use evidence::{EvidenceCache, Job};
+use indexes::Indexes;
 pub use lifetimes::Lifetimes;
 pub use materials::Materials;
 use memo::Memo;
+pub use revoked_indexes::RevokedIndex;
 
 use crate::metrics::Metrics;
 
@@ -44,6 +49,10 @@ pub struct Engine {
     rules: Arc<Evaluator>,
     pub materials: Materials,
     evidence: EvidenceCache,
+    indexes: Indexes,
+    revoked_indexes: watch::Sender<Arc<[RevokedIndex]>>,
+    /// Held while `revoked_indexes` is renewed, so that an older list cannot overtake a newer one.
+    announcing: Mutex<()>,
     tags: Memo<Digest>,
     configs: Memo<Arc<Material>>,
     rulings: Memo<Ruling>,
@@ -87,6 +96,9 @@ impl Engine {
             client: Arc::new(client),
             rules: Arc::default(),
             materials: Materials::new(fetcher, store.clone(), lifetimes.trust, metrics.clone()),
+            indexes: Indexes::new(store.clone()),
+            revoked_indexes: watch::Sender::default(),
+            announcing: Mutex::default(),
             evidence: EvidenceCache::new(store, lifetimes, metrics),
             tags: Memo::new(lifetimes.tag, |_| 0),
             configs: Memo::new(lifetimes.pass, |config| config.text().len()),
@@ -197,6 +209,9 @@ impl Engine {
                     Ok(Arc::new(countersign_verify::config_files(&reach, &repository, &digest).await?.into()))
                 };
                 self.configs.get(key, fetch).await.map(Fact::Material)
+            }
+            Need::Members(repository, digest) => {
+                self.indexes.members(reach, repository, digest).await.map(Fact::Members)
             }
             Need::Rule { language, level, text, input } => {
                 let (rules, is_repeatable) =

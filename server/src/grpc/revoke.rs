@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use countersign_policy::{Document, Kind, Reason, Selection};
-use countersign_proto::v1::{RevokeRequest, RevokeResponse};
-use tokio::time::{Instant, sleep, timeout_at};
+use countersign_policy::{Document, Kind, PolicySet, Reason, Selection};
+use countersign_proto::v1::{Affected, RevokeRequest, RevokeResponse};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
 
 use super::Api;
 use super::edit::Edit;
 use super::errors::{database, unfit};
+use crate::fleet::Snapshot;
 use crate::scan::Impact;
 
 const HEARING_TIME: Duration = Duration::from_secs(3);
@@ -17,6 +18,13 @@ const HEARING_POLL: Duration = Duration::from_millis(100);
 const COUNT_TIME: Duration = Duration::from_secs(30);
 /// After that, for what the cache can answer. With both, the answer still comes within a command's minute.
 const LISTING_TIME: Duration = Duration::from_secs(20);
+
+/// The running workloads that a revocation hits.
+#[derive(Default)]
+struct Hits {
+    affected: Vec<Affected>,
+    is_complete: bool,
+}
 
 impl Api {
     pub(super) async fn make_revocation(
@@ -37,53 +45,70 @@ impl Api {
         let revision =
             if request.dry_run { edit.abandon() } else { edit.commit(self, author, "revoke").await? };
 
-        let (deadline, clusters) =
-            (Instant::now() + COUNT_TIME, Vec::from_iter(snapshot.clusters.keys().copied()));
+        let tell_shims = async { request.dry_run || self.tell_shims_of_indexes(&after).await };
+        let (hits, has_read_indexes) = tokio::join!(self.hits(&snapshot, &after), tell_shims);
+        let Hits { affected, is_complete } = match hits {
+            Ok(hits) => hits,
+            Err(error) if request.dry_run => return Err(database(error)),
+            // It has taken effect, so a list that cannot be made is no failure to revoke.
+            Err(error) => {
+                tracing::warn!("cannot list what a revocation hits: {error}");
+                Hits::default()
+            }
+        };
+        let unheard = if request.dry_run { Vec::new() } else { self.unheard_shims(revision).await? };
+        let incomplete = !(is_complete && has_read_indexes);
+        Ok(RevokeResponse { revision, changes, affected, incomplete, unheard })
+    }
+
+    async fn hits(&self, snapshot: &Snapshot, after: &PolicySet) -> countersign_store::Result<Hits> {
+        let deadline = Instant::now() + COUNT_TIME;
+        let clusters = Vec::from_iter(snapshot.clusters.keys().copied());
         let impact = Impact {
             store: &self.store,
             engine: &self.engine,
-            snapshot: &snapshot,
-            after: &after,
+            snapshot,
+            after,
             selection: Selection::All,
             is_of_running: true,
             sieve: None,
             deadline,
         };
-        let mut incomplete = false;
-        let affected = impact.collect(&clusters, |shift| {
+        let mut met_fault = false;
+        let listing = impact.collect(&clusters, |shift| {
             let reasons = || {
                 shift.after.iter().flat_map(|judged| &judged.verdict.findings).map(|finding| finding.reason)
             };
-            incomplete |= reasons().any(Reason::is_fault);
+            met_fault |= reasons().any(Reason::is_fault);
             std::future::ready(reasons().any(|reason| reason == Reason::Revoked).then(|| shift.describe()))
         });
-        let affected = match timeout_at(deadline + LISTING_TIME, affected).await.ok().transpose() {
-            Ok(affected) => affected,
-            Err(error) if request.dry_run => return Err(database(error)),
-            // It has taken effect, so a list that cannot be made is no failure to revoke.
-            Err(error) => {
-                tracing::warn!("cannot list what a revocation hits: {error}");
-                None
-            }
+        let Ok(affected) = timeout_at(deadline + LISTING_TIME, listing).await else {
+            return Ok(Hits::default());
         };
-        let (incomplete, affected) = (incomplete || affected.is_none(), affected.unwrap_or_default());
+        Ok(Hits { affected: affected?, is_complete: !met_fault })
+    }
 
-        let (give_up, mut unheard) = (Instant::now() + HEARING_TIME, Vec::new());
-        while !request.dry_run && Instant::now() < give_up {
-            unheard = match self.store.shims_behind(revision).await {
-                Ok(behind) => behind,
-                Err(error) => {
-                    tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
-                    return Err(Status::unavailable(format!(
-                        "it is revoked, as revision {revision}, but it is not known which shims have heard of it; see `countersign doctor`"
-                    )));
-                }
-            };
-            if unheard.is_empty() {
-                break;
+    /// The background does the same, but the command should not return before it is done.
+    /// Says whether every image could be read.
+    async fn tell_shims_of_indexes(&self, after: &PolicySet) -> bool {
+        let read = timeout(COUNT_TIME, self.engine.read_verified_images(&self.store, after, None)).await;
+        self.engine.announce_revoked_indexes(&self.store, &self.fleet).await;
+        read.unwrap_or(false)
+    }
+
+    async fn unheard_shims(&self, revision: i64) -> Result<Vec<String>, Status> {
+        let give_up = Instant::now() + HEARING_TIME;
+        loop {
+            let behind = self.store.shims_behind(revision).await.map_err(|error| {
+                tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
+                Status::unavailable(format!(
+                    "it is revoked, as revision {revision}, but it is not known which shims have heard of it; see `countersign doctor`"
+                ))
+            })?;
+            if behind.is_empty() || Instant::now() >= give_up {
+                return Ok(behind);
             }
             sleep(HEARING_POLL).await;
         }
-        Ok(RevokeResponse { revision, changes, affected, incomplete, unheard })
     }
 }

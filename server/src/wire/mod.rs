@@ -1,6 +1,7 @@
 //! Converts between the policy crate's types and protobuf's.
 
 mod explanation;
+mod revocations;
 
 use countersign_policy::{
     DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Reviewed, Severity, Verdict,
@@ -9,6 +10,7 @@ use countersign_proto::v1;
 use countersign_workload::text::{one_line, shorten};
 
 pub use explanation::explanation;
+pub use revocations::revocations;
 
 const MAX_NAME_LENGTH: usize = 512;
 
@@ -57,7 +59,8 @@ pub fn verdict(written: &str, verdict: &Verdict) -> v1::ImageVerdict {
         findings: verdict.findings.iter().map(finding).collect(),
         passes: verdict.policies.iter().filter_map(pass).collect(),
         signers: verdict.signers().into_iter().cloned().collect(),
-        wants_login: verdict.policies.iter().any(was_refused_access),
+        wants_login: verdict.policies.iter().any(was_refused_access)
+            || verdict.findings.iter().any(|finding| finding.reason == Reason::RegistryDenied),
     }
 }
 

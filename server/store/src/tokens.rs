@@ -1,5 +1,8 @@
 //! Tokens and their roles.
 
+#[path = "indexes.rs"]
+mod indexes;
+
 use std::time::Duration;
 
 use jiff::Timestamp;

@@ -4,11 +4,13 @@
 mod check;
 mod config;
 mod fetch;
+mod index;
 pub mod limits;
 mod registry;
 mod search;
 
 pub use check::{Artifact, Trusted, check_root, verify_bundle};
 pub use config::config_files;
+pub use index::index_members;
 pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach};
 pub use search::Search;

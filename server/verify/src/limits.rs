@@ -20,6 +20,9 @@ pub const CONFIG_BYTES: usize = 4 << 20;
 /// The platforms of an index have equal shares of it.
 pub const TOTAL_CONFIG_BYTES: usize = 16 << 20;
 pub const PLATFORMS: usize = 64;
+/// These two count what an index lists at any depth, when it is searched for a revoked digest.
+pub const INDEX_MEMBERS: usize = 1000;
+pub const NESTED_INDEXES: usize = 32;
 pub const REFERRER_PAGES: usize = 10;
 pub const REDIRECTS: usize = 5;
 pub const ATTEMPTS: u32 = 3;

@@ -80,10 +80,7 @@ impl Offline<'_> {
             digest: digest.map(|digest| digest.to_string()).unwrap_or_default(),
             ..Default::default()
         };
-        if image.digest().is_some_and(|digest| {
-            state.revocations.iter().any(|revocation| revocation.digest == digest.to_string())
-        }) && !self.is_unchanged
-        {
+        if !self.is_unchanged && self.has_revoked_digest(&image, remembered.as_ref()) {
             verdict.findings.push(revoked(&shown, "", Mode::Enforce));
             return verdict;
         }
@@ -93,7 +90,8 @@ impl Offline<'_> {
         let has_revoked = |digests: bool| {
             state.revocations.iter().any(|revocation| revocation.digest.is_empty() != digests)
         };
-        let may_hide_digest = image.digest().is_none() && has_revoked(true) && !self.is_unchanged;
+        // A tag may lead to a revoked digest, and a digest may be that of an index which lists one.
+        let may_hide_digest = remembered.is_none() && has_revoked(true) && !self.is_unchanged;
 
         let matching: Vec<_> =
             state.policies.iter().filter(|policy| self.concerns(policy, &image, &spellings)).collect();
@@ -140,6 +138,15 @@ impl Offline<'_> {
             });
         }
         verdict
+    }
+
+    /// The service lists the indexes that it has found a revoked digest in, but a denial may come before that list.
+    fn has_revoked_digest(&self, image: &ImageRef, remembered: Option<&RememberedPass>) -> bool {
+        let Some(digest) = image.digest().map(ToString::to_string) else { return false };
+        let was_denied = remembered.is_some_and(|pass| pass.revoked.get(passes::NO_POLICY) == Some(&true));
+        let mut revoked =
+            self.call.state.revocations.iter().filter(|revocation| !revocation.digest.is_empty());
+        revoked.any(|revocation| was_denied || revocation.digest == digest)
     }
 
     fn concerns(&self, policy: &PolicyScope, image: &ImageRef, spellings: &Spellings) -> bool {

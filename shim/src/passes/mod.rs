@@ -20,6 +20,9 @@ const MAX_PASSES: usize = 50_000;
 const OUTAGES: [&str; 4] = ["registry-unreachable", "registry-error", "timeout", "trust-unavailable"];
 const OTHER_FAULTS: [&str; 4] = ["rule-error", "registry-denied", "image-not-found", "not-pinned"];
 
+/// The finding of a revoked digest names no policy, so it is remembered under this name.
+pub const NO_POLICY: &str = "";
+
 /// A namespace, and an image in its normal form.
 type Key = (String, String);
 
@@ -197,6 +200,10 @@ impl Memory {
         // What was judged before a revocation that touches it must not come to look newer than that.
         if state.revocations_of(pass).iter().any(|id| !pass.revocations.contains(id)) {
             pass.revoked.values_mut().for_each(|is_revoked| *is_revoked = true);
+        }
+        // A verdict that met no fault tells anew whether a digest is revoked.
+        if !verdict.findings.iter().any(|finding| is_fault(&finding.reason)) {
+            pass.revoked.remove(NO_POLICY);
         }
         let passed = verdict.passes.iter().map(|new| (&new.policy, false));
         for (policy, is_revoked) in

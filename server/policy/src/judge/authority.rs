@@ -63,11 +63,17 @@ fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<Au
             Err(why) => failures.push(why),
         }
     }
-    // One that is surely missing settles it, but must not hide a revoked signer from an exception.
-    match failures.into_iter().min_by_key(|why| (why.reason != Reason::Revoked, why.reason.is_fault())) {
-        Some(why) => Err(why),
-        None => Ok(AuthorityMatch { attestations, ..AuthorityMatch::default() }),
+    // One that is surely missing settles it, whatever faults the others met.
+    let Some(why) = failures.into_iter().min_by_key(|why| why.reason.is_fault()) else {
+        return Ok(AuthorityMatch { attestations, ..AuthorityMatch::default() });
+    };
+    if why.reason == Reason::Timeout {
+        return Err(why);
     }
+    // No other failure may hide a revoked signer from an exception.
+    let lapses = evidence.attestations.iter().map(|attestation| standing(walk, &attestation.signature));
+    let revoked = lapses.filter_map(Result::err).find(|lapse| lapse.reason == Reason::Revoked);
+    Err(revoked.unwrap_or(why))
 }
 
 /// Those of the required type that pass its rule. There must be one.
@@ -107,10 +113,7 @@ fn find_attestations(
     if !found.is_empty() && is_settled {
         return Ok(found);
     }
-    // Nor may a rule's error hide a revoked signer from an exception.
-    let is_revoked = |why: &&Rejection| is_settled && why.reason == Reason::Revoked;
-    let worst = failures.iter().find(is_revoked).or_else(|| failures.iter().max());
-    Err(worst.cloned().unwrap_or_else(|| missing(required, evidence)))
+    Err(failures.into_iter().max().unwrap_or_else(|| missing(required, evidence)))
 }
 
 fn missing(required: &RequiredAttestation, evidence: &Evidence) -> Rejection {

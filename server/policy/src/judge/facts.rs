@@ -22,6 +22,8 @@ pub enum Need {
     Evidence(Repository, Digest, Arc<Check>),
     /// The image's config files by platform. Met by [`Fact::Material`] that holds a JSON object.
     Config(Repository, Digest),
+    /// The digests that the image lists, if it is an index. Met by [`Fact::Members`].
+    Members(Repository, Digest),
     /// Met by [`Fact::Ruling`].
     Rule { language: Language, level: Level, text: Arc<Material>, input: Arc<Material> },
 }
@@ -31,6 +33,7 @@ pub enum Fact {
     Digest(Digest),
     Material(Arc<Material>),
     Evidence(Arc<Evidence>),
+    Members(Arc<[Digest]>),
     Ruling(Ruling),
 }
 
@@ -56,6 +59,7 @@ impl Need {
             Self::Material(_, fingerprint) => *fingerprint,
             Self::Evidence(.., check) => check.fingerprint(),
             Self::Config(..) => Fingerprint::of_bytes(b"config"),
+            Self::Members(..) => Fingerprint::of_bytes(b"members"),
             Self::Rule { language, level, text, input } => Fingerprint::join([
                 Fingerprint::of_bytes(&[*level as u8]),
                 Fingerprint::of_bytes(language.as_str().as_bytes()),

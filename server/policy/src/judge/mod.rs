@@ -5,6 +5,7 @@ mod authority;
 mod facts;
 mod policy;
 mod question;
+mod revoked_digest;
 mod verdict;
 mod walk;
 
@@ -14,12 +15,13 @@ use countersign_workload::{ImageRefError, Spellings};
 
 pub use facts::{Fact, Facts, Need, Ruling};
 pub use question::{Place, Question, Selection, Subject};
+use revoked_digest::DigestStatus;
 pub use verdict::{
     AttestationMatch, AuthorityMatch, AuthorityReport, Finding, Outcome, PolicyReport, PolicyResult, Verdict,
 };
 use walk::Walk;
 
-use crate::documents::{Exception, Mode, NoMatch, Revoked};
+use crate::documents::{Exception, ImagePolicy, Mode, NoMatch};
 use crate::evidence::Rejection;
 use crate::reason::Reason;
 
@@ -50,27 +52,44 @@ pub fn advance(question: &Question<'_>, facts: &Facts) -> Result<Verdict, Vec<Ne
     if walk.needs.is_empty() { Ok(conclude(walk, assessed)) } else { Err(walk.needs) }
 }
 
-fn conclude(walk: Walk<'_>, (policies, is_covered): (Vec<PolicyReport>, bool)) -> Verdict {
+/// What one walk found.
+struct Assessment {
+    reports: Vec<PolicyReport>,
+    /// Whether any policy covers the image. One that is off does, or turning it off could deny.
+    is_covered: bool,
+    digest_status: DigestStatus,
+}
+
+fn conclude(walk: Walk<'_>, Assessment { reports, is_covered, digest_status }: Assessment) -> Verdict {
     let question = walk.question;
     let shown = walk.image.to_string();
     let finding = |report: &PolicyReport| {
         let finding = Finding::new(&shown, Some(&report.name), report.mode, report.result.as_ref().err()?);
         Some(Finding { exception: report.exception.clone(), ..finding })
     };
-    let mut findings: Vec<Finding> = policies.iter().filter_map(finding).collect();
-    findings.extend(revoked_digest(&walk).map(|why| Finding::new(&shown, None, Mode::Enforce, &why)));
+    let mut findings: Vec<Finding> = reports.iter().filter_map(finding).collect();
+    match digest_status {
+        DigestStatus::Revoked(why) => findings.push(Finding::new(&shown, None, Mode::Enforce, &why)),
+        // Each policy reports the fault in its own mode. With none, nothing enforces, so it is a warning.
+        DigestStatus::Unknown(why) if reports.is_empty() => {
+            findings.push(Finding::new(&shown, None, Mode::Warn, &why));
+        }
+        DigestStatus::Unknown(_) | DigestStatus::Clear => {}
+    }
     if !is_covered && !matches!(question.selection, Selection::Named(_)) {
         findings.extend(uncovered(question, &shown));
     }
-    Verdict { pinned: walk.is_resolved.then_some(walk.image), policies, findings }
+    Verdict { pinned: walk.is_resolved.then_some(walk.image), policies: reports, findings }
 }
 
-/// Also says whether any policy covers the image. One that is off does, or turning it off could deny.
-fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
-    let mut is_covered = false;
-    let (question, spellings) = (walk.question, Spellings::from(&walk.image));
+fn assess(walk: &mut Walk<'_>) -> Assessment {
+    let question = walk.question;
+    let spellings = Spellings::from(&walk.image);
     let is_pinned = walk.image.digest().is_some();
-    let reports = question.policies.policies_for(&spellings).filter_map(|policy| {
+    let digest_status = revoked_digest::status(walk);
+    let mut reports = Vec::new();
+    let mut is_covered = false;
+    for policy in question.policies.policies_for(&spellings) {
         let matches = policy.globs.iter().any(|glob| glob.matches(&spellings));
         let may_match =
             !matches && !is_pinned && policy.globs.iter().any(|glob| glob.awaits_digest(&spellings));
@@ -78,57 +97,79 @@ fn assess(walk: &mut Walk<'_>) -> (Vec<PolicyReport>, bool) {
             || !question.subject.concerns(policy)
             || !question.policies.rollout(&policy.name).reaches(question.place.cluster_labels)
         {
-            return None;
+            continue;
         }
         is_covered = true;
-        let mode = question.mode_of(policy)?;
-        let (result, authorities) = match may_match.then(|| walk.digest()) {
-            Some(Err(why)) => (Err(why), Vec::new()),
-            _ => policy::assess(walk, policy),
-        };
-        // Under enforce a tag must not hide a revoked digest, even from a static authority.
-        let unresolved = (mode == Mode::Enforce && question.policies.has_revoked_digests())
-            .then(|| walk.digest().err())
-            .flatten();
-        let result = result.and_then(|result| unresolved.clone().map_or(Ok(result), Err));
-        let is_revoked = authorities.iter().any(|authority: &AuthorityReport| {
-            authority.result.as_ref().is_err_and(|why| why.reason == Reason::Revoked)
-        });
-        let fingerprint = policy.fingerprint(|source| walk.known_material(source));
-        // An outage must not hide a revocation. A registry that never lets us in is what exceptions are for.
-        let is_unseen = |why: &Rejection| {
-            matches!(
-                why.reason,
-                Reason::NotPinned
-                    | Reason::RegistryUnreachable
-                    | Reason::RegistryError
-                    | Reason::Timeout
-                    | Reason::TrustUnavailable
-            )
-        };
-        let may_be_revoked = mode == Mode::Enforce
-            && question.policies.revocations().next().is_some()
-            && result.as_ref().err().into_iter().chain(&unresolved).any(is_unseen);
-        let exception = (result.is_err() && !is_revoked)
-            .then(|| find_exception(walk, &policy.name, &spellings))
-            .flatten();
-        // Where only the outage withholds an exception, it is the reason, and a shim may recall the digest.
-        let result = unresolved.filter(|why| exception.is_some() && is_unseen(why)).map_or(result, Err);
-        let exception = exception.filter(|_| !may_be_revoked);
-        Some(PolicyReport { name: policy.name.clone(), mode, result, authorities, exception, fingerprint })
-    });
-    (reports.collect(), is_covered)
+        let Some(mode) = question.mode_of(policy) else { continue };
+        let mut report = report_on(walk, policy, mode, may_match);
+        let fault = fault_hiding_digests(walk, mode, &digest_status);
+        apply_overrides(walk, &mut report, &spellings, fault);
+        reports.push(report);
+    }
+    Assessment { reports, is_covered, digest_status }
 }
 
-/// It is denied whatever the policies say, wherever its digest is known.
-fn revoked_digest(walk: &Walk<'_>) -> Option<Rejection> {
-    let (digest, mut revocations) = (
-        walk.image.digest().filter(|_| walk.question.subject.admitted_as.is_none())?,
-        walk.question.policies.revocations(),
-    );
-    let revocation = revocations
-        .find(|revocation| matches!(&revocation.revoked, Revoked::Digest(revoked) if revoked == digest))?;
-    Some(Rejection::new(Reason::Revoked, format!("Its digest is revoked by {}", revocation.name)))
+/// `awaits_digest` is set where only the digest will show whether the policy covers the image.
+fn report_on(walk: &mut Walk<'_>, policy: &ImagePolicy, mode: Mode, awaits_digest: bool) -> PolicyReport {
+    let (result, authorities) = match awaits_digest.then(|| walk.digest()) {
+        Some(Err(why)) => (Err(why), Vec::new()),
+        _ => policy::assess(walk, policy),
+    };
+    let fingerprint = policy.fingerprint(|source| walk.known_material(source));
+    PolicyReport { name: policy.name.clone(), mode, result, authorities, exception: None, fingerprint }
+}
+
+/// What keeps us from knowing that the image is free of revoked digests.
+fn fault_hiding_digests(walk: &mut Walk<'_>, mode: Mode, status: &DigestStatus) -> Option<Rejection> {
+    if let DigestStatus::Unknown(fault) = status {
+        return Some(fault.clone());
+    }
+    // Under enforce a tag must not hide a revoked digest, even from a static authority.
+    if mode == Mode::Enforce && walk.question.policies.has_revoked_digests() {
+        return walk.digest().err();
+    }
+    None
+}
+
+/// Fails a pass where `fault` may hide a revoked digest, and excepts a failure unless a revocation may be involved.
+fn apply_overrides(
+    walk: &mut Walk<'_>,
+    report: &mut PolicyReport,
+    image: &Spellings,
+    fault: Option<Rejection>,
+) {
+    if let (Ok(_), Some(fault)) = (&report.result, &fault) {
+        report.result = Err(fault.clone());
+    }
+    let is_revoked = |authority: &AuthorityReport| {
+        authority.result.as_ref().is_err_and(|why| why.reason == Reason::Revoked)
+    };
+    if report.result.is_ok() || report.authorities.iter().any(is_revoked) {
+        return;
+    }
+    let Some(exception) = find_exception(walk, &report.name, image) else { return };
+    // Where only the outage withholds an exception, it is the reason, and a shim may recall the digest.
+    if let Some(outage) = fault.filter(may_hide_revocation) {
+        report.result = Err(outage);
+    }
+    let may_be_revoked = report.mode == Mode::Enforce
+        && walk.question.policies.revocations().next().is_some()
+        && report.result.as_ref().is_err_and(may_hide_revocation);
+    if !may_be_revoked {
+        report.exception = Some(exception);
+    }
+}
+
+/// An outage must not hide a revocation. A registry that never lets us in is what exceptions are for.
+fn may_hide_revocation(why: &Rejection) -> bool {
+    matches!(
+        why.reason,
+        Reason::NotPinned
+            | Reason::RegistryUnreachable
+            | Reason::RegistryError
+            | Reason::Timeout
+            | Reason::TrustUnavailable
+    )
 }
 
 /// Of several, the one that lasts longest.

@@ -74,6 +74,13 @@ impl<'a> Walk<'a> {
         }
     }
 
+    pub fn members(&mut self, digest: Digest) -> Result<&'a [Digest], Rejection> {
+        match self.fact(Need::Members(self.image.repository().clone(), digest))? {
+            Fact::Members(members) => Ok(members),
+            _ => Err(late()),
+        }
+    }
+
     /// `what` names the input in the rejection.
     pub fn apply(&mut self, rule: &Rule, input: Arc<Material>, what: &str) -> Result<(), Rejection> {
         let (language, text) = (rule.language, self.material(&rule.text)?);

@@ -16,6 +16,9 @@ pub const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/v
 pub const PLACEHOLDER_TYPES: [&str; 2] =
     ["application/vnd.oci.empty.v1+json", "application/vnd.oci.image.config.v1+json"];
 
+const IMAGE_MANIFEST_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json"];
+
 /// An image manifest or an index.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -68,6 +71,11 @@ impl Descriptor {
     /// False for the provenance that BuildKit lists in an index.
     pub fn can_run(&self) -> bool {
         self.platform.as_ref().is_none_or(|platform| platform.os != "unknown")
+    }
+
+    /// A runtime goes by the listed type, so it never opens as an index what is listed as an image.
+    pub fn may_be_index(&self) -> bool {
+        !IMAGE_MANIFEST_TYPES.contains(&self.media_type.as_str())
     }
 
     pub fn digest(&self) -> Result<Digest, ReadError> {
