@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
@@ -55,13 +56,19 @@ impl Logins {
         best_entry(&self.auths, repository)?.credential()
     }
 
-    /// The credential helper to ask, unless [`Logins::credential`] should answer.
+    /// The helper that `credHelpers` names for this repository.
     pub fn helper(&self, repository: &Repository) -> Option<&str> {
-        let fallback = || self.creds_store.as_ref().filter(|_| self.credential(repository).is_none());
-        best_entry(&self.cred_helpers, repository)
-            .or_else(fallback)
-            .map(String::as_str)
-            .filter(|name| !name.is_empty())
+        best_entry(&self.cred_helpers, repository).map(String::as_str)
+    }
+
+    /// The helper in `credsStore`. Some answer for any host, so ask it only where [`Logins::names`] holds.
+    pub fn store(&self) -> Option<&str> {
+        self.creds_store.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// Whether `auths` has an entry for this repository. `docker login` leaves an empty one beside `credsStore`.
+    pub fn names(&self, repository: &Repository) -> bool {
+        best_entry(&self.auths, repository).is_some()
     }
 }
 
@@ -106,13 +113,19 @@ fn best_entry<'a, T>(entries: &'a BTreeMap<String, T>, repository: &Repository) 
         let path = if matches!(path, "v1" | "v2") { "" } else { path };
         let inside = path.is_empty() || format!("{}/", repository.path()).starts_with(&format!("{path}/"));
         let is_exact = host.parse::<Registry>().is_ok_and(|registry| registry == *repository.registry());
-        // As for the kubelet, `*.` stands for exactly one label.
-        let parent = repository.registry().as_str().split_once('.').map(|(_, parent)| parent);
-        let is_under = host.strip_prefix("*.").is_some_and(|wanted| Some(wanted) == parent);
+        let is_under =
+            host.strip_prefix("*.").is_some_and(|domain| is_subdomain(repository.registry(), domain));
         (inside && (is_exact || is_under)).then_some((is_exact, path.len()))
     };
     let fits = entries.iter().filter_map(|(key, entry)| Some((fit(key)?, entry)));
     fits.max_by_key(|(closeness, _)| *closeness).map(|(_, entry)| entry)
+}
+
+/// As for the kubelet, `*.` stands for exactly one label. Addresses that end alike have no owner in common.
+fn is_subdomain(registry: &Registry, domain: &str) -> bool {
+    let host = registry.as_str();
+    let is_address = host.split(':').next().is_some_and(|name| name.parse::<Ipv4Addr>().is_ok());
+    !is_address && host.split_once('.').is_some_and(|(_, parent)| parent == domain)
 }
 
 #[cfg(test)]
@@ -121,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_credential_goes_to_its_own_registry_and_path_only() {
-        let keys = ["ghcr.io", "ghcr.io/acme", "https://index.docker.io/v1/", "*.azurecr.io"];
+        let keys = ["ghcr.io", "ghcr.io/acme", "https://index.docker.io/v1/", "*.azurecr.io", "*.0.0.1"];
         let entries = BTreeMap::from(keys.map(|key| (key.to_owned(), key)));
         for (repository, expected) in [
             ("ghcr.io/acme/app", Some("ghcr.io/acme")),
@@ -129,6 +142,9 @@ mod tests {
             ("nginx", Some("https://index.docker.io/v1/")),
             ("acme.azurecr.io/app", Some("*.azurecr.io")),
             ("acme.azurecr.io.evil.test/app", None),
+            ("evil.acme.azurecr.io/app", None),
+            ("acme.azurecr.io:5000/app", None),
+            ("11.0.0.1/app", None),
             ("ghcr.io.evil.test/acme/app", None),
             ("evil-ghcr.io/acme/app", None),
             ("ghcr.io:5000/acme/app", None),

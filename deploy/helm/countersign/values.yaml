@@ -57,7 +57,7 @@ tls:
   # A Secret with tls.crt, tls.key and ca.crt. By default the certificate is from the fleet's own CA.
   existingSecret: ""
 
-# Registry logins, or `credHelpers` that name ecr-login, gcr or acr-env.
+# Registry logins, or `credHelpers` that name ecr-login, gcr or acr for each host.
 dockerConfig:
   existingSecret: ""
   key: .dockerconfigjson

@@ -22,6 +22,8 @@ pub struct RegistrySettings {
     /// DER certificates to trust beside the system's.
     pub ca: Vec<Vec<u8>>,
     pub logins: Option<Logins>,
+    /// Other hosts that may be given its logins, where it names one as its token service.
+    pub token_hosts: Vec<Registry>,
     pub requests_per_second: Option<NonZeroU32>,
 }
 
@@ -45,6 +47,7 @@ impl RegistrySettings {
             "mirrorsOnly",
             "ca",
             "secretRef",
+            "tokenHosts",
             "requestsPerSecond",
         ])?;
         let host = spec.require("host").and_then(|at| at.parse());
@@ -61,6 +64,7 @@ impl RegistrySettings {
             mirrors_only,
             ca: ca.map(|ca| ca.der().to_vec()).unwrap_or_default(),
             logins: logins.and_then(|reference| library.data(Kind::Secret, &reference, |data| data.logins())),
+            token_hosts: spec.get("tokenHosts").and_then(|at| at.list(|at| at.parse())).unwrap_or_default(),
             requests_per_second: spec.get("requestsPerSecond").and_then(rate),
         };
         Some((host?, settings))

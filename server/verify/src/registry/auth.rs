@@ -12,8 +12,9 @@ use reqwest::header::HeaderValue;
 use serde::Deserialize;
 use url::Url;
 
-use super::credentials::DockerConfig;
+use super::credentials::{DockerConfig, Login};
 use super::reach::Route;
+use super::token_host;
 use super::transport::Reply;
 use crate::limits;
 
@@ -29,10 +30,12 @@ pub(super) struct Authorizer {
 }
 
 #[derive(Clone)]
-struct Grant {
+pub(super) struct Grant {
     /// None where the registry wants a password and we have none.
-    header: Option<HeaderValue>,
+    pub header: Option<HeaderValue>,
     expires: Instant,
+    /// Why a login was withheld, if one was.
+    pub withheld: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -54,36 +57,68 @@ impl Authorizer {
         }
     }
 
-    pub async fn known(&self, route: &Route) -> Option<HeaderValue> {
-        self.grants.get(&route.identity()).await.filter(|grant| grant.expires > Instant::now())?.header
+    pub async fn known(&self, route: &Route) -> Option<Grant> {
+        self.grants.get(&route.identity()).await.filter(|grant| grant.expires > Instant::now())
+    }
+
+    pub async fn forget(&self, route: &Route) {
+        self.grants.invalidate(&route.identity()).await;
     }
 
     /// Requests that are challenged together share one trip to the token service.
     pub async fn answer(
         &self,
-
         route: &Route,
         challenge: &str,
         refused: Option<&HeaderValue>,
         client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
-    ) -> Result<Option<HeaderValue>, Fault> {
+    ) -> Result<Grant, Fault> {
         let is_spent = |grant: Grant| grant.expires <= Instant::now() || grant.header.as_ref() == refused;
-        let (key, repository) = (route.identity(), &route.repository);
+        let key = route.identity();
         if self.grants.get(&key).await.is_some_and(is_spent) {
             self.grants.invalidate(&key).await;
         }
-        let grant = self.grants.try_get_with_by_ref(&key, async {
-            let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
-            let credential = match &route.credential {
-                None => self.credentials.find(repository).await?,
-                given => given.clone(),
-            };
-            match challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) {
-                Some(bearer) => fetch_token(repository, bearer, credential, client_for).await,
-                None => Ok(basic(credential)),
-            }
-        });
-        Ok(grant.await.map_err(Arc::unwrap_or_clone)?.header)
+        let grant = self.grants.try_get_with_by_ref(&key, self.log_in(route, challenge, client_for));
+        grant.await.map_err(Arc::unwrap_or_clone)
+    }
+
+    async fn log_in(
+        &self,
+        route: &Route,
+        challenge: &str,
+        client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
+    ) -> Result<Grant, Fault> {
+        let repository = &route.repository;
+        let login = match &route.credential {
+            Some(given) => Login::With(given.clone()),
+            None => self.credentials.find(repository).await?,
+        };
+        let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
+        let Some(bearer) =
+            challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            let expires = Instant::now() + LONGEST_LIFETIME;
+            return Ok(Grant { header: basic(login.credential()), expires, withheld: login.withheld() });
+        };
+        let realm = parameter(bearer, "realm").and_then(|realm| realm.parse::<Url>().ok());
+        let realm = realm.ok_or_else(|| misbehaves(repository, "names no token URL"))?;
+        let http = client_for(&realm)?;
+        let login = token_host::login_for(&realm, login, route, &self.credentials).await?;
+        let request = token_request(&http, &realm, repository, bearer, login.credential());
+        let withheld = login.withheld();
+        let token = fetch_token(request, &realm, repository).await;
+        let (header, expires) = token.map_err(|fault| explain(fault, withheld.as_deref()))?;
+        Ok(Grant { header: Some(header), expires, withheld })
+    }
+}
+
+/// Adds to a refusal why no login was sent.
+pub(super) fn explain(fault: Fault, withheld: Option<&str>) -> Fault {
+    match withheld {
+        Some(why) if fault.reason == Reason::RegistryDenied => {
+            Fault::new(fault.reason, format!("{}. No login was sent: {why}", fault.detail))
+        }
+        _ => fault,
     }
 }
 
@@ -97,56 +132,62 @@ fn weigh((_, credential): &(Repository, Option<Credential>), grant: &Grant) -> u
     (ENTRY_BYTES + login + grant.header.as_ref().map_or(0, HeaderValue::len)).try_into().unwrap_or(u32::MAX)
 }
 
-fn basic(credential: Option<Credential>) -> Grant {
-    let header = match credential {
-        Some(Credential::Password { user, password }) => {
-            sensitive(&format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
-        }
-        _ => None,
-    };
-    Grant { header, expires: Instant::now() + LONGEST_LIFETIME }
+fn basic(credential: Option<&Credential>) -> Option<HeaderValue> {
+    let Credential::Password { user, password } = credential? else { return None };
+    sensitive(&format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
 }
 
-async fn fetch_token(
+fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
+    let (_, value) = challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(value.to_unescaped())
+}
+
+fn token_request(
+    http: &reqwest::Client,
+    realm: &Url,
     repository: &Repository,
     challenge: &ChallengeRef<'_>,
-    credential: Option<Credential>,
-    client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
-) -> Result<Grant, Fault> {
-    let bad = |what: &str| Fault::new(Reason::RegistryError, format!("{} {what}", repository.registry()));
-    let parameter = |name: &str| {
-        let mut parameters = challenge.params.iter();
-        parameters.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_unescaped())
-    };
-    let realm: Url =
-        parameter("realm").and_then(|realm| realm.parse().ok()).ok_or_else(|| bad("names no token URL"))?;
-    let http = client_for(&realm)?;
+    credential: Option<&Credential>,
+) -> reqwest::RequestBuilder {
     let mut query = vec![("scope", format!("repository:{}:pull", repository.path()))];
-    query.extend(parameter("service").map(|service| ("service", service)));
-    let request = match credential {
+    query.extend(parameter(challenge, "service").map(|service| ("service", service)));
+    match credential {
         None => http.get(realm.clone()).query(&query),
         Some(Credential::Password { user, password }) => {
             http.get(realm.clone()).query(&query).basic_auth(user, Some(password))
         }
         Some(Credential::RefreshToken(token)) => {
-            let grant = [("grant_type", "refresh_token".to_owned()), ("client_id", "countersign".to_owned())];
-            query.extend(grant.into_iter().chain([("refresh_token", token)]));
+            query.push(("grant_type", "refresh_token".to_owned()));
+            query.push(("client_id", "countersign".to_owned()));
+            query.push(("refresh_token", token.clone()));
             http.post(realm.clone()).form(&query)
         }
-    };
+    }
+}
+
+/// Returns the `Authorization` header, and when it expires.
+async fn fetch_token(
+    request: reqwest::RequestBuilder,
+    realm: &Url,
+    repository: &Repository,
+) -> Result<(HeaderValue, Instant), Fault> {
     let asked_at = Instant::now();
-    let reply = Reply::to(request, &realm).await?;
+    let reply = Reply::to(request, realm).await?;
     if !reply.status().is_success() {
         return Err(reply.fault());
     }
     let body = reply.body(limits::TOKEN_BYTES).await?;
-    let reply: TokenReply =
-        serde_json::from_slice(&body).map_err(|_| bad("sent a token that cannot be read"))?;
+    let reply: TokenReply = serde_json::from_slice(&body)
+        .map_err(|_| misbehaves(repository, "sent a token that cannot be read"))?;
     let token = [reply.token, reply.access_token].into_iter().flatten().find(|token| !token.is_empty());
-    let header =
-        token.and_then(|token| sensitive(&format!("Bearer {token}"))).ok_or_else(|| bad("sent no token"))?;
+    let header = token.and_then(|token| sensitive(&format!("Bearer {token}")));
+    let header = header.ok_or_else(|| misbehaves(repository, "sent no token"))?;
     let lifetime = reply.expires_in.map_or(DEFAULT_LIFETIME, Duration::from_secs).min(LONGEST_LIFETIME);
-    Ok(Grant { header: Some(header), expires: asked_at + lifetime })
+    Ok((header, asked_at + lifetime))
+}
+
+fn misbehaves(repository: &Repository, how: &str) -> Fault {
+    Fault::new(Reason::RegistryError, format!("{} {how}", repository.registry()))
 }
 
 fn sensitive(text: &str) -> Option<HeaderValue> {

@@ -18,6 +18,14 @@ pub struct DockerConfig {
     path: Option<PathBuf>,
 }
 
+/// How a registry's challenge is answered.
+pub(super) enum Login {
+    With(Credential),
+    Anonymous,
+    /// Anonymous, though the operator may expect otherwise. The text says why, for a denial.
+    Withheld(String),
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct HelperReply {
@@ -39,20 +47,56 @@ impl DockerConfig {
         Ok(Self { path: Some(path.to_owned()) })
     }
 
-    pub(super) async fn find(&self, repository: &Repository) -> Result<Option<Credential>, Fault> {
-        let Some(path) = &self.path else { return Ok(None) };
+    /// Whoever creates a Pod chooses the host, so only one that the file names gets a credential.
+    pub(super) async fn find(&self, repository: &Repository) -> Result<Login, Fault> {
+        let config = self.read().await?;
+        let registry = repository.registry();
+        match config.helper(repository) {
+            // An empty name keeps `credsStore` from this host.
+            Some("") => return Ok(config.credential(repository).into()),
+            Some(helper) => return Ok(ask_helper(helper, registry).await?.into()),
+            None => {}
+        }
+        if let Some(credential) = config.credential(repository) {
+            return Ok(Login::With(credential));
+        }
+        let Some(store) = config.store() else { return Ok(Login::Anonymous) };
+        if !config.names(repository) {
+            return Ok(Login::Withheld(format!(
+                "credsStore serves only hosts that Countersign's Docker config names; \
+                 if this one should have that login, add \"{registry}\": \"{store}\" to credHelpers there"
+            )));
+        }
+        // A store may fail for a host that is not its own, where images may well be public.
+        Ok(ask_helper(store, registry).await.map_or_else(|fault| Login::Withheld(fault.detail), Login::from))
+    }
+
+    pub(super) async fn read(&self) -> Result<Logins, Fault> {
+        let Some(path) = &self.path else { return Ok(Logins::default()) };
         let refuse = |cause| {
             Fault::new(Reason::RegistryDenied, format!("Countersign's Docker config is unusable: {cause}"))
         };
-        let config = match tokio::fs::read(path).await {
-            Ok(content) => Logins::parse(&content).map_err(refuse)?,
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(refuse(error.to_string())),
-        };
-        match config.helper(repository) {
-            Some(helper) => ask_helper(helper, repository.registry()).await,
-            None => Ok(config.credential(repository)),
+        match tokio::fs::read(path).await {
+            Ok(content) => Logins::parse(&content).map_err(refuse),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Logins::default()),
+            Err(error) => Err(refuse(error.to_string())),
         }
+    }
+}
+
+impl Login {
+    pub fn credential(&self) -> Option<&Credential> {
+        if let Self::With(credential) = self { Some(credential) } else { None }
+    }
+
+    pub fn withheld(&self) -> Option<String> {
+        if let Self::Withheld(why) = self { Some(why.clone()) } else { None }
+    }
+}
+
+impl From<Option<Credential>> for Login {
+    fn from(credential: Option<Credential>) -> Self {
+        credential.map_or(Self::Anonymous, Self::With)
     }
 }
 

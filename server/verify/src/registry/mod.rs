@@ -6,6 +6,7 @@ mod guard;
 mod hosts;
 pub(crate) mod oci;
 mod reach;
+mod token_host;
 mod transport;
 
 use bytes::Bytes;
@@ -185,8 +186,7 @@ impl Client {
     ) -> Result<Bytes, ReadError> {
         let url = self.transport.url(route, &format!("{kind}/{digest}"))?;
         let reply = self.get(route, &url).await?;
-        let reply = reply
-            .ok_or_else(|| ReadError::Malformed(format!("{digest} is listed but is not in the registry")))?;
+        let reply = reply.ok_or_else(|| ReadError::Malformed(format!("{digest} is not in the registry")))?;
         // A body that is too long is as likely a proxy's page as the thing itself.
         let body = reply.body(limit).await.map_err(Fault::from)?;
         if !digest.covers(&body) {

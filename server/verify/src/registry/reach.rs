@@ -25,6 +25,8 @@ pub(crate) struct Route {
     pub repository: Repository,
     /// None for whatever the Docker config has.
     pub credential: Option<Credential>,
+    /// The authority's `signaturePullSecrets`.
+    pub signature_logins: Vec<Arc<Logins>>,
     pub settings: Arc<RegistrySettings>,
     pub registries: Arc<Registries>,
     pub scan_rate: Option<NonZeroU32>,
@@ -89,6 +91,7 @@ impl Reach {
             let route = |credential| Route {
                 repository: repository.clone(),
                 credential,
+                signature_logins: logins.to_vec(),
                 settings: Arc::clone(&settings),
                 registries: Arc::clone(&self.registries),
                 scan_rate: self.scan_rate,
@@ -109,14 +112,15 @@ impl Stop {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let mut result = Err(nowhere());
+        let mut refusal = None;
         for route in self.routes {
-            result = read(route).await;
-            if !result.as_ref().is_err_and(|fault| fault.reason == Reason::RegistryDenied) {
-                break;
+            match read(route).await {
+                // The first refusal is that of the most particular login, and says if it was withheld.
+                Err(fault) if fault.reason == Reason::RegistryDenied => refusal = refusal.or(Some(fault)),
+                settled => return settled,
             }
         }
-        result
+        Err(refusal.unwrap_or_else(nowhere))
     }
 }
 

@@ -10,7 +10,7 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Method, StatusCode};
 use url::{Position, Url};
 
-use super::auth::Authorizer;
+use super::auth::{self, Authorizer, Grant};
 use super::credentials::DockerConfig;
 use super::guard::Boundary;
 use super::hosts::Hosts;
@@ -69,24 +69,41 @@ impl Transport {
 
     async fn send_authorized(&self, route: &Route, method: &Method, url: &Url) -> Result<Reply, Fault> {
         let home = self.url(route, "")?;
-        let known = self.authorizer.known(route).await;
-        let reply = self.follow(route, &home, method, url, known.as_ref()).await?;
-        // Only the registry itself may ask for its credential, not a host that it redirects to.
-        if reply.status() != StatusCode::UNAUTHORIZED || reply.0.url().origin() != home.origin() {
-            return Ok(reply);
+        let mut grant = self.authorizer.known(route).await;
+        let sent = grant.as_ref().and_then(|grant| grant.header.clone());
+        let mut reply = self.follow(route, &home, method, url, sent.as_ref()).await?;
+        if let Some(challenge) = reply.challenge_from(&home) {
+            let renewed = self.log_in(route, &home, challenge, sent.as_ref()).await?;
+            if let Some(authorization) = &renewed.header {
+                reply = self.follow(route, &home, method, url, Some(authorization)).await?;
+            }
+            grant = Some(renewed);
         }
-        let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
+        match grant.and_then(|grant| grant.withheld) {
+            Some(why) if reply.is_refusal() => {
+                // The next request logs in anew, so that naming the host takes effect at once.
+                self.authorizer.forget(route).await;
+                Err(auth::explain(reply.fault(), Some(&why)))
+            }
+            _ => Ok(reply),
+        }
+    }
+
+    async fn log_in(
+        &self,
+        route: &Route,
+        home: &Url,
+        challenge: &str,
+        refused: Option<&HeaderValue>,
+    ) -> Result<Grant, Fault> {
         let client_for = |realm: &Url| match realm.scheme() == "https" || self.boundary.is_insecure(realm) {
             true => self.client_for(route, realm),
             false => Err(Fault::new(
                 Reason::RegistryError,
-                format!("{} names a token URL without TLS", host(&home)),
+                format!("{} names a token URL without TLS", host(home)),
             )),
         };
-        match self.authorizer.answer(route, challenge, known.as_ref(), client_for).await? {
-            Some(authorization) => self.follow(route, &home, method, url, Some(&authorization)).await,
-            None => Ok(reply),
-        }
+        self.authorizer.answer(route, challenge, refused, client_for).await
     }
 
     /// Follows redirects, sending `authorization` to `home`'s origin only.
@@ -161,12 +178,25 @@ impl Reply {
     }
 
     pub fn fault(&self) -> Fault {
-        let reason = match self.status() {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Reason::RegistryDenied,
-            _ if self.is_transient() => Reason::RegistryUnreachable,
-            _ => Reason::RegistryError,
+        let reason = if self.is_refusal() {
+            Reason::RegistryDenied
+        } else if self.is_transient() {
+            Reason::RegistryUnreachable
+        } else {
+            Reason::RegistryError
         };
         Fault::new(reason, format!("{} answered {}", host(self.0.url()), self.status()))
+    }
+
+    /// Only the registry itself may ask for its credential, not a host that it redirects to.
+    fn challenge_from(&self, home: &Url) -> Option<&str> {
+        let is_challenge =
+            self.status() == StatusCode::UNAUTHORIZED && self.0.url().origin() == home.origin();
+        self.header("www-authenticate").filter(|_| is_challenge)
+    }
+
+    fn is_refusal(&self) -> bool {
+        matches!(self.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
     }
 
     fn is_transient(&self) -> bool {

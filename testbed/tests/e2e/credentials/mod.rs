@@ -1,1 +1,3 @@
 //! Credentials and Secrets stay where they belong.
+
+mod hosts;
