@@ -46,6 +46,9 @@ pub(super) struct DeleteArgs {
     kind: String,
     /// For a Secret or ConfigMap, also NAMESPACE/NAME
     name: String,
+    /// Also erase every stored version of a Secret, even of one that was deleted before
+    #[arg(long)]
+    purge: bool,
 }
 
 #[derive(Serialize)]
@@ -77,7 +80,17 @@ pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<An
 pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<Answer> {
     let (namespace, name) = args.name.split_once('/').unwrap_or(("", &args.name));
     let id = v1::DocumentId { kind: args.kind, namespace: namespace.to_owned(), name: name.to_owned() };
-    show_edit(remote.call(client(remote).delete(DeleteRequest { id: Some(id) })).await?, false)
+    let edit = remote.call(client(remote).delete(DeleteRequest { id: Some(id), purge: args.purge })).await?;
+    if args.purge {
+        // An older service ignores the flag.
+        anyhow::ensure!(
+            edit.purged_versions > 0,
+            "it is deleted, but no version was erased; upgrade the service, and run this again"
+        );
+        let versions = count(edit.purged_versions.try_into()?, "stored version");
+        output::print(format!("Erased {versions} of {}.", args.name))?;
+    }
+    show_edit(edit, false)
 }
 
 pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer> {

@@ -1,5 +1,7 @@
 //! Applies, deletes, lists and restores documents.
 
+pub(super) mod purge;
+
 use std::collections::BTreeSet;
 
 use countersign_policy::{DocumentId, Kind};
@@ -65,20 +67,14 @@ impl DocumentService for Api {
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
         let author = auth::admin(&request)?;
-        let v1::DocumentId { kind, namespace, name } = request.into_inner().id.unwrap_or_default();
-        let mut edit = Edit::begin(self).await?;
-        let id = find(edit.after.keys(), &kind, &namespace, &name)?;
-        edit.after.remove(&id);
-        if let Err(broken) = edit.policies() {
-            let users: BTreeSet<String> = broken.into_iter().map(|problem| problem.file).collect();
-            return Err(Status::failed_precondition(format!(
-                "{id} is needed by {}; change or delete that first",
-                Vec::from_iter(users).join(", ")
-            )));
+        let DeleteRequest { id, purge } = request.into_inner();
+        let named = id.unwrap_or_default();
+        if purge {
+            return self.purge_secret(&author, &named).await.map(Response::new);
         }
-        let changes = vec![edit.change(&id)];
-        let revision = edit.commit(self, &author, "delete").await?;
-        Ok(Response::new(EditResponse { revision, changes, ..EditResponse::default() }))
+        let edit = Edit::begin(self).await?;
+        let id = find(edit.after.keys(), &named.kind, &named.namespace, &named.name)?;
+        self.delete_document(edit, &author, &id).await.map(Response::new)
     }
 
     async fn list_documents(
@@ -116,6 +112,27 @@ impl DocumentService for Api {
             return Err(not_found(&kind, &name));
         }
         Ok(Response::new(ListDocumentsResponse { revision: snapshot.revision, documents }))
+    }
+}
+
+impl Api {
+    async fn delete_document(
+        &self,
+        mut edit: Edit,
+        author: &str,
+        id: &DocumentId,
+    ) -> Result<EditResponse, Status> {
+        edit.after.remove(id);
+        if let Err(broken) = edit.policies() {
+            let users: BTreeSet<String> = broken.into_iter().map(|problem| problem.file).collect();
+            return Err(Status::failed_precondition(format!(
+                "{id} is needed by {}; change or delete that first",
+                Vec::from_iter(users).join(", ")
+            )));
+        }
+        let changes = vec![edit.change(id)];
+        let revision = edit.commit(self, author, "delete").await?;
+        Ok(EditResponse { revision, changes, ..EditResponse::default() })
     }
 }
 

@@ -2,6 +2,8 @@
 
 #[path = "indexes.rs"]
 mod indexes;
+#[path = "secrets.rs"]
+mod secrets;
 
 use std::time::Duration;
 

@@ -42,7 +42,9 @@ pub(super) struct Metadata {
 pub(super) fn read(at: &Cursor<'_>, kind: Kind) -> Option<Metadata> {
     let fields = at.fields(&FIELDS)?;
     let labels = fields.get("labels").and_then(|at| read_labels(&at)).unwrap_or_default();
-    let mut annotations = fields.get("annotations").and_then(|at| read_texts(&at)).unwrap_or_default();
+    // Tools keep a copy of a Secret in its annotations, each under a name of its own.
+    let annotations = fields.get("annotations").filter(|_| kind != Kind::Secret);
+    let mut annotations = annotations.and_then(|at| read_texts(&at)).unwrap_or_default();
     annotations.remove(LAST_APPLIED);
     // As with kubectl, a namespace on a kind that has none means nothing.
     let namespace =

@@ -1,3 +1,4 @@
 //! Credentials and Secrets stay where they belong.
 
 mod hosts;
+mod secrets;
