@@ -13,7 +13,7 @@ database:
 # The fleet's first admin token, of at least 32 characters. With neither `value` nor `existingSecret`
 # the chart makes one and keeps it. That takes a look at the cluster, so give one of them where the
 # chart is rendered by `helm template`, as Argo CD does. The database takes it only once, so changing
-# it here rotates nothing: use `countersign token rotate`.
+# it here rotates nothing: use `countersign token rotate`, or `countersign token reset` if it is lost.
 adminToken:
   value: ""
   existingSecret: ""

@@ -20,9 +20,21 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("get", &[("Everything", "get"), ("One policy, as a file", "get cip signed -o yaml")]),
-    ("delete", &[("End an exception", "delete exception legacy-billing")]),
+    (
+        "delete",
+        &[
+            ("End an exception", "delete exception legacy-billing"),
+            ("Erase a leaked login", "delete secret ghcr-login --purge"),
+        ],
+    ),
     ("revoke", &[("See what a leaked key has signed", "revoke --key cosign.pub --reason leaked --dry-run")]),
-    ("token", &[("For a teammate who only reads", "token add dana --role viewer --out dana.yaml")]),
+    (
+        "token",
+        &[
+            ("For a teammate who only reads", "token add dana --role viewer --out dana.yaml"),
+            ("Where the service runs, if the admin's token is lost", "token reset --out admin.yaml"),
+        ],
+    ),
     (
         "cluster",
         &[

@@ -20,6 +20,7 @@ mod revoke;
 mod rollout;
 mod sources;
 mod token;
+mod token_reset;
 mod verify_bundle;
 
 use std::ffi::OsString;
@@ -162,7 +163,10 @@ impl Cli {
             Command::History(args) => history::history(&remote().await?, args).await,
             Command::Rollback(args) => history::rollback(&remote().await?, args).await,
             Command::Revoke(args) => revoke::run(&remote().await?, args).await,
-            Command::Token(command) => token::run(&remote().await?, command).await,
+            Command::Token(token::Command::Remote(command)) => token::run(&remote().await?, command).await,
+            Command::Token(token::Command::Reset(args)) => {
+                token_reset::run(self.config.as_deref(), args).await
+            }
             Command::Doctor(output) => doctor::run(&remote().await?, &output).await,
             Command::Import(args) => {
                 let is_set_up = self.config.is_some() || Remote::config_file(None).is_ok();

@@ -17,6 +17,15 @@ use super::{Answer, Refusal, Remote};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    #[command(flatten)]
+    Remote(RemoteCommand),
+    /// Make a new token named admin and end the old one, with no token. Run it where the service runs
+    Reset(super::token_reset::Args),
+}
+
+/// The commands that call the service.
+#[derive(clap::Subcommand)]
+pub(super) enum RemoteCommand {
     /// Make a token, and write a file for --config with it
     Add {
         name: String,
@@ -66,10 +75,10 @@ pub(super) struct Destination<'a> {
     cluster: Option<String>,
 }
 
-pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Answer> {
+pub(super) async fn run(remote: &Remote, command: RemoteCommand) -> anyhow::Result<Answer> {
     let mut client = TokenServiceClient::new(remote.connection());
     match command {
-        Command::Add { name, role, new } => {
+        RemoteCommand::Add { name, role, new } => {
             let destination = Destination::prepare(&new.out, None)?;
             if destination.existing.is_some() {
                 return Err(taken(&new.out));
@@ -78,7 +87,7 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
                 remote.call(client.add_token(AddTokenRequest { name, role, lifetime: new.expires })).await?;
             destination.write(made, "Use it with: countersign --config")?;
         }
-        Command::Rotate { name, rotation: Rotation { new, overlap } } => {
+        RemoteCommand::Rotate { name, rotation: Rotation { new, overlap } } => {
             let destination = Destination::prepare(&new.out, None)?;
             let made = remote
                 .call(client.rotate_token(RotateTokenRequest {
@@ -91,11 +100,11 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
                 .await?;
             destination.write(made, "The new token is in")?;
         }
-        Command::Revoke { name } => {
+        RemoteCommand::Revoke { name } => {
             remote.call(client.revoke_token(RevokeTokenRequest { name: name.clone() })).await?;
             output::print(format!("Revoked {name}."))?;
         }
-        Command::List(output) => {
+        RemoteCommand::List(output) => {
             output.list(&remote.call(client.list_tokens(ListTokensRequest {})).await?.tokens)?
         }
     }

@@ -65,7 +65,7 @@ pub(super) async fn ensure(
     };
     if fleet.now().token(token::hash(&token)).is_none() {
         tracing::warn!(
-            "{NAME} will not work: the fleet has had other admin tokens than that of --admin-token-file"
+            "{NAME} will not work: the fleet has had other admin tokens than that of --admin-token-file; if they are lost, run `countersign token reset` here"
         );
     }
     let access = Access { cluster: None, address: address.to_owned(), token, ca: ca.to_owned() };

@@ -78,7 +78,12 @@ pub struct ScanArgs {
 
 impl ServeArgs {
     pub(super) fn database(&self) -> anyhow::Result<Option<PgConnectOptions>> {
-        let url = self.database_url.clone().or_else(|| std::env::var("DATABASE_URL").ok());
+        Self::database_at(self.database_url.clone())
+    }
+
+    /// The database at the URL that a flag gave, or else at `DATABASE_URL`.
+    pub fn database_at(given: Option<String>) -> anyhow::Result<Option<PgConnectOptions>> {
+        let url = given.or_else(|| std::env::var("DATABASE_URL").ok());
         let Some(url) = url.filter(|url| !url.is_empty()) else { return Ok(None) };
         // The URL holds a password, so the error does not repeat it.
         let options = url.starts_with("postgres").then(|| url.parse().ok()).flatten();

@@ -79,6 +79,16 @@ impl Store {
         self.change(query.bind(hash)).await
     }
 
+    /// Makes this the only token named `admin`. Both happen at once, so the fleet is never without an admin
+    /// token, and [`Store::add_first_admin`] cannot bring the old one back.
+    pub async fn replace_admin(&self, hash: TokenHash) -> Result<()> {
+        let query = sqlx::query(
+            "WITH ended AS (DELETE FROM tokens WHERE name = 'admin')
+             INSERT INTO tokens (hash, name, role) VALUES ($1, 'admin', 'admin')",
+        );
+        self.change(query.bind(hash)).await
+    }
+
     pub async fn revoke_tokens(&self, name: &str) -> Result<()> {
         self.change(sqlx::query("DELETE FROM tokens WHERE name = $1").bind(name)).await
     }
