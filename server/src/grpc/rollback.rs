@@ -2,10 +2,13 @@
 
 use countersign_policy::Kind;
 use countersign_proto::v1::{Change, EditResponse, RollbackRequest};
+use countersign_store::StoredDocument;
 use tonic::Status;
 
+use super::documents::purge;
 use super::edit::{Edit, read_owned};
 use super::{Api, errors};
+use crate::wire;
 
 impl Api {
     pub(super) async fn roll_back(
@@ -19,12 +22,16 @@ impl Api {
                 "there is no revision {revision}; see `countersign history`"
             )));
         }
-        let earlier = read_owned(&self.store.documents_at(revision).await.map_err(errors::database)?)?;
+        let mut stored = self.store.documents_at(revision).await.map_err(errors::database)?;
+        let purged: Vec<_> = stored.iter().filter_map(StoredDocument::purged_secret).collect();
+        stored.retain(|row| row.purged_secret().is_none());
+        let warnings = purged.iter().map(purge::not_restored);
+        let earlier = read_owned(&stored)?;
         // Going back must not trust a leaked key again.
-        edit.after.retain(|id, _| id.kind == Kind::Revocation);
+        edit.after.retain(|id, _| id.kind == Kind::Revocation || purged.contains(id));
         edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
         if let Err(broken) = edit.policies() {
-            return Ok(self.refusal(broken));
+            return Ok(self.refusal(warnings.chain(broken).collect()));
         }
         let change =
             |id| Change { diff: if dry_run { edit.diff(id) } else { String::new() }, ..edit.change(id) };
@@ -34,6 +41,7 @@ impl Api {
         } else {
             edit.commit(self, author, &format!("rollback {revision}")).await?
         };
-        Ok(EditResponse { revision, changes, ..EditResponse::default() })
+        let problems = warnings.map(wire::problem).collect();
+        Ok(EditResponse { revision, changes, problems, ..EditResponse::default() })
     }
 }

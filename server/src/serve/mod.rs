@@ -119,6 +119,7 @@ async fn serve(
         () = tls.keep_current() => Ok(()),
         () = fleet.follow() => Ok(()),
         () = scanner.run() => Ok(()),
+        () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
         () = upkeep::fold_tallies(&store) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),

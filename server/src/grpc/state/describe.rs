@@ -4,19 +4,22 @@ use std::collections::HashMap;
 
 use countersign_policy::{
     Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
-    OnOutage, Revocation, Revoked, Workloads,
+    OnOutage, Workloads,
 };
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::Cluster;
 use jiff::Timestamp;
 
+use crate::engine::RevokedIndex;
 use crate::fleet::Snapshot;
+use crate::wire;
 
 pub(super) fn describe(
     snapshot: &Snapshot,
     Cluster { name, labels, .. }: &Cluster,
     materials: &HashMap<Fingerprint, Fingerprint>,
+    revoked_indexes: &[RevokedIndex],
 ) -> ClusterState {
     let settings = snapshot.policies.settings(labels);
     let here =
@@ -48,7 +51,7 @@ pub(super) fn describe(
     exceptions.sort_by(|a, b| a.name.cmp(&b.name));
     ClusterState {
         exceptions,
-        revocations: snapshot.policies.revocations().map(revocation).collect(),
+        revocations: wire::revocations(&snapshot.policies, revoked_indexes),
         revision: snapshot.revision,
         settings: Some(describe_settings(settings)),
         policies: policies.collect(),
@@ -87,14 +90,6 @@ fn exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::
         }),
         images: scope.images.iter().map(ToString::to_string).collect(),
     }
-}
-
-fn revocation(revocation: &Revocation) -> v1::Revoked {
-    let (digest, signer) = match &revocation.revoked {
-        Revoked::Digest(digest) => (digest.to_string(), String::new()),
-        Revoked::Signer(signer) => (String::new(), signer.clone()),
-    };
-    v1::Revoked { fingerprint: revocation.fingerprint.to_string(), digest, signer }
 }
 
 fn intercept(Intercept { id, webhook, bindings, reads_namespace }: Intercept) -> v1::Intercept {

@@ -33,6 +33,7 @@ pub(super) fn watch(
     let (sender, mut receiver) = mpsc::channel(1);
     let (store, mut snapshots, materials) =
         (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
+    let mut revoked_indexes = api.engine.revoked_indexes();
     let follow = async move {
         let mut described = None;
         let mut contact = tokio::time::interval(CONTACT_INTERVAL);
@@ -45,7 +46,9 @@ pub(super) fn watch(
             let expiry = snapshot.policies.next_expiry(Timestamp::now());
             let contents: BTreeMap<_, _> =
                 held.iter().map(|(source, content)| (source.as_bytes(), content)).collect();
+            let indexes = Arc::clone(&revoked_indexes.borrow_and_update());
             let basis = Fingerprint::of(&(
+                Vec::from_iter(indexes.iter().map(|index| (index.digest.hex(), index.member.hex()))),
                 snapshot.content,
                 revision,
                 &known.labels,
@@ -53,7 +56,7 @@ pub(super) fn watch(
                 Vec::from_iter(contents),
             ));
             if described.replace(basis) != Some(basis) {
-                sender.send(Ok((snapshot, held))).await.ok();
+                sender.send(Ok((snapshot, held, indexes))).await.ok();
                 contact.reset_immediately();
             } else {
                 drop(snapshot);
@@ -65,6 +68,7 @@ pub(super) fn watch(
                 () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
                 () = sender.closed() => return,
                 _ = snapshots.changed() => {}
+                Ok(()) = revoked_indexes.changed() => {}
                 _ = contact.tick() => {
                     let (store, version) = (store.clone(), shim_version.clone());
                     // A slow database must not hold back the next revision.
@@ -77,8 +81,8 @@ pub(super) fn watch(
     // A state is made only when it can be encoded at once, and only its hash is kept. A revision wakes
     // a thousand streams, and their states must not all be in memory together.
     let mut sent = None;
-    let if_news = move |(snapshot, held): (Arc<Snapshot>, _)| {
-        let state = snapshot.clusters.get(&cluster).map(|known| describe(&snapshot, known, &held));
+    let if_news = move |(snapshot, held, indexes): (Arc<Snapshot>, _, Arc<[_]>)| {
+        let state = snapshot.clusters.get(&cluster).map(|known| describe(&snapshot, known, &held, &indexes));
         let is_news = |state: &ClusterState| {
             let hash = Fingerprint::of_bytes(&state.encode_to_vec());
             sent.replace(hash) != Some(hash)
