@@ -2,6 +2,7 @@
 
 mod access;
 mod connection;
+mod inventory;
 pub mod pace;
 mod retry;
 mod scope;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use countersign_policy::{Document, Fingerprint, PolicySet, Problem};
+use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, PolicySet, Problem};
 use countersign_store::{Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -15,9 +15,6 @@ use crate::metrics::Metrics;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A connection that has gone silent must not hold up every later refresh.
 const REFRESH_TIME: Duration = Duration::from_secs(10);
-
-/// Lets a selector pick a cluster by name.
-pub const NAME_LABEL: &str = "countersign.dev/cluster";
 
 pub struct Fleet {
     store: Store,
@@ -172,7 +169,7 @@ impl Snapshot {
 }
 
 fn with_name_label(mut cluster: Cluster) -> Cluster {
-    cluster.labels.insert(NAME_LABEL.to_owned(), cluster.name.clone());
+    cluster.labels.insert(CLUSTER_NAME_LABEL.to_owned(), cluster.name.clone());
     cluster
 }
 

@@ -64,6 +64,9 @@ pub struct Args {
     /// Make a new serving certificate this often
     #[arg(long, env = "COUNTERSIGN_ROTATE_CERTIFICATE_AFTER", default_value = "24h", value_name = "TIME", value_parser = parse_time)]
     pub rotate_certificate_after: std::time::Duration,
+    /// Put a new secret in the webhooks' paths this often
+    #[arg(long, env = "COUNTERSIGN_ROTATE_WEBHOOK_SECRET_AFTER", default_value = "1m", value_name = "TIME", value_parser = parse_time)]
+    pub rotate_webhook_secret_after: std::time::Duration,
     #[command(flatten)]
     pub telemetry: countersign_support::telemetry::TelemetryArgs,
     #[command(flatten)]

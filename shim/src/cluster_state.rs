@@ -1,5 +1,6 @@
 //! What the service has told the shim about its cluster, kept current and kept on disk.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +11,14 @@ use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
 use countersign_workload::{
-    ExceptionScope, Glob, LabelSelector, Mode, NamespaceScope, Reads, ResourceMatch, Staging, WorkloadName,
+    ExceptionScope, Glob, LabelSelector, Labels, Mode, NamespaceScope, Reader, Readers, Reads, ResourceMatch,
+    Staging, WorkloadName,
 };
 use prost::Message as _;
 use tokio::sync::watch;
 
 use crate::home::Home;
+use crate::kubernetes::selector_matches;
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
 
@@ -31,11 +34,15 @@ pub struct ClusterState {
     pub policies: Vec<PolicyScope>,
     /// What any policy reads of an object.
     pub reads: Reads,
+    pub readers: Readers,
     /// The API server applies the selector, with fresher labels than the shim could have.
     pub scope: NamespaceScope,
     pub intercepts: Vec<v1::Intercept>,
+    /// The webhooks that native policies have until the API server enforces them.
+    pub stand_ins: Vec<v1::Intercept>,
     pub native: Vec<v1::NativePolicy>,
     pub scanned: Vec<v1::Resource>,
+    pub scan_scopes: Vec<v1::ScanScope>,
     pub param_sources: Vec<v1::ParamSource>,
     pub exceptions: Vec<Exception>,
     pub revocations: Vec<v1::Revoked>,
@@ -100,7 +107,12 @@ impl ClusterState {
             reads: reads.unwrap_or_default().into(),
         };
         let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
+        let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
         Self {
+            // The API server has applied the namespace selector by the time that it calls.
+            readers: Readers::new(scope.clone(), policies.iter().map(PolicyScope::reader)),
+            stand_ins: state.stand_ins,
+            scan_scopes: state.scan_scopes,
             revision: state.revision,
             encoded,
             exceptions: state.exceptions.into_iter().filter_map(exception).collect(),
@@ -112,7 +124,7 @@ impl ClusterState {
             settings,
             reads: policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
             policies,
-            scope: NamespaceScope { selector: LabelSelector::default(), excluded },
+            scope,
         }
     }
 
@@ -130,10 +142,75 @@ impl ClusterState {
         if self.revocations.is_empty() { 0 } else { self.revision }
     }
 
+    /// The namespaces that are judged, for work where no API server applies the selector.
+    pub fn selected_namespaces(&self) -> NamespaceScope {
+        let selector = countersign_proto::from_requirements(self.settings.namespace_selector.clone());
+        NamespaceScope { selector, ..self.scope.clone() }
+    }
+
     pub fn can_deny(&self) -> bool {
         self.settings.no_match() == Outcome::Deny
             || self.policies.iter().any(|policy| policy.staging.mode(None) == Some(Mode::Enforce))
     }
+
+    /// Whether a webhook of ours may deny a request in a namespace with these labels.
+    pub fn can_deny_in(&self, namespace: Option<&Labels>) -> bool {
+        let is_strict_here = |intercept: &v1::Intercept| {
+            let webhook: serde_json::Value =
+                serde_json::from_str(&intercept.webhook_json).unwrap_or_default();
+            let selects = |labels| selector_matches(webhook.get("namespaceSelector"), labels);
+            intercept.fails_closed && namespace.is_none_or(selects)
+        };
+        self.settings.no_match() == Outcome::Deny
+            || self.policies.iter().any(|policy| policy.staging.mode(namespace) == Some(Mode::Enforce))
+            || self.intercepts.iter().any(is_strict_here)
+    }
+
+    /// The webhooks for the central policies, and for those native ones that are among `served`.
+    pub fn intercepts_with(&self, served: &BTreeSet<String>) -> Vec<v1::Intercept> {
+        let stand_ins = self.stand_ins.iter().filter(|stand_in| is_among(stand_in, served));
+        merge(self.intercepts.iter().chain(stand_ins))
+    }
+
+    /// What the webhook with this id serves. None if it is of another revision.
+    pub fn intercept(&self, id: &str, served: &BTreeSet<String>) -> Option<v1::Intercept> {
+        let central = self.intercepts.iter().find(|intercept| intercept.id == id);
+        // A webhook that no central policy has can only have been registered to stand in.
+        let stand_ins = self
+            .stand_ins
+            .iter()
+            .filter(|stand_in| stand_in.id == id && (central.is_none() || is_among(stand_in, served)));
+        merge(central.into_iter().chain(stand_ins)).pop()
+    }
+}
+
+impl PolicyScope {
+    /// Only the service knows whether a rule can read `env` values, and it stores none that it cannot.
+    pub fn reader(&self) -> Reader {
+        Reader {
+            globs: self.globs.clone(),
+            resources: self.resources.clone(),
+            staging: self.staging.clone(),
+            reads: self.reads,
+            reads_env: true,
+        }
+    }
+}
+
+fn is_among(stand_in: &v1::Intercept, served: &BTreeSet<String>) -> bool {
+    stand_in.bindings.values().any(|policy| served.contains(policy))
+}
+
+/// Joins the intercepts that have one id, and so one webhook.
+fn merge<'a>(intercepts: impl Iterator<Item = &'a v1::Intercept>) -> Vec<v1::Intercept> {
+    let mut by_id = BTreeMap::new();
+    for intercept in intercepts {
+        let merged = by_id.entry(&intercept.id).or_insert_with(|| intercept.clone());
+        merged.bindings.extend(intercept.bindings.clone());
+        merged.reads_namespace |= intercept.reads_namespace;
+        merged.skips_spec &= intercept.skips_spec;
+    }
+    by_id.into_values().collect()
 }
 
 pub struct Follower {

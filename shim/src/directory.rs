@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use countersign_proto::v1::Owner;
-use countersign_workload::{Labels, Workload, WorkloadKind};
+use countersign_workload::{Labels, WorkloadKind};
 use futures::StreamExt as _;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DynamicObject, PartialObjectMeta};
@@ -22,7 +22,7 @@ const MAX_OWNERS: u64 = 5_000;
 const OWNER_LIFETIME: Duration = Duration::from_secs(600);
 
 pub struct Directory {
-    kubernetes: kube::Client,
+    pub kubernetes: kube::Client,
     namespaces: Mutex<HashMap<String, Labels>>,
     /// By the uid of a ReplicaSet or the like.
     top_owners: moka::sync::Cache<String, Owner>,
@@ -34,17 +34,12 @@ pub fn is_intermediate(kind: WorkloadKind) -> bool {
 }
 
 /// The controller that an object is counted under, with its uid. A static Pod's is its Node, which is none.
-pub fn counted_under(object: &Workload) -> Option<(Owner, String)> {
-    let reference = object.controller().filter(|_| is_intermediate(object.kind()))?;
+pub fn counted_under(kind: WorkloadKind, object: &Value) -> Option<(Owner, String)> {
+    let references =
+        object.pointer("/metadata/ownerReferences")?.as_array().filter(|_| is_intermediate(kind))?;
+    let reference =
+        references.iter().find(|reference| reference.get("controller") == Some(&Value::Bool(true)))?;
     Some(read_reference(reference)).filter(|(owner, _)| owner.kind != "Node")
-}
-
-pub fn controller_of(object: &Value) -> Option<Owner> {
-    let mut references = object.pointer("/metadata/ownerReferences")?.as_array()?.iter();
-    Some(
-        read_reference(references.find(|reference| reference.get("controller") == Some(&Value::Bool(true)))?)
-            .0,
-    )
 }
 
 impl Directory {
@@ -89,9 +84,7 @@ impl Directory {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let own =
             Owner { api_version: text("/apiVersion"), kind: text("/kind"), name: text("/metadata/name") };
-        let references =
-            json!({"metadata": {"ownerReferences": object.pointer("/metadata/ownerReferences")}});
-        match built_in(&own).and_then(|kind| counted_under(&Workload::new(kind, references))) {
+        match built_in(&own).and_then(|kind| counted_under(kind, object)) {
             Some((owner, uid)) => self.owner_of(namespace, &owner, uid).await.unwrap_or(owner),
             // With `generateName`, only one of the two webhooks sees a name, and a new name has no exception.
             None if is_new && !text("/metadata/generateName").is_empty() => {
@@ -123,7 +116,7 @@ impl Directory {
             .ok()?
             .ok()
             .filter(|found| found.uid() == Some(uid))?;
-        let top = counted_under(&Workload::new(kind, json!({"metadata": found.metadata})))
+        let top = counted_under(kind, &json!({"metadata": found.metadata}))
             .map_or_else(|| owner.clone(), |(top, _)| top);
         self.top_owners.insert(key, top.clone());
         Some(top)

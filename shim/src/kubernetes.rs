@@ -1,8 +1,12 @@
 //! What all the parts that talk to the API server share.
 
 use countersign_proto::v1::Owner;
-use countersign_workload::WorkloadKind;
+use countersign_workload::{Labels, WorkloadKind};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::core::{Selector, SelectorExt as _};
+use serde::Deserialize as _;
+use serde_json::Value;
 
 /// The label on everything that the shim writes to its cluster, and its value.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -29,7 +33,11 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
 }
 
 pub fn built_in(owner: &Owner) -> Option<WorkloadKind> {
-    WorkloadKind::find(owner.api_version.split_once('/').map_or("", |(group, _)| group), &owner.kind)
+    WorkloadKind::find(group_of(owner), &owner.kind)
+}
+
+pub fn group_of(owner: &Owner) -> &str {
+    owner.api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 pub fn resource(kind: WorkloadKind) -> ApiResource {
@@ -40,4 +48,11 @@ pub fn resource(kind: WorkloadKind) -> ApiResource {
 pub fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// Holds labels against a selector as Kubernetes writes it. With no selector, any labels match.
+pub fn selector_matches(selector: Option<&Value>, labels: &Labels) -> bool {
+    let selector = selector.and_then(|selector| LabelSelector::deserialize(selector).ok());
+    let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+    selector.is_none_or(|selector| selector.matches(labels))
 }

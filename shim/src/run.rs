@@ -24,12 +24,13 @@ use crate::home::Home;
 use crate::inventory::Inventory;
 use crate::link;
 use crate::metrics::Metrics;
+use crate::objects::handover::Handover;
 use crate::objects::native::Installer;
 use crate::objects::scan::Scanner;
 use crate::owner::Owner;
 use crate::passes::keeper::Keeper;
 use crate::probes;
-use crate::registration::{self, Registrar};
+use crate::registration::{self, Configuration, Registrar};
 
 /// After a signal, requests in progress have this long, and then unsent events have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -46,6 +47,7 @@ struct Shim {
     home: Home,
     keeper: Keeper,
     directory: Arc<Directory>,
+    handover: Arc<Handover>,
     metrics: Metrics,
     shutdown: CancellationToken,
 }
@@ -81,6 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (directory, metrics) =
         (Arc::new(Directory::new(kubernetes.clone())), Metrics::new(&exporter.meter()));
     let shim = Shim {
+        handover: Arc::new(Handover::new(!args.no_webhook)),
         args,
         state_dir,
         kubernetes,
@@ -135,8 +138,13 @@ impl Shim {
         let mut certificates = Certificates::open(state_dir, self.home.clone(), endpoint.host()).await?;
         let recorder =
             Arc::new(Recorder::open(state_dir, args.spool_bytes, service.clone(), metrics.clone()));
+        let mutating = Arc::new(Configuration::mutating(kubernetes, args.rotate_webhook_secret_after));
+        let validating = Arc::new(Configuration::validating(kubernetes, args.rotate_webhook_secret_after));
         let registrar = Registrar {
             kubernetes: kubernetes.clone(),
+            mutating: Arc::clone(&mutating),
+            validating: Arc::clone(&validating),
+            handover: Arc::clone(&self.handover),
             endpoint,
             owner: Owner(args.owner.clone()),
             ca: certificates.bundle(),
@@ -151,13 +159,14 @@ impl Shim {
             decisions: Decisions::new(
                 self.connection.clone(),
                 passes,
-                BreakGlass(self.home.clone()),
+                BreakGlass::new(self.home.clone()),
                 pull_secrets,
                 metrics.clone(),
             ),
             objects: self.objects(),
             connection: self.connection.clone(),
             directory: Arc::clone(&self.directory),
+            handover: Arc::clone(&self.handover),
             recorder: Arc::clone(&recorder),
             metrics: metrics.clone(),
         };
@@ -173,7 +182,7 @@ impl Shim {
             std::future::pending().await
         };
         tokio::select! {
-            result = server.serve(admission::routes(webhooks).into_make_service()) => result?,
+            result = server.serve(admission::routes(webhooks, mutating, validating).into_make_service()) => result?,
             () = registrar.keep_registered(self.states.clone(), registered.clone()) => {}
             () = certificates.rotate(args.rotate_certificate_after) => {}
             () = recorder.keep_uploading() => {}
@@ -221,8 +230,12 @@ impl Shim {
             directory: Arc::clone(&self.directory),
             interval: self.args.scan_objects_every,
         };
-        let mut installer =
-            Installer::new(kubernetes.clone(), self.objects(), Owner(self.args.owner.clone()));
+        let mut installer = Installer::new(
+            kubernetes.clone(),
+            self.objects(),
+            Owner(self.args.owner.clone()),
+            Arc::clone(&self.handover),
+        );
         tokio::select! {
             () = inventory.run(self.states.clone()), if !self.args.no_inventory => {}
             () = scanner.keep_scanning(self.states.clone(), asked), if !self.args.no_inventory => {}

@@ -51,6 +51,14 @@ impl Glob {
         }
     }
 
+    /// Whether it matches every image that `other` does, once the image is pinned.
+    pub fn includes(&self, other: &Self) -> bool {
+        // No glob has this character, so only a wildcard matches it.
+        let sample = format!("{}{}", other.prefix, other.rest).replace("**", "?/?").replace('*', "?");
+        let spellings = ["", ":?", "@sha256:?", ":?@sha256:?"].map(|ending| format!("{sample}{ending}"));
+        self.matches(&Spellings(spellings.into()))
+    }
+
     /// The one registry that its images are on, if it spells one out.
     pub fn registry(&self) -> Option<Registry> {
         self.prefix.split_once('/').filter(|(host, _)| names_registry(host))?.0.parse().ok()

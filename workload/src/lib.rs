@@ -1,6 +1,7 @@
 //! Image references, globs, label selectors, and the images inside Kubernetes objects.
 //! Shared by the service and the shim, so both read a name the same way. No I/O.
 
+mod confidential;
 mod digest;
 mod excerpt;
 mod glob;
@@ -8,11 +9,13 @@ mod glob_index;
 mod image;
 mod logins;
 mod object;
+mod readers;
 mod regions;
 mod scope;
 mod staging;
 pub mod text;
 
+pub use confidential::{Confidential, blank_env_values};
 pub use digest::{Digest, DigestError};
 pub use excerpt::{RESULTS_ANNOTATION, Reads};
 pub use glob::{Glob, GlobError, Spellings};
@@ -20,6 +23,7 @@ pub use glob_index::GlobIndex;
 pub use image::{ImageRef, ImageRefError, Registry, Repository};
 pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};
+pub use readers::{Covered, Reader, Readers, Sight};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
 pub use staging::{ExceptionScope, Mode, Stage, Staging, WorkloadName};
 

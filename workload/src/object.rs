@@ -41,6 +41,22 @@ impl WorkloadKind {
         Self::all().find(|known| (known.group, known.kind) == (group, kind))
     }
 
+    /// Goes by the object's own `apiVersion` and `kind`.
+    pub fn of(object: &Value) -> Option<Self> {
+        let api_version = object.get("apiVersion")?.as_str()?;
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        Self::find(group, object.get("kind")?.as_str()?)
+    }
+
+    /// What a workload of this kind makes on the way to its Pods.
+    pub fn intermediate(self) -> Option<Self> {
+        match self.kind {
+            "Deployment" => Self::find("apps", "ReplicaSet"),
+            "CronJob" => Some(Self::JOB),
+            _ => None,
+        }
+    }
+
     pub fn all() -> impl Iterator<Item = Self> {
         std::iter::once(Self::POD).chain(Self::TEMPLATED)
     }
@@ -101,12 +117,8 @@ impl Workload {
         Self { kind, object }
     }
 
-    /// Goes by the object's own `apiVersion` and `kind`.
     pub fn from_manifest(object: Value) -> Option<Self> {
-        let api_version = object.get("apiVersion")?.as_str()?;
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        let kind = WorkloadKind::find(group, object.get("kind")?.as_str()?)?;
-        Some(Self { kind, object })
+        Some(Self { kind: WorkloadKind::of(&object)?, object })
     }
 
     pub fn kind(&self) -> WorkloadKind {

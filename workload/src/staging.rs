@@ -75,6 +75,10 @@ impl ExceptionScope {
                 || self.namespaces.iter().any(|pattern| wildcard_match(pattern, namespace)))
     }
 
+    pub fn is_in_any_namespace(&self) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|pattern| pattern.chars().all(|c| c == '*'))
+    }
+
     pub fn covers_image(&self, image: &Spellings) -> bool {
         self.images.is_empty() || self.images.iter().any(|glob| glob.matches(image))
     }

@@ -26,6 +26,7 @@ noInventory: false
 scan:
   # RBAC rules for CEL policies: `list` on what they match besides workloads, and `get` and `list` on
   # the params of native ones. Such as [{apiGroups: [""], resources: [services], verbs: [list]}].
+  # With `get` on a custom resource, the shim checks it when a Pod claims it as an excepted owner.
   extraRules: []
 
 # Events that the service has not yet stored.
@@ -43,9 +44,9 @@ spool:
     # OpenShift, which chooses its own, and where it is null.
     fsGroup: 65532
 
-# The webhook port does not authenticate callers, so only the API server should reach it. Where the
-# API server's calls come from differs between clusters, and a wrong guess would refuse new Pods
-# wherever a policy enforces. So there is no NetworkPolicy until you name the peers.
+# The shim knows the API server by a secret in the webhooks' paths. Add a NetworkPolicy where tenants may
+# read webhook configurations. Where the API server's calls come from differs between clusters, and a wrong
+# guess would refuse new Pods wherever a policy enforces. So there is none until you name the peers.
 networkPolicy:
   enabled: false
   # Such as [{ipBlock: {cidr: 10.0.0.0/28}}], or the Pods of the Konnectivity agent.

@@ -17,7 +17,7 @@ use crate::load::{self, Latencies, block_on};
 use crate::report::{Figure, Row, Target};
 use crate::simulated::made_up;
 
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/countersign";
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1";
 /// No loop of the service's upkeep runs one statement more often, in a second.
 const UPKEEP_RATE: f64 = 4.0;
 
@@ -34,16 +34,12 @@ pub fn run(
     bare.get_mut("metadata")
         .and_then(Value::as_object_mut)
         .and_then(|metadata| metadata.remove("annotations"));
-    let registered = block_on(site::answer(site.cluster.request(Method::GET, WEBHOOKS)))?;
-    let ca = registered
-        .pointer("/webhooks/0/clientConfig/caBundle")
-        .and_then(Value::as_str)
-        .context("no webhook")?;
-    let client = http::client(Some(&String::from_utf8(BASE64_STANDARD.decode(ca)?)?))?;
+    let (mutate_url, ca) = registered(&site, "mutating")?;
+    let (validate_url, _) = registered(&site, "validating")?;
+    let client = http::client(Some(&ca))?;
     let admit = |_| {
-        let [mutate, validate] = [("mutate", &bare), ("validate", &patched)].map(|(path, pod)| {
-            client.post(format!("https://{}/{path}?timeout=10s", site.shim.address)).json(&review(pod))
-        });
+        let [mutate, validate] = [(&mutate_url, &bare), (&validate_url, &patched)]
+            .map(|(url, pod)| client.post(format!("{url}?timeout=10s")).json(&review(pod)));
         async move {
             ensure!(
                 site::answer(mutate).await?.pointer("/response/patch").is_some(),
@@ -84,6 +80,18 @@ pub fn run(
         ),
         Row::new("repeat-sql", "SQL statements for those", Figure::Count(sql), Target::AtMost(0.0)),
     ])
+}
+
+/// A webhook's URL and CA, as the API server has them.
+fn registered(site: &Site, kind: &str) -> anyhow::Result<(String, String)> {
+    let path = format!("{WEBHOOKS}/{kind}webhookconfigurations/countersign");
+    let configuration = block_on(site::answer(site.cluster.request(Method::GET, &path)))?;
+    let field = |name: &str| {
+        let value = configuration.pointer(&format!("/webhooks/0/clientConfig/{name}"));
+        value.and_then(Value::as_str).context("no webhook")
+    };
+    let ca = String::from_utf8(BASE64_STANDARD.decode(field("caBundle")?)?)?;
+    Ok((field("url")?.to_owned(), ca))
 }
 
 fn review(pod: &Value) -> Value {

@@ -26,7 +26,12 @@ impl Site {
     pub fn start(central: &Central) -> anyhow::Result<Self> {
         let cluster = Cluster::start(Controllers::Off)?;
         cluster.allow_pods_in(NAMESPACE)?;
-        Ok(Self { shim: Shim::join(central.service()?, &cluster, "real", &[], NAMESPACE, &[])?, cluster })
+        // One benchmark calls the shim's port itself, with the paths that it reads at the start.
+        let options = ["--rotate-webhook-secret-after=24h"];
+        Ok(Self {
+            shim: Shim::join(central.service()?, &cluster, "real", &[], NAMESPACE, &options)?,
+            cluster,
+        })
     }
 
     /// Makes a Deployment and its ReplicaSet.

@@ -8,7 +8,7 @@ mod shape;
 
 use serde_json::Value;
 
-pub use resource::{Resource, resource_of};
+pub use resource::{Resource, is_cluster_scoped, resource_of};
 
 /// Stands for the five random characters of a generated name, so that verdicts repeat.
 const RANDOM_SUFFIX: &str = "xxxxx";

@@ -69,6 +69,11 @@ pub fn resource_of(object: &Value, others: &[Value]) -> Option<Resource> {
     Some(Resource { group: group.into(), version: version.into(), kind: kind.into(), plural, is_namespaced })
 }
 
+/// Whether a built-in kind of this name has no namespace.
+pub fn is_cluster_scoped(kind: &str) -> bool {
+    CLUSTER_SCOPED.iter().any(|(_, kinds)| kinds.contains(&kind))
+}
+
 /// The plural of the kind and whether it is namespaced, if this is its definition.
 fn defined_by(definition: &Value, group: &str, kind: &str) -> Option<(String, bool)> {
     let field = |pointer| text(definition, pointer);

@@ -9,6 +9,7 @@ mod evidence;
 mod fingerprint;
 mod judge;
 mod objections;
+mod overreach;
 mod read;
 mod reason;
 mod set;
@@ -16,7 +17,7 @@ mod trust;
 
 pub use admission::{
     Actions, Binding, Bound, CelPolicy, Failure, FailureKind, Intercept, NativePolicy, ParamRef, Request,
-    ResourceName, ResourceRule, Review, Reviewed,
+    ResourceName, ResourceRule, Review, Reviewed, ScanScope,
 };
 pub use batch::{Batch, SourceFile};
 pub use check::{
@@ -34,6 +35,7 @@ pub use judge::{
     PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, advance, decide, plan,
 };
 pub use objections::stray;
+pub use overreach::CLUSTER_NAME_LABEL;
 pub use read::{Problem, Severity, read_manifests};
 pub use reason::Reason;
 pub use set::PolicySet;

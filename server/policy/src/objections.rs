@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use crate::documents::{Content, Document};
+use crate::admission::Bound;
+use crate::documents::{Content, Document, Mode};
 use crate::read::{Problem, Severity};
 use crate::set::PolicySet;
 
@@ -38,12 +39,8 @@ impl PolicySet {
         match &document.content {
             Content::CelPolicy(policy) => {
                 central(&policy.name)?;
-                let unreachable = policy
-                    .rules()
-                    .iter()
-                    .any(|rule| rule.api_groups.iter().any(|group| group == "admissionregistration.k8s.io"));
                 let rule = || {
-                    unreachable.then(|| {
+                    policy.escapes_webhooks().then(|| {
                         document.problem(
                             "spec.matchConstraints",
                             "no webhook is called for these resources".to_owned(),
@@ -54,17 +51,32 @@ impl PolicySet {
                 Some(Problem { message: format!("{}; {GO_NATIVE}", problem.message), ..problem })
             }
             Content::Binding(binding) => {
-                let (kind, reference) =
-                    (central(&binding.policy)?.policy.param_kind.as_ref()?, binding.params.as_ref()?);
+                let bound =
+                    central(&binding.policy).filter(|bound| bound.lacks_params(binding, self.params()))?;
+                let (_, kind) = bound.policy.param_kind.as_ref()?;
                 let message = format!(
-                    "no such {} has been applied; apply it too or, if it is kept in each cluster, {GO_NATIVE}",
-                    kind.1
+                    "no such {kind} has been applied; apply it too or, if it is kept in each cluster, {GO_NATIVE}"
                 );
-                (!self.params().iter().any(|param| reference.selects(kind, None, param)))
-                    .then(|| document.problem("spec.paramRef", message))
+                Some(document.problem("spec.paramRef", message))
             }
             _ => None,
         }
+    }
+
+    /// Why a Rollout would leave a gap, by taking a policy from the webhooks that enforce it in `before`.
+    pub fn gap_in_delivery(&self, before: &Self, document: &Document) -> Option<Problem> {
+        document.rollout()?;
+        let name = &document.id().name;
+        let old = before.cel_policies().find(|bound| bound.policy.name == *name && !bound.is_native)?;
+        let new = self.cel_policies().find(|bound| bound.policy.name == *name && bound.is_native)?;
+        let enforces = |set: &Self, bound: &Bound| {
+            set.rollout(name).enforces_somewhere()
+                || bound.bindings.iter().any(|binding| binding.mode() == Mode::Enforce)
+        };
+        let message = "the policy enforces, and as it now stands no webhook could stand in until each API server has it; \
+            change the delivery first, and the policy and its params once `countersign get vap` shows it installed";
+        let leaves_gap = !new.has_stand_in && enforces(before, old) && enforces(self, new);
+        leaves_gap.then(|| document.problem("spec.delivery", message.to_owned()))
     }
 
     /// About a document that has no effect, or not the one that it seems to.

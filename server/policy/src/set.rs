@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use countersign_workload::{GlobIndex, Labels, Mode, Reads, Spellings, Staging};
+use countersign_workload::{GlobIndex, Labels, Mode, Reader, Readers, Reads, Spellings, Staging};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -59,9 +59,12 @@ impl PolicySet {
                 Content::Exception(exception) => {
                     set.exceptions.entry(exception.policy.clone()).or_default().push(exception)
                 }
-                Content::CelPolicy(policy) => {
-                    set.cel_policies.push(Bound { policy, bindings: Vec::new(), is_native: false })
-                }
+                Content::CelPolicy(policy) => set.cel_policies.push(Bound {
+                    policy,
+                    bindings: Vec::new(),
+                    is_native: false,
+                    has_stand_in: false,
+                }),
                 Content::Revocation(revocation) => set.revocations.push(revocation),
                 Content::Binding(binding) => bindings.push(binding),
                 Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
@@ -84,6 +87,9 @@ impl PolicySet {
             .filter(|document| kinds.contains(document.id().kind_name()))
             .map(|document| document.body().clone())
             .collect();
+        for bound in &mut set.cel_policies {
+            bound.has_stand_in = bound.is_native && bound.suits_the_service(&set.params);
+        }
         problems.extend(all.iter().filter_map(|document| set.clash(document)));
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
         for (number, policy) in set.policies.iter().enumerate() {
@@ -187,6 +193,21 @@ impl PolicySet {
     /// What the documents need from outside, each with the document that needs it.
     pub fn demands(&self) -> &[(DocumentId, Demand)] {
         &self.demands
+    }
+
+    /// The policies that read the objects in a cluster's inventory.
+    pub fn inventory_readers(&self, cluster: &Labels) -> Readers {
+        let reader = |policy: &ImagePolicy| {
+            let rule = policy.rule.as_ref().filter(|_| policy.background)?;
+            Some(Reader {
+                globs: policy.globs.iter().cloned().map(Some).collect(),
+                resources: policy.resources.clone(),
+                staging: self.staging(policy, cluster),
+                reads: policy.reads(),
+                reads_env: rule.reads_env,
+            })
+        };
+        Readers::new(self.settings(cluster).namespaces.clone(), self.policies().filter_map(reader))
     }
 
     /// What any policy reads of an object.

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use super::edit::Edit;
+use super::exceptions::ClusterScopedKinds;
 use super::{Api, errors};
 use crate::fleet::Snapshot;
 use crate::scan::Impact;
@@ -48,6 +49,8 @@ impl Api {
             return Ok(self.refusal(problems));
         }
 
+        let kinds = ClusterScopedKinds::needed_for(self, &batch.documents).await?;
+
         let (snapshot, mut edit) = (self.fleet.now(), Edit::begin(self).await?);
         if prune {
             edit.after.retain(|id, owned| id.kind == Kind::Revocation || Some(owned.owner.as_str()) != owner);
@@ -64,6 +67,12 @@ impl Api {
             Err(broken) => return Ok(self.refusal(broken)),
         };
         problems.extend(
+            batch.documents.iter().filter_map(|document| kinds.overreach_in(&edit, &after, document)),
+        );
+        if problems.iter().any(Problem::is_error) {
+            return Ok(self.refusal(problems));
+        }
+        problems.extend(
             batch.documents.iter().filter_map(|document| after.caution(document, jiff::Timestamp::now())),
         );
         let changed = edit.changed();
@@ -75,6 +84,7 @@ impl Api {
 
         // Either way the lock is given up before the workloads are judged.
         let revision = if dry_run { edit.abandon() } else { edit.commit(self, author, "apply").await? };
+        problems.extend(self.unmatched_exceptions(&batch.documents).await);
         let mut response = EditResponse {
             revision,
             changes,

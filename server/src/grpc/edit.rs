@@ -67,9 +67,15 @@ impl Edit {
     pub fn policies(&self) -> Result<PolicySet, Vec<Problem>> {
         let documents = || self.after.values().map(|owned| &owned.document);
         let policies = block_in_place(|| PolicySet::new(documents()))?;
-        let objections: Vec<Problem> =
+        let mut objections: Vec<Problem> =
             documents().filter_map(|document| policies.objection(document)).collect();
+        objections.extend(self.gaps_in_delivery(&policies));
         if objections.is_empty() { Ok(policies) } else { Err(objections) }
+    }
+
+    /// The document as it was when the edit began.
+    pub fn stored(&self, id: &DocumentId) -> Option<&Document> {
+        self.before.get(id).map(|owned| &owned.document)
     }
 
     pub fn change(&self, id: &DocumentId) -> Change {
@@ -124,6 +130,20 @@ impl Edit {
         }
         api.fleet.catch_up().await;
         Ok(revision)
+    }
+
+    fn gaps_in_delivery(&self, after: &PolicySet) -> Vec<Problem> {
+        let is_native = |document: &Document| document.rollout().is_some_and(|rollout| rollout.is_native);
+        let documents = self.after.values().map(|owned| &owned.document);
+        let going_native: Vec<_> = documents
+            .filter(|document| is_native(document) && !self.stored(document.id()).is_some_and(is_native))
+            .collect();
+        if going_native.is_empty() {
+            return Vec::new();
+        }
+        let before = block_in_place(|| PolicySet::new(self.before.values().map(|owned| &owned.document)));
+        let Ok(before) = before else { return Vec::new() };
+        going_native.into_iter().filter_map(|rollout| after.gap_in_delivery(&before, rollout)).collect()
     }
 
     fn action(&self, id: &DocumentId) -> Action {

@@ -1,8 +1,10 @@
 //! Stores what shims report of their workloads.
 
+use countersign_policy::Fingerprint;
 use countersign_proto::v1::inventory_service_server::InventoryService;
 use countersign_proto::v1::{InventoryItem, ListOwnFindingsRequest, SyncRequest, SyncResponse, WorkloadId};
 use countersign_store::{Filter, InventoryReport, ReportedWorkload, WorkloadKey};
+use countersign_workload::Readers;
 use prost::Message as _;
 use tonic::{Request, Response, Status};
 
@@ -16,9 +18,13 @@ impl InventoryService for Api {
 
     async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncResponse>, Status> {
         let cluster = auth::cluster(&request)?;
-        let SyncRequest { epoch, sequence, changed, removed, whole } = request.into_inner();
+        let SyncRequest { epoch, sequence, mut changed, removed, whole } = request.into_inner();
+        let snapshot = self.fleet.now();
+        let labels = &snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?.labels;
+        let readers = snapshot.policies.inventory_readers(labels);
+        changed.iter_mut().for_each(|item| item.keep_only_what_is_read(&readers));
         let report = InventoryReport {
-            epoch: storable(&epoch),
+            epoch: epoch_under(&readers, &epoch),
             sequence,
             changed: changed.iter().filter_map(row).collect(),
             removed: removed.iter().map(key).collect(),
@@ -43,6 +49,14 @@ impl InventoryService for Api {
         )
         .await
     }
+}
+
+/// When policies come to read more or less, the shim's epoch no longer fits, and it sends everything again.
+fn epoch_under(readers: &Readers, epoch: &str) -> String {
+    if readers.is_empty() {
+        return storable(epoch);
+    }
+    format!("{}/{}", storable(epoch), Fingerprint::of_bytes(format!("{readers:?}").as_bytes()))
 }
 
 fn row(item: &InventoryItem) -> Option<ReportedWorkload> {

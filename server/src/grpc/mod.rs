@@ -12,6 +12,7 @@ mod documents;
 mod edit;
 mod errors;
 mod events;
+mod exceptions;
 mod explain;
 mod inventory;
 mod load;

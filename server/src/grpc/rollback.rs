@@ -7,6 +7,7 @@ use tonic::Status;
 
 use super::documents::purge;
 use super::edit::{Edit, read_owned};
+use super::exceptions::{ClusterScopedKinds, still_in_effect};
 use super::{Api, errors};
 use crate::wire;
 
@@ -16,6 +17,7 @@ impl Api {
         author: &str,
         RollbackRequest { revision, dry_run }: RollbackRequest,
     ) -> Result<EditResponse, Status> {
+        let kinds = ClusterScopedKinds::read(self).await?;
         let mut edit = Edit::begin(self).await?;
         if !(0..=edit.revision()).contains(&revision) {
             return Err(Status::not_found(format!(
@@ -30,9 +32,12 @@ impl Api {
         // Going back must not trust a leaked key again.
         edit.after.retain(|id, _| id.kind == Kind::Revocation || purged.contains(id));
         edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
-        if let Err(broken) = edit.policies() {
-            return Ok(self.refusal(warnings.chain(broken).collect()));
-        }
+        let policies = match edit.policies() {
+            Ok(policies) => policies,
+            Err(broken) => return Ok(self.refusal(warnings.chain(broken).collect())),
+        };
+        let too_wide = edit.after.values().filter_map(|owned| kinds.overreach(&policies, &owned.document));
+        let problems = warnings.chain(too_wide.map(still_in_effect)).map(wire::problem).collect();
         let change =
             |id| Change { diff: if dry_run { edit.diff(id) } else { String::new() }, ..edit.change(id) };
         let changes = edit.changed().into_iter().map(change).collect();
@@ -41,7 +46,6 @@ impl Api {
         } else {
             edit.commit(self, author, &format!("rollback {revision}")).await?
         };
-        let problems = warnings.map(wire::problem).collect();
         Ok(EditResponse { revision, changes, problems, ..EditResponse::default() })
     }
 }

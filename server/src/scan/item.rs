@@ -106,12 +106,7 @@ impl<'a> Item<'a> {
             .into_iter()
             .chain(owner.map(|kind| subject(kind, &reported.object)));
         // What it makes on the way to a Pod has the Pod's labels, and is otherwise not known.
-        let between = owner.and_then(|kind| match kind.kind {
-            "Deployment" => WorkloadKind::find("apps", "ReplicaSet"),
-            "CronJob" => Some(WorkloadKind::JOB),
-            _ => None,
-        });
-        let between = between.filter(|kind| {
+        let between = owner.and_then(WorkloadKind::intermediate).filter(|kind| {
             policies.policies().any(|policy| policy.resources.iter().any(|entry| entry.is_for(*kind)))
         });
         let subjects: Vec<Subject> =

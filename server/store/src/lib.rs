@@ -6,11 +6,14 @@ mod events;
 mod evidence;
 mod fleet;
 mod health;
+mod indexes;
 mod inventory;
 mod materials;
 mod objects;
 mod reports;
 mod scans;
+mod search;
+mod secrets;
 mod tallies;
 mod time;
 mod tokens;
@@ -30,6 +33,7 @@ pub use reports::{
     Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };
 pub use scans::{PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
+pub use search::{FoundWorkload, WorkloadSearch};
 pub use sqlx::postgres::PgConnectOptions;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection as _, PgConnection, PgPool};

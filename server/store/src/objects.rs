@@ -110,7 +110,11 @@ impl Store {
     ) -> Result<Vec<NativeCount>> {
         let query = sqlx::query_as(
             "WITH stated AS (
-                 INSERT INTO native_statuses VALUES ($1, $2) ON CONFLICT (cluster_id) DO UPDATE SET statuses = $2
+                 INSERT INTO native_statuses AS s VALUES ($1, $2) ON CONFLICT (cluster_id) DO UPDATE SET statuses = $2
+                 WHERE s.statuses <> $2
+                 RETURNING cluster_id
+             ), republished AS (
+                 UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id IN (TABLE stated)
              ), risen AS (
                  INSERT INTO native_counts AS n
                  SELECT $1, $3, policy, result, max(total), max(total)

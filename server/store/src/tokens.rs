@@ -1,10 +1,5 @@
 //! Tokens and their roles.
 
-#[path = "indexes.rs"]
-mod indexes;
-#[path = "secrets.rs"]
-mod secrets;
-
 use std::time::Duration;
 
 use jiff::Timestamp;

@@ -1,16 +1,19 @@
 //! What is known of a request beside its objects.
 
 use countersign_proto::v1::Owner;
-use countersign_workload::{Labels, Spellings, WorkloadName};
+use countersign_workload::Labels;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::break_glass;
+use super::break_glass::{self, Right};
+use super::ownership::{Claim, Doubt};
 use super::review::Request;
-use crate::cluster_state::{ClusterState, Exception};
-use crate::directory::{Directory, controller_of};
+use crate::cluster_state::ClusterState;
+use crate::directory::Directory;
 
 pub(super) struct Context<'a> {
+    pub directory: &'a Directory,
     pub request: &'a Request,
     pub state: &'a ClusterState,
     /// The object's name, or else its `generateName`.
@@ -18,10 +21,13 @@ pub(super) struct Context<'a> {
     pub team: String,
     /// The reason in the object's break-glass annotation.
     pub break_glass: Option<String>,
+    pub break_glass_right: OnceCell<Right>,
     pub namespace_labels: Option<Labels>,
+    /// The top owner as the object claims it, or the object itself.
     pub owner: Owner,
-    /// Its direct owner.
-    pub controller: Option<Owner>,
+    pub claim: Option<Claim>,
+    /// The claim is checked only if an exception depends on it.
+    pub checked_owner: OnceCell<Result<Owner, Doubt>>,
     pub deadline: Instant,
     /// The caller allowed less than the usual time, so running out of it shows no outage.
     pub is_hurried: bool,
@@ -29,7 +35,7 @@ pub(super) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub async fn new(
-        directory: &Directory,
+        directory: &'a Directory,
         request: &'a Request,
         state: &'a ClusterState,
         [new, old]: &[Option<Value>; 2],
@@ -41,15 +47,18 @@ impl<'a> Context<'a> {
             directory.labels(&request.namespace),
             directory.top_owner(&request.namespace, object, old.is_none())
         );
-        let (text, label) =
-            (|pointer| object.pointer(pointer).and_then(Value::as_str), &state.settings.team_label);
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default().to_owned();
+        let label = &state.settings.team_label;
         let team = object.pointer("/metadata/labels").and_then(|labels| labels.get(label)?.as_str());
         let of_namespace = namespace_labels.as_ref().and_then(|labels| labels.get(label));
         let team = countersign_workload::team(team, of_namespace.map(String::as_str)).to_owned();
         Self {
             break_glass: new.as_ref().and_then(break_glass::reason_in),
-            controller: controller_of(object),
+            break_glass_right: OnceCell::new(),
+            claim: Claim::of(new.as_ref(), old.as_ref(), is_controller(&request.user_info.username)),
+            checked_owner: OnceCell::new(),
+            directory,
             request,
             state,
             name,
@@ -61,21 +70,18 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The name of a live exception that covers the object and, for an image policy, the image.
-    pub fn exception(&self, policy: &str, image: Option<&Spellings>) -> Option<String> {
-        let (workload, now) = (
-            WorkloadName { kind: self.owner.kind.clone(), name: self.owner.name.clone() },
-            jiff::Timestamp::now().as_second(),
-        );
-        let mut live = self
-            .state
-            .exceptions
-            .iter()
-            .filter(|exception| exception.policy == policy && now < exception.expires);
-        let found = live.find(|Exception { scope, .. }| {
-            scope.covers_workload(&self.request.namespace, &workload)
-                && image.map_or(scope.images.is_empty(), |image| scope.covers_image(image))
-        });
-        found.map(|exception| exception.name.clone())
+    /// The direct owner, as the object claims it.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.claim.as_ref().map(|claim| &claim.controller)
     }
+
+    pub fn is_from_controller(&self) -> bool {
+        is_controller(&self.request.user_info.username)
+    }
+}
+
+/// Kubernetes' own controllers go by these names, which no tenant can take.
+fn is_controller(user: &str) -> bool {
+    let account = user.strip_prefix("system:serviceaccount:kube-system:");
+    user == "system:kube-controller-manager" || account.is_some_and(|name| name.ends_with("-controller"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
 use countersign_proto::{Connection, MAX_MESSAGE_BYTES, NoAnswer, call_by};
-use countersign_workload::{Digest, ImageSlot, Workload};
+use countersign_workload::{Covered, Digest, ImageSlot, Workload};
 use prost::Message as _;
 
 use super::degraded::Offline;
@@ -74,8 +74,31 @@ impl Decisions {
     }
 
     async fn decide(&self, call: &Call<'_>, mut question: DecideRequest) -> Arc<Decision> {
-        (question.uid, question.revoked_at) = (call.request.uid.clone(), call.state.revoked_at());
-        let reply = self.send_with_logins(call, &mut question).await;
+        question.uid = call.request.uid.clone();
+        question.revoked_at = call.state.revoked_at();
+        let mut decision = self.consult(call, &mut question).await;
+        let findings: Vec<_> = decision.verdicts.iter().flat_map(|verdict| &verdict.findings).collect();
+        if call.revise_owner(findings).await {
+            decision = self.consult(call, &mut question).await;
+        }
+        self.metrics.degraded.add(decision.degraded.into(), &[]);
+
+        let mut findings: Vec<_> =
+            decision.verdicts.iter_mut().flat_map(|verdict| &mut verdict.findings).collect();
+        findings.iter_mut().for_each(|finding| call.explain_owner(finding));
+        self.break_glass.soften(call, findings).await;
+        for verdict in &mut decision.verdicts {
+            if verdict.outcome() == Outcome::Deny && !verdict.findings.iter().any(denies) {
+                verdict.set_outcome(Outcome::Warn);
+            }
+        }
+        Arc::new(decision)
+    }
+
+    /// Gives the service's verdicts, or in an outage the shim's own.
+    async fn consult(&self, call: &Call<'_>, question: &mut DecideRequest) -> Decision {
+        question.owner = Some(call.excepted_as());
+        let reply = self.send_with_logins(call, question).await;
         let (may_pin, is_unchanged) = (question.resolve_tags, !question.unchanged_images.is_empty());
         let offline = |why| Offline { call, passes: &self.passes, why, may_pin, is_unchanged };
         let mut decision = match &reply {
@@ -102,19 +125,7 @@ impl Decisions {
                 decision.degraded = true;
             }
         }
-        self.metrics.degraded.add(decision.degraded.into(), &[]);
-
-        self.break_glass
-            .soften(call, decision.verdicts.iter_mut().flat_map(|verdict| &mut verdict.findings).collect())
-            .await;
-        for verdict in decision
-            .verdicts
-            .iter_mut()
-            .filter(|verdict| verdict.outcome() == Outcome::Deny && !verdict.findings.iter().any(denies))
-        {
-            verdict.set_outcome(Outcome::Warn);
-        }
-        Arc::new(decision)
+        decision
     }
 
     async fn send_with_logins(
@@ -179,14 +190,27 @@ impl Decisions {
 /// The hash of all that the service is told, so nothing that a decision rests on is left out.
 /// The annotation only tells apart like Pods that got different answers.
 fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
+    let claimed_uid = call.claim.as_ref().map(|claim| &claim.uid);
     let mut bytes = question(call, images).encode_length_delimited_to_vec();
-    bytes.extend(serde_json::json!([results, call.break_glass]).to_string().bytes());
+    bytes.extend(serde_json::json!([results, call.break_glass, claimed_uid]).to_string().bytes());
     Digest::sha256(&bytes)
 }
 
 fn question(Call { context, subject }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
     let super::Context { request, state, owner, namespace_labels, .. } = context;
-    let excerpt = |object: &Workload| state.reads.excerpt(object.object()).to_string().into_bytes();
+    let covered = Covered {
+        namespace: &request.namespace,
+        namespace_labels: namespace_labels.as_ref(),
+        kinds: &[subject.new.kind()],
+        labels: &subject.new.labels(),
+        images: &Vec::from_iter(images.iter().map(|slot| slot.image.as_str())),
+    };
+    let sight = state.readers.sight_of(&covered);
+    let excerpt = |object: &Workload| {
+        let mut excerpt = state.reads.excerpt(object.object());
+        sight.narrow(&mut excerpt);
+        excerpt.to_string().into_bytes()
+    };
     let user = &request.user_info;
     DecideRequest {
         operation: request.operation.clone(),

@@ -2,10 +2,13 @@
 
 mod annotation;
 mod break_glass;
+mod caller;
 mod context;
 mod decisions;
 mod degraded;
+mod exceptions;
 mod mutate;
+mod ownership;
 mod policies;
 mod pull_secrets;
 mod record;
@@ -16,18 +19,16 @@ mod validate;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, RawQuery, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse as _, Response};
-use axum::routing::post;
 
 use countersign_support::telemetry;
 use tokio::time::Instant;
 use tracing::{Instrument as _, Span, field};
 
 pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
+pub use caller::routes;
 use context::Context;
 pub use decisions::Decisions;
 pub use policies::Service as ObjectService;
@@ -39,13 +40,12 @@ use crate::cluster_state::CurrentState;
 use crate::directory::Directory;
 use crate::events::Recorder;
 use crate::metrics::Metrics;
+use crate::objects::handover::Handover;
 
 /// How long the API server waits for each webhook.
 pub const WEBHOOK_TIME: Duration = Duration::from_secs(10);
 /// Kept back for writing the event and answering.
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
-/// An update carries two objects of up to 3 MiB each.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
 
 pub struct Webhooks {
     pub state: CurrentState,
@@ -53,6 +53,7 @@ pub struct Webhooks {
     pub objects: ObjectService,
     pub connection: countersign_proto::Connection,
     pub directory: Arc<Directory>,
+    pub handover: Arc<Handover>,
     pub recorder: Arc<Recorder>,
     pub metrics: Metrics,
 }
@@ -87,23 +88,6 @@ impl<'a> std::ops::Deref for Call<'a> {
     fn deref(&self) -> &Context<'a> {
         self.context
     }
-}
-
-pub fn routes(webhooks: Webhooks) -> Router {
-    let route = |phase| {
-        post(move |State(webhooks): State<Arc<Webhooks>>, RawQuery(query), headers, body| async move {
-            webhooks.handle(phase, query, &headers, body).await
-        })
-    };
-    let policies = |State(webhooks): State<Arc<Webhooks>>, Path(id), RawQuery(query), headers, body| async move {
-        webhooks.handle(Phase::Policies(id), query, &headers, body).await
-    };
-    Router::new()
-        .route("/mutate", route(Phase::Mutate))
-        .route("/validate", route(Phase::Validate))
-        .route("/policies/{id}", post(policies))
-        .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
-        .with_state(Arc::new(webhooks))
 }
 
 impl Webhooks {
@@ -148,8 +132,7 @@ impl Webhooks {
                 Answer::default()
             }
             Phase::Policies(id) => {
-                let intercept = state.intercepts.iter().find(|intercept| intercept.id == id);
-                policies::answer(self, context, intercept, Review::attributes(&body), objects).await
+                policies::answer(self, context, &id, Review::attributes(&body), objects).await
             }
             _ => match (Subject::new(context, objects).map(|subject| Call { context, subject }), phase) {
                 (None, _) => Answer::default(),

@@ -27,7 +27,7 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     findings.extend(check_annotation(call, decisions, &images, decision.as_ref(), &mut degraded).await);
     if !findings.iter().any(denies) {
         findings
-            .extend(decisions.break_glass.grant(call, &call.subject.new, call.subject.old.as_ref()).await);
+            .extend(decisions.break_glass.review(call, &call.subject.new, call.subject.old.as_ref()).await);
     }
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));

@@ -95,7 +95,8 @@ impl Recorder {
             tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
         let dropped = self.dropped.load(Ordering::Relaxed);
         if !tallies.is_empty() || dropped > 0 {
-            let report = ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped, sent_at: None };
+            let report =
+                ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped, sent_at: None };
             self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
             self.dropped.fetch_sub(dropped, Ordering::Relaxed);
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use countersign_proto::Connection;
 use countersign_proto::pace::HEARTBEAT;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
-use countersign_workload::{Reads, WorkloadKind};
+use countersign_workload::{Readers, Reads, WorkloadKind};
 use futures::StreamExt as _;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject};
@@ -24,7 +24,7 @@ use objects::{Objects, Watched};
 pub use slim::is_over;
 use sync::Reporter;
 
-use crate::cluster_state::{ClusterState, CurrentState};
+use crate::cluster_state::{ClusterState, CurrentState, PolicyScope};
 
 const PAGE_SIZE: u32 = 100;
 /// Changes that come within this time of each other share a report.
@@ -47,14 +47,16 @@ pub struct Inventory {
 #[derive(Clone, PartialEq)]
 struct Interest {
     reads: Reads,
+    readers: Readers,
     team_label: String,
 }
 
 impl Interest {
     fn of(state: &ClusterState) -> Self {
-        let reads = state.policies.iter().filter(|policy| policy.background).map(|policy| policy.reads);
+        let scanned = || state.policies.iter().filter(|policy| policy.background);
         Self {
-            reads: reads.fold(Reads::default(), Reads::union),
+            reads: scanned().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
+            readers: Readers::new(state.selected_namespaces(), scanned().map(PolicyScope::reader)),
             team_label: state.settings.team_label.clone(),
         }
     }

@@ -132,7 +132,9 @@ impl Objects {
                 api_version: family.api_version,
             })
         };
-        namespace.families().into_iter().filter_map(item).collect()
+        let mut items: Vec<InventoryItem> = namespace.families().into_iter().filter_map(item).collect();
+        items.iter_mut().for_each(|item| item.keep_only_what_is_read(&self.interest.readers));
+        items
     }
 }
 

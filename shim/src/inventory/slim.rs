@@ -26,7 +26,7 @@ pub(super) struct Slim {
 
 impl Slim {
     pub fn new(object: &Workload, interest: &Interest) -> Self {
-        let (slots, owner) = (object.images(), directory::counted_under(object));
+        let (slots, owner) = (object.images(), directory::counted_under(object.kind(), object.object()));
         let list = |image: &dyn Fn(&ImageSlot) -> String| {
             slots
                 .iter()
@@ -87,6 +87,8 @@ pub fn is_over(object: &Workload) -> bool {
             let text = |name| condition.get(name).and_then(Value::as_str);
             matches!((text("type"), text("status")), (Some("Complete" | "Failed"), Some("True")))
         }),
-        _ => directory::counted_under(object).is_some() && field("/spec/replicas") == 0,
+        _ => {
+            directory::counted_under(object.kind(), object.object()).is_some() && field("/spec/replicas") == 0
+        }
     }
 }

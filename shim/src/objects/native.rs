@@ -1,21 +1,20 @@
 //! Installs natively delivered policies, repairs them, and removes them when they go.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_proto::v1::{NativePolicy, NativeStatus, ReportNativeRequest};
-use countersign_workload::Digest;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PostParams, Preconditions,
-};
-use kube::{Api, ResourceExt as _};
-use serde_json::{Value, json};
+use kube::api::DynamicObject;
+use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::counts;
+use super::handover::{Handover, Installation, SETTLE_TIME};
+use super::installed::{Installed, Live, is_ours};
 use crate::admission::ObjectService;
 use crate::cluster_state::{ClusterState, CurrentState};
-use crate::kubernetes::{MANAGED_BY, MANAGER, cause};
+use crate::kubernetes::cause;
 use crate::owner::{Claim, Owner};
 use crate::registration::confine;
 
@@ -27,81 +26,141 @@ pub struct Installer {
     kubernetes: kube::Client,
     service: ObjectService,
     owner: Owner,
+    handover: Arc<Handover>,
     policies: Installed,
     bindings: Installed,
+    /// Since when each policy has been installed without a break.
+    installed_since: BTreeMap<String, Instant>,
+    /// Whether the cluster is known to have nothing of ours.
+    is_clean: bool,
+    /// What the service has last been told, and when.
+    reported: Option<(Vec<NativeStatus>, Instant)>,
 }
 
-/// The objects of one kind.
-struct Installed {
-    api: Api<DynamicObject>,
-    resource: ApiResource,
-    /// By uid, what we last wrote and the generation that it got. The API server fills in defaults, so specs cannot be compared.
-    written: HashMap<String, (Digest, Option<i64>)>,
+/// What the cluster has. An object is taken out once it is dealt with, and what is left is removed.
+struct Leftovers {
+    policies: Live,
+    bindings: Live,
 }
-
-type Live = BTreeMap<String, DynamicObject>;
 
 impl Installer {
-    pub fn new(kubernetes: kube::Client, service: ObjectService, owner: Owner) -> Self {
-        let kind = |kind, plural| {
-            let resource = ApiResource::from_gvk_with_plural(
-                &GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind),
-                plural,
-            );
-            Installed { api: Api::all_with(kubernetes.clone(), &resource), resource, written: HashMap::new() }
-        };
-        let policies = kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies");
-        let bindings = kind("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
-        Self { kubernetes, service, owner, policies, bindings }
+    pub fn new(
+        kubernetes: kube::Client,
+        service: ObjectService,
+        owner: Owner,
+        handover: Arc<Handover>,
+    ) -> Self {
+        Self {
+            policies: Installed::new(&kubernetes, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+            bindings: Installed::new(
+                &kubernetes,
+                "ValidatingAdmissionPolicyBinding",
+                "validatingadmissionpolicybindings",
+            ),
+            kubernetes,
+            service,
+            owner,
+            handover,
+            installed_since: BTreeMap::new(),
+            is_clean: false,
+            reported: None,
+        }
     }
 
     pub async fn keep_installed(&mut self, mut states: CurrentState) {
-        let (mut reported, mut report_due, mut is_clean) = (None, Instant::now(), false);
         loop {
-            let state =
-                states.borrow_and_update().clone().filter(|state| !(is_clean && state.native.is_empty()));
-            let round = async |state: &ClusterState| {
-                let result = self.reconcile(state).await;
-                is_clean = state.native.is_empty() && result.is_ok();
-                let refused = |error: kube::Error| {
-                    state.native.iter().map(|policy| status(policy, Err(cause(&error)))).collect()
-                };
-                let statuses: Vec<NativeStatus> = result.unwrap_or_else(refused);
-                if reported.as_ref() != Some(&statuses)
-                    || (report_due <= Instant::now() && !statuses.is_empty())
-                {
-                    reported = self.report(statuses.clone()).await.then_some(statuses);
-                    report_due = Instant::now() + REPORT_INTERVAL;
-                }
-            };
-            if let Some(state) = state {
-                timeout(ROUND_TIME, { round }(&state)).await.ok();
+            let state = states.borrow_and_update().clone();
+            if let Some(state) = state.filter(|state| !(self.is_clean && state.native.is_empty())) {
+                timeout(ROUND_TIME, self.round(&state)).await.ok();
             }
             timeout(CHECK_INTERVAL, states.changed()).await.ok();
         }
     }
 
+    async fn round(&mut self, state: &ClusterState) {
+        self.is_clean = false;
+        let statuses = self.reconcile(state).await.unwrap_or_else(|error| {
+            state.native.iter().map(|policy| status(policy, Err(cause(&error)))).collect()
+        });
+        self.note(&statuses);
+        let is_told = self.reported.as_ref().is_some_and(|(reported, time)| {
+            *reported == statuses && (statuses.is_empty() || time.elapsed() < REPORT_INTERVAL)
+        });
+        if !is_told {
+            self.reported = self.report(statuses.clone()).await.then(|| (statuses, Instant::now()));
+            self.is_clean &= self.reported.is_some();
+        }
+    }
+
     async fn reconcile(&mut self, state: &ClusterState) -> kube::Result<Vec<NativeStatus>> {
-        let (mut policies, mut bindings, mut statuses) =
-            (self.policies.list().await?, self.bindings.list().await?, Vec::new());
-        let claim = &self.owner.claim(&self.kubernetes).await?;
+        let mut left =
+            Leftovers { policies: self.policies.list().await?, bindings: self.bindings.list().await? };
+        let claim = self.owner.claim(&self.kubernetes).await?;
+        let mut statuses = Vec::new();
         for policy in &state.native {
-            let mut spec: Value = serde_json::from_str(&policy.spec_json).unwrap_or_default();
-            confine(&mut spec, "/matchConstraints", state);
-            let mut result =
-                self.policies.ensure(&policy.name, spec, claim, policies.remove(&policy.name)).await;
-            for (name, spec) in &policy.bindings {
-                // A binding would put into force whatever policy has that name, ours or not.
-                let (live, spec) = (bindings.remove(name), serde_json::from_str(spec).unwrap_or_default());
-                if result.is_ok() {
-                    result = self.bindings.ensure(name, spec, claim, live).await.and(result);
-                }
+            let mut result = self.install(state, policy, &claim, &mut left).await;
+            if let Some(guard) = policy.guard.as_deref().filter(|_| result.is_ok()) {
+                result = self.install(state, guard, &claim, &mut left).await.and(result);
             }
             statuses.push(status(policy, result));
         }
-        self.bindings.remove(bindings).await?;
-        self.policies.remove(policies).await?;
+        let has_own = |objects: &Live| objects.values().any(is_ours);
+        let is_clean = state.native.is_empty() && !has_own(&left.policies) && !has_own(&left.bindings);
+
+        // A policy that has gone back to central delivery is enforced here until its webhook is in force.
+        left.policies.retain(|name, _| !self.handover.awaits_webhook(state, name));
+        left.bindings.retain(|_, binding| !self.handover.awaits_webhook(state, policy_of(binding)));
+        self.bindings.remove(left.bindings).await?;
+        self.policies.remove(left.policies).await?;
+        self.is_clean = is_clean;
         Ok(statuses)
+    }
+
+    async fn install(
+        &mut self,
+        state: &ClusterState,
+        policy: &NativePolicy,
+        claim: &Claim,
+        left: &mut Leftovers,
+    ) -> Result<DynamicObject, String> {
+        let mut spec: Value = serde_json::from_str(&policy.spec_json).unwrap_or_default();
+        confine(&mut spec, "/matchConstraints", state);
+        let live = left.policies.remove(&policy.name);
+        let has_earlier_version = live.as_ref().is_some_and(is_ours);
+        let mut result = self.policies.ensure(&policy.name, spec, claim, live).await;
+        let is_refused = result.is_err();
+        // An earlier version is better than nothing, until a webhook evaluates the present one.
+        if is_refused && (!has_earlier_version || self.handover.has_webhook(&policy.name)) {
+            return result;
+        }
+        for (name, spec) in &policy.bindings {
+            let live = left.bindings.remove(name);
+            let spec: Value = serde_json::from_str(spec).unwrap_or_default();
+            // The earlier version lacks the present exceptions, so it must not begin to deny.
+            if !(is_refused && denies(&spec)) {
+                let written = self.bindings.ensure(name, spec, claim, live).await;
+                result = result.and_then(|policy| written.map(|_| policy));
+            }
+        }
+        result
+    }
+
+    /// Tells the registrar which webhooks may go, and which must stand in.
+    fn note(&mut self, statuses: &[NativeStatus]) {
+        let before = std::mem::take(&mut self.installed_since);
+        let mut installations = BTreeMap::new();
+        for NativeStatus { policy, installed, .. } in statuses {
+            if !installed {
+                installations.insert(policy.clone(), Installation::Refused);
+                continue;
+            }
+            let since = before.get(policy).copied().unwrap_or_else(Instant::now);
+            self.installed_since.insert(policy.clone(), since);
+            if since.elapsed() >= SETTLE_TIME {
+                installations.insert(policy.clone(), Installation::InForce);
+            }
+        }
+        self.handover.note_installations(installations);
     }
 
     /// Whether the service has it.
@@ -117,71 +176,20 @@ impl Installer {
     }
 }
 
-impl Installed {
-    async fn list(&self) -> kube::Result<Live> {
-        Ok(self
-            .api
-            .list(&ListParams::default())
-            .await?
-            .into_iter()
-            .map(|object| (object.name_any(), object))
-            .collect())
-    }
-
-    async fn ensure(
-        &mut self,
-        name: &str,
-        spec: Value,
-        claim: &Claim,
-        live: Option<DynamicObject>,
-    ) -> Result<DynamicObject, String> {
-        let hash = Digest::sha256(spec.to_string().as_bytes());
-        let mut wanted = DynamicObject::new(name, &self.resource).data(json!({"spec": spec}));
-        wanted.labels_mut().insert(MANAGED_BY.to_owned(), MANAGER.to_owned());
-        claim.put_on(&mut wanted.metadata);
-        let written = match live {
-            Some(live) if !is_ours(&live) => {
-                return Err(format!(
-                    "the cluster has its own {} named {name}; delete it, or rename ours",
-                    self.resource.kind
-                ));
-            }
-            Some(live)
-                if claim.is_on(&live.metadata)
-                    && self.written.get(&live.uid().unwrap_or_default())
-                        == Some(&(hash.clone(), live.metadata.generation)) =>
-            {
-                return Ok(live);
-            }
-            Some(mut live) => {
-                claim.put_on(&mut live.metadata);
-                self.api
-                    .replace(
-                        name,
-                        &PostParams::default(),
-                        &DynamicObject { metadata: live.metadata, ..wanted },
-                    )
-                    .await
-            }
-            None => self.api.create(&PostParams::default(), &wanted).await,
-        };
-        let written = written.map_err(|error| cause(&error))?;
-        self.written.insert(written.uid().unwrap_or_default(), (hash, written.metadata.generation));
-        Ok(written)
-    }
-
-    async fn remove(&mut self, unwanted: Live) -> kube::Result<()> {
-        for (name, object) in unwanted.into_iter().filter(|(_, object)| is_ours(object)) {
-            self.written.remove(&object.uid().unwrap_or_default());
-            let same = Preconditions { uid: object.uid(), resource_version: None };
-            self.api.delete(&name, &DeleteParams::default().preconditions(same)).await?;
-        }
-        Ok(())
+/// A shim that no longer leads must leave the word on native policies to the one that does.
+impl Drop for Installer {
+    fn drop(&mut self) {
+        self.handover.note_installations(BTreeMap::new());
     }
 }
 
-fn is_ours(object: &DynamicObject) -> bool {
-    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
+fn policy_of(binding: &DynamicObject) -> &str {
+    binding.data.pointer("/spec/policyName").and_then(Value::as_str).unwrap_or_default()
+}
+
+fn denies(binding: &Value) -> bool {
+    let actions = binding.get("validationActions").and_then(Value::as_array);
+    actions.into_iter().flatten().any(|action| action == "Deny")
 }
 
 fn status(policy: &NativePolicy, result: Result<DynamicObject, String>) -> NativeStatus {

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::redact;
+use super::{redact, without_pod_spec};
 use crate::admission::ObjectService;
 use crate::cluster_state::{ClusterState, CurrentState};
 use crate::directory::Directory;
@@ -71,11 +71,7 @@ impl Scanner {
             revision: state.revision,
             ..Default::default()
         };
-        let scope = NamespaceScope {
-            selector: from_requirements(state.settings.namespace_selector.clone()),
-            ..state.scope.clone()
-        };
-        let mut scan = Scan { scanner: self, state, scope, blank };
+        let mut scan = Scan { scanner: self, state, scope: state.selected_namespaces(), blank };
         let served = if state.scanned.is_empty() { Vec::new() } else { self.discover().await? };
         for source in &state.param_sources {
             let Some(resource) = served
@@ -94,15 +90,10 @@ impl Scanner {
         }
 
         // A rule for every version takes the preferred one.
-        let is = |pattern: &str, value: &str| pattern == "*" || pattern == value;
         let mut wanted = BTreeMap::new();
         for rule in &state.scanned {
             let mut seen = BTreeSet::new();
-            let matching = served.iter().filter(|resource| {
-                is(&rule.group, &resource.group)
-                    && is(&rule.version, &resource.version)
-                    && is(&rule.resource, &resource.plural)
-            });
+            let matching = served.iter().filter(|resource| names(rule, resource));
             let firsts = matching.filter(|resource| seen.insert((&resource.group, &resource.plural)));
             wanted.extend(firsts.map(|resource| ((&resource.api_version, &resource.plural), resource)));
         }
@@ -214,20 +205,17 @@ impl Scan<'_> {
         );
         let (name, uid, own_labels) =
             (object.name_any(), object.uid().unwrap_or_default(), object.labels().clone());
-        let mut labels = Some(Labels::new());
+        let mut labels = None;
         if !namespace.is_empty() {
             labels = directory.labels(&namespace).await;
             self.scope.covers(&namespace, labels.as_ref()).then_some(())?;
-            if !page.namespaces.contains_key(&namespace) {
-                page.namespaces.extend(
-                    directory
-                        .namespace(&namespace)
-                        .await
-                        .map(|found| (namespace.clone(), found.to_string().into_bytes())),
-                );
-            }
         } else if resource.kind == "Namespace" {
             self.scope.covers(&name, Some(&own_labels)).then_some(())?;
+        }
+        let reads_spec = self.reads_spec(resource, labels.as_ref(), &own_labels)?;
+        if !namespace.is_empty() && !page.namespaces.contains_key(&namespace) {
+            let found = directory.namespace(&namespace).await;
+            page.namespaces.extend(found.map(|found| (namespace.clone(), found.to_string().into_bytes())));
         }
         let object = whole(object, resource);
         // What has ended or been replaced is never admitted again.
@@ -237,7 +225,7 @@ impl Scan<'_> {
             return None;
         }
         let owner = directory.top_owner(&namespace, &object, false).await;
-        let object = object.to_string().into_bytes();
+        let object = if reads_spec { object } else { without_pod_spec(object) }.to_string().into_bytes();
         let size = object.len();
         let of_namespace = labels.as_ref().and_then(|labels| labels.get(label));
         let team = countersign_workload::team(
@@ -253,6 +241,29 @@ impl Scan<'_> {
         });
         Some(size)
     }
+
+    /// Whether a policy that selects the object reads its `spec`. None if no policy selects it.
+    /// `namespace` is None where the object has none, or its labels cannot be read.
+    fn reads_spec(&self, resource: &ApiResource, namespace: Option<&Labels>, own: &Labels) -> Option<bool> {
+        // A state that version 0.1 stored has no scopes, and a scan with nothing in it would close every finding.
+        if self.state.scan_scopes.is_empty() {
+            return Some(true);
+        }
+        let selects = |scope: &&v1::ScanScope| {
+            let in_namespace = |labels| from_requirements(scope.namespace_selector.clone()).matches(labels);
+            scope.resources.iter().any(|rule| names(rule, resource))
+                && namespace.is_none_or(in_namespace)
+                && from_requirements(scope.object_selector.clone()).matches(own)
+        };
+        self.state.scan_scopes.iter().filter(selects).map(|scope| scope.reads_spec).max()
+    }
+}
+
+fn names(rule: &v1::Resource, resource: &ApiResource) -> bool {
+    let is = |pattern: &str, value: &str| pattern == "*" || pattern == value;
+    is(&rule.group, &resource.group)
+        && is(&rule.version, &resource.version)
+        && is(&rule.resource, &resource.plural)
 }
 
 fn unlisted(resource: &ApiResource, error: &kube::Error) -> Unlisted {

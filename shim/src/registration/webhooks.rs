@@ -16,11 +16,17 @@ pub(super) struct Webhook {
     pub fields: Value,
 }
 
+impl Webhook {
+    pub fn add_condition(&mut self, name: &str, expression: &str) {
+        append(&mut self.fields, "matchConditions", [json!({"name": name, "expression": expression})]);
+    }
+}
+
 pub(super) fn mutating(state: &ClusterState) -> Vec<Webhook> {
     for_images(state, "mutate", state.settings.workloads() == Workloads::Pin)
 }
 
-pub(super) fn validating(state: &ClusterState) -> Vec<Webhook> {
+pub(super) fn validating(state: &ClusterState, intercepts: &[Intercept]) -> Vec<Webhook> {
     let for_policies = |Intercept { id, webhook_json, .. }: &Intercept| {
         let mut fields = serde_json::from_str(webhook_json).unwrap_or_default();
         confine(&mut fields, "", state);
@@ -29,15 +35,15 @@ pub(super) fn validating(state: &ClusterState) -> Vec<Webhook> {
     let for_images = for_images(state, "validate", state.settings.workloads() != Workloads::Skip);
     for_images
         .into_iter()
-        .chain(for_break_glass(state))
-        .chain(state.intercepts.iter().map(for_policies))
+        .chain(for_break_glass(state, intercepts))
+        .chain(intercepts.iter().map(for_policies))
         .collect()
 }
 
 /// Namespaces where nothing enforces get webhooks of their own, which the API server may skip with the shim down.
 fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Webhook> {
     let mut rules = vec![rule("", "pods"), rule("", "pods/ephemeralcontainers")];
-    if with_workloads && !(state.policies.is_empty() && state.settings.no_match() == Outcome::Allow) {
+    if with_workloads && judges_images(state) {
         rules.extend(WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)));
     }
     let regions = state
@@ -70,8 +76,19 @@ fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Web
     parts.zip(1..).map(webhook).collect()
 }
 
-/// Under `workloads: skip`, a workload is seen only if it asks to break glass.
-fn for_break_glass(state: &ClusterState) -> Option<Webhook> {
+fn judges_images(state: &ClusterState) -> bool {
+    !state.policies.is_empty() || state.settings.no_match() != Outcome::Allow
+}
+
+/// Where no other webhook for images sees workloads, this one sees those that ask to break glass.
+fn for_break_glass(state: &ClusterState, intercepts: &[Intercept]) -> Option<Webhook> {
+    let is_needed = match judges_images(state) {
+        true => state.settings.workloads() == Workloads::Skip,
+        false => !intercepts.is_empty(),
+    };
+    if !is_needed {
+        return None;
+    }
     let mut fields = json!({
         "rules": WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)),
         "failurePolicy": "Ignore",
@@ -80,12 +97,11 @@ fn for_break_glass(state: &ClusterState) -> Option<Webhook> {
         "matchPolicy": "Equivalent",
     });
     confine(&mut fields, "", state);
-    let webhook = Webhook {
+    Some(Webhook {
         name: "break-glass.images.countersign.dev".to_owned(),
         path: "validate".to_owned(),
         fields,
-    };
-    (state.settings.workloads() == Workloads::Skip && state.can_deny()).then_some(webhook)
+    })
 }
 
 /// A CEL list of the annotation in each place where it may be.

@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-fn breaking(object: Value) -> Value {
-    with(object, "/metadata/annotations", json!({"countersign.dev/break-glass": "incident 7"}))
-}
-
 #[test]
 fn it_admits_one_workload_and_its_pods_for_those_who_may_and_is_recorded() {
     let mut fleet = Fleet::start(&[signed("enforce")]);
@@ -30,7 +26,7 @@ fn it_admits_one_workload_and_its_pods_for_those_who_may_and_is_recorded() {
     let create = |user: &str, object: &Value| {
         cluster.kubectl_with(&format!("create --validate=false --as {user} -o json -f -"), object)
     };
-    let deployment = |name| breaking(workload("Deployment", name, &image));
+    let deployment = |name| breaking_glass(workload("Deployment", name, &image));
 
     assert_contains(create("developer", &deployment("copy")).denial().unwrap(), "not allowed to break glass");
     create("oncall", &pod(&image)).denied("no signature", "signed");
@@ -42,7 +38,7 @@ fn it_admits_one_workload_and_its_pods_for_those_who_may_and_is_recorded() {
     // Neither the annotation nor the owner reference is worth copying.
     let owners = cluster.pods_of("urgent")[0]["metadata"]["ownerReferences"].clone();
     assert!(
-        create("developer", &with(breaking(pod(&image)), "/metadata/ownerReferences", owners))
+        create("developer", &with(breaking_glass(pod(&image)), "/metadata/ownerReferences", owners))
             .denial()
             .is_some()
     );
@@ -68,4 +64,26 @@ fn it_admits_one_workload_and_its_pods_for_those_who_may_and_is_recorded() {
             .any(|event| event["result"] == "deny" && event["findings"].to_string().contains("revoked"))
     });
     assert!(cluster.pods_of("urgent").is_empty());
+}
+
+#[test]
+fn whoever_lacks_the_right_is_told_at_once_and_can_apply_it_again_with_the_right() {
+    let fleet = Fleet::start(&[]);
+    let cluster = fleet.join_with_controllers("prod");
+    let tenant = Tenant::of(&cluster);
+    let deployment = workload("Deployment", "urgent", &fleet.unsigned("app").pinned());
+    tenant.apply(&deployment).admitted();
+    eventually("its Pod", || !cluster.pods_of("urgent").is_empty());
+    cluster.reach(fleet.apply(&[signed("enforce")]));
+    eventually("the denials to begin", || !tenant.run(image_of(&deployment)).0.is_ok());
+    tenant.kubectl("delete pods --all").admitted();
+
+    let annotated = breaking_glass(deployment);
+    assert_contains(&tenant.apply(&annotated).0.stderr, "You are not allowed to break glass here");
+    assert!(cluster.pods_of("urgent").is_empty());
+
+    tenant.allow(json!({"apiGroups": ["countersign.dev"], "resources": ["breakglass"], "verbs": ["use"]}));
+    assert_contains(&tenant.apply(&annotated).0.stderr, "break glass by tenant (incident 7)");
+    tenant.kubectl("scale deployment/urgent --replicas=2").admitted();
+    eventually("its Pods", || cluster.pods_of("urgent").len() == 2);
 }

@@ -4,32 +4,6 @@ use reqwest::Method;
 
 use crate::support::*;
 
-fn native(policy: &str) -> Value {
-    ours("Rollout", policy, json!({"delivery": "native"}))
-}
-
-/// A cluster with Widgets, whose shim may list them.
-fn join(fleet: &Fleet, options: &[&str]) -> Member {
-    let cluster = Cluster::start(Controllers::Off).unwrap();
-    install_crd(&cluster, "example.test", "v1", "Widget");
-    install_crd(&cluster, "gateway-operator.konghq.com", "v1beta1", "DataPlane");
-    for command in [
-        "create clusterrole scanned --verb=list --resource=widgets,dataplanes,secrets,configmaps",
-        "create clusterrolebinding scanned --clusterrole=scanned --serviceaccount=countersign-system:countersign-shim",
-    ] {
-        cluster.kubectl(&command.split(' ').collect::<Vec<_>>(), "").unwrap().ok().unwrap();
-    }
-    Member::on(cluster, &fleet.service, "prod", &[], options)
-}
-
-/// Waits until a dry run of `object` says this, or says nothing if `said` is empty.
-#[track_caller]
-fn await_answer(cluster: &Member, object: &Value, said: &str) {
-    let holds = |text: &str| if said.is_empty() { text.is_empty() } else { text.contains(said) };
-    let waited = wait_for("an answer", || holds(&cluster.dry_run(object).0.stderr).then_some(()));
-    assert!(waited.is_ok(), "expected {said:?}, got {:?}", cluster.dry_run(object).0.stderr);
-}
-
 #[test]
 fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_there() {
     const POLICY: &str = "ports.dataplane.gateway-operator.konghq.com";
@@ -45,7 +19,7 @@ fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_th
          Each port from spec.network.services.ingress.ports has to have an accompanying port in KONG_PORT_MAPS env"
     );
     let mut fleet = Fleet::start(&[]);
-    let mut cluster = join(&fleet, &[]);
+    let mut cluster = fleet.join_with_widgets(&[]);
     for name in ["old", "older"] {
         cluster.create(&data_plane(name, 1)).admitted();
     }
@@ -61,10 +35,7 @@ fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_th
     cluster.kubectl("delete dataplane/older").admitted();
     cluster.reach(fleet.apply(&[native(POLICY)]));
     await_answer(&cluster, &data_plane("bad", 1), &format!("is invalid: : {message}"));
-    assert_eq!(
-        cluster.get("validatingwebhookconfiguration/countersign")["webhooks"].as_array().unwrap().len(),
-        1
-    );
+    eventually("its webhook to go", || !cluster.has_policy_webhook());
     fleet.await_failing(&["prod/old"]);
     eventually("the status", || fleet.cli("get vap").contains("native, installed in 1 of 1 clusters"));
 
@@ -96,7 +67,7 @@ fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_th
 fn a_shim_with_no_webhook_installs_repairs_and_removes_only_what_is_its_own() {
     let small = |name| cel_policy(name, requiring("object.spec.size < 10"), json!({}));
     let fleet = Fleet::start(&[]);
-    let mut cluster = join(&fleet, &[]);
+    let mut cluster = fleet.join_with_widgets(&[]);
     cluster.shim.restart_with(&["--no-webhook"]).unwrap();
     assert_eq!(
         cluster.get("validatingwebhookconfigurations,mutatingwebhookconfigurations")["items"],
@@ -156,7 +127,7 @@ fn events_findings_and_promote_work_as_for_images() {
         json!({"validations": validations}),
         json!({"validationActions": ["Warn"]}),
     ));
-    let cluster = join(&fleet, &[]);
+    let cluster = fleet.join_with_widgets(&[]);
     let (good, bad) = (widget("good", json!({"size": 1, "owner": "a"})), widget("bad", json!({"size": 50})));
     cluster.create(&good).admitted();
     assert_eq!(cluster.create(&bad).warnings().len(), 2);
@@ -242,7 +213,7 @@ fn a_runaway_expression_is_stopped_while_other_requests_are_answered() {
         "object.spec.items.all(a, object.spec.items.all(b, object.spec.items.all(c, a + b + c >= 0))) || true",
     );
     let fleet = Fleet::start(&cel_policy("heavy", runaway, json!({})));
-    let cluster = join(&fleet, &["--no-inventory"]);
+    let cluster = fleet.join_with_widgets(&["--no-inventory"]);
     let sized = |count: u32| widget("w", json!({"items": Vec::from_iter(0..count)}));
     std::thread::scope(|scope| {
         let heavy = [(); 2].map(|()| scope.spawn(|| cluster.dry_run(&sized(5000)).0.stderr));
@@ -264,7 +235,7 @@ fn a_secrets_values_stay_in_the_cluster_and_a_namespace_that_cannot_be_read_is_a
     );
     let selecting = json!({"matchResources": {"namespaceSelector": {"matchExpressions": [{"key": "off", "operator": "DoesNotExist"}]}}});
     let fleet = Fleet::start(&[secrets, cel_policy("selective", requiring("true"), selecting)].concat());
-    let mut cluster = join(&fleet, &["--no-inventory"]);
+    let mut cluster = fleet.join_with_widgets(&["--no-inventory"]);
     let answer = cluster.kubectl_with("apply -f -", &secret("login", json!({"password": "hunter2"})));
     assert!(answer.warnings()[0].ends_with("sent:"), "{}", answer.0.stderr);
 
@@ -298,7 +269,7 @@ fn what_cannot_be_listed_or_scanned_holds_back_only_its_own_policy() {
         ),
     ];
     let fleet = Fleet::start(&[policies.concat(), vec![native("params")]].concat());
-    let cluster = join(&fleet, &[]);
+    let cluster = fleet.join_with_widgets(&[]);
     eventually("an unrelated policy to be ready", || fleet.try_cli("promote listed --dry-run").is_ok());
     assert_exit(&fleet.try_cli("promote unlisted"), 1, "cannot list services");
     assert_exit(&fleet.try_cli("promote params"), 1, "cannot list limitranges");
@@ -328,7 +299,7 @@ fn each_version_is_scanned_for_the_policies_that_name_it() {
         ]
         .concat(),
     );
-    let cluster = join(&fleet, &[]);
+    let cluster = fleet.join_with_widgets(&[]);
     cluster
         .kubectl("create clusterrole autoscalers --verb=list --resource=horizontalpodautoscalers")
         .admitted();
@@ -355,7 +326,7 @@ fn a_stage_at_warn_never_denies_and_judges_an_object_with_no_namespace_once() {
     let spec = json!({"matchConstraints": constraints, "auditAnnotations": [{"key": "team", "valueExpression": "string(object.metadata.labels.team)"}]});
     let stages = json!([{"namespaceSelector": {"matchLabels": {"a": "b", "c": "d"}}, "mode": "off"}, {"mode": "warn"}]);
     let fleet = Fleet::start(&[ours("Rollout", "roles", json!({"stages": stages}))]);
-    let cluster = join(&fleet, &[]);
+    let cluster = fleet.join_with_widgets(&[]);
     fleet.apply(&cel_policy("roles", spec, json!({"validationActions": ["Warn"]})));
     let role = |name| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
     await_answer(&cluster, &role("probe"), "Warning: Validation failed");

@@ -47,10 +47,10 @@ impl Reporter {
     fn report(&self, events: Vec<Event>) {
         http::runtime()
             .unwrap()
-            .block_on(AdmissionServiceClient::new(self.connection.clone()).report(ReportRequest {
-                events,
-                ..ReportRequest::default()
-            }))
+            .block_on(
+                AdmissionServiceClient::new(self.connection.clone())
+                    .report(ReportRequest { events, ..ReportRequest::default() }),
+            )
             .unwrap();
     }
 }

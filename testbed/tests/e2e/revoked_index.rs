@@ -2,30 +2,6 @@
 
 use crate::support::*;
 
-/// A user with only the role `edit`, in the test's namespace.
-pub struct Tenant<'a>(&'a Member);
-
-impl<'a> Tenant<'a> {
-    pub fn of(cluster: &'a Member) -> Self {
-        // With no controller to aggregate `edit`, its main part stands for it.
-        for role in ["edit", "system:aggregate-to-edit"] {
-            cluster
-                .kubectl(&format!("create rolebinding {role} --clusterrole={role} --user=tenant"))
-                .admitted();
-        }
-        eventually("the tenant's rights", || cluster.kubectl("auth can-i create pods --as=tenant").0.is_ok());
-        Self(cluster)
-    }
-
-    pub fn create(&self, object: &Value) -> Answer {
-        self.0.kubectl_with("create --as=tenant --validate=false -o json -f -", object)
-    }
-
-    pub fn run(&self, image: &str) -> Answer {
-        self.create(&pod(image))
-    }
-}
-
 fn index_of(store: &Store, tag: &str, member: &Image) -> Image {
     store.proxy.front(store.registry.push_index(&member.repository, tag, &[member]).unwrap())
 }

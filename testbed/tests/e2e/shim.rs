@@ -1,22 +1,9 @@
 //! The shim's registration, its settings, and its HTTPS port.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-
 use crate::support::*;
 
-fn call(cluster: &Member, path: &str, body: String) -> http::Reply {
-    let ca = BASE64_STANDARD
-        .decode(cluster.webhook("mutating")["clientConfig"]["caBundle"].as_str().unwrap())
-        .unwrap();
-    let client = http::client(Some(&String::from_utf8(ca).unwrap())).unwrap();
-    http::send(client.post(format!("https://{}/{path}", cluster.shim.address)).body(body)).unwrap()
-}
-
 fn review(object: Value) -> Value {
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
-        "uid": "1", "operation": "CREATE", "namespace": "shop", "object": object,
-        "kind": {"group": "", "version": "v1", "kind": "Pod"}, "resource": {"version": "v1", "resource": "pods"},
-    }})
+    admission_review("shop", object)
 }
 
 #[test]
@@ -27,7 +14,7 @@ fn a_malformed_review_gets_a_400_and_the_shim_goes_on() {
         [String::new(), "{".into(), "{}".into(), "[".repeat(100_000), review(json!("pod")).to_string()]
     {
         for path in ["mutate", "validate"] {
-            assert_eq!(call(&cluster, path, body.clone()).status, 400);
+            assert_eq!(cluster.call_as_api_server(path, body.clone()).status, 400);
         }
     }
     cluster.run("app").admitted();
@@ -38,7 +25,7 @@ fn with_nothing_to_patch_the_response_has_no_patch_fields() {
     let fleet = Fleet::start(&[signed("enforce")]);
     let cluster = fleet.join("prod");
     let mutated = cluster.run(&fleet.signed("app").tagged()).admitted();
-    let reply = parse(&call(&cluster, "mutate", review(mutated).to_string()).text());
+    let reply = parse(&cluster.call_as_api_server("mutate", review(mutated).to_string()).text());
     assert_eq!(reply["response"], json!({"uid": "1", "allowed": true}));
 }
 
@@ -48,7 +35,7 @@ fn text_that_postgres_would_refuse_does_not_block_the_spool() {
     let cluster = fleet.join("prod");
     let mut odd = pod("nul\0'); DROP TABLE events; --");
     odd["metadata"]["name"] = "a\0\u{1b}[2Jb".into();
-    assert_eq!(call(&cluster, "validate", review(odd).to_string()).status, 200);
+    assert_eq!(cluster.call_as_api_server("validate", review(odd).to_string()).status, 200);
     assert_eq!(
         fleet.events_up_to(&json!("a  [2Jb"))[0]["findings"][0]["image"],
         "nul '); DROP TABLE events; --"
@@ -103,9 +90,9 @@ fn a_caller_cannot_fake_an_outage_by_allowing_no_time() {
     let cluster = fleet.join("prod");
     let body = review(pod("app")).to_string();
     fleet.service.process().unwrap().signal(SIGSTOP).unwrap();
-    let hurried =
-        ["mutate", "validate"].map(|path| call(&cluster, &format!("{path}?timeout=0s"), body.clone()));
+    let hurried = ["mutate", "validate"]
+        .map(|path| cluster.call_port(&format!("{}?timeout=0s", cluster.webhook_path(path)), body.clone()));
     fleet.service.process().unwrap().signal(SIGCONT).unwrap();
     assert_eq!(parse(&hurried[1].text())["response"]["allowed"], false);
-    assert_contains(&call(&cluster, "validate", body).text(), "not allowed");
+    assert_contains(&cluster.call_as_api_server("validate", body).text(), "not allowed");
 }

@@ -1,12 +1,13 @@
 //! What one cluster must have for the CEL policies: webhooks for some, and their own objects for the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use countersign_workload::{LabelSelector, Labels, Mode, WorkloadName};
+use countersign_workload::{LabelSelector, Labels, Mode};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Binding, Bound};
+use super::{Binding, Bound, native_exceptions};
 use crate::documents::{Exception, selector};
 use crate::fingerprint::Fingerprint;
 use crate::set::PolicySet;
@@ -22,6 +23,7 @@ pub struct Intercept {
     /// Each with its policy's name.
     pub bindings: Vec<(String, String)>,
     pub reads_namespace: bool,
+    pub reads_spec: bool,
 }
 
 pub struct NativePolicy {
@@ -29,12 +31,34 @@ pub struct NativePolicy {
     pub spec: Value,
     /// By name.
     pub bindings: Vec<(String, Value)>,
+    /// Keeps others from taking the names by which the policy knows an excepted workload's Pods.
+    pub guard: Option<Box<NativePolicy>>,
+}
+
+/// The objects that one binding may judge in a scan, among those of its policy's resources.
+pub struct ScanScope {
+    pub namespaces: LabelSelector,
+    pub objects: LabelSelector,
 }
 
 impl PolicySet {
     pub fn intercepts(&self, cluster: &Labels) -> Vec<Intercept> {
+        self.intercepts_for(self.cel_policies().filter(|bound| !bound.is_native), cluster)
+    }
+
+    /// The webhooks that native policies have until the API server enforces them. Each is for one policy.
+    pub fn stand_ins(&self, cluster: &Labels) -> Vec<Intercept> {
+        let native = self.cel_policies().filter(|bound| bound.has_stand_in);
+        native.flat_map(|bound| self.intercepts_for([bound], cluster)).collect()
+    }
+
+    fn intercepts_for<'a>(
+        &self,
+        policies: impl IntoIterator<Item = &'a Bound>,
+        cluster: &Labels,
+    ) -> Vec<Intercept> {
         let mut intercepts = BTreeMap::new();
-        for bound @ Bound { policy, .. } in self.cel_policies().filter(|bound| !bound.is_native) {
+        for bound @ Bound { policy, .. } in policies {
             let mut seen = BTreeSet::new();
             for (binding, region, mode) in self.regions(bound, cluster) {
                 let (constraints, resources) = (&policy.constraints, &binding.resources);
@@ -56,9 +80,11 @@ impl PolicySet {
                     webhook,
                     bindings: Vec::new(),
                     reads_namespace: false,
+                    reads_spec: false,
                 });
                 intercept.bindings.push((binding.name.clone(), policy.name.clone()));
                 intercept.reads_namespace |= policy.reads_namespace;
+                intercept.reads_spec |= policy.reads_spec;
             }
         }
         intercepts.into_values().collect()
@@ -66,37 +92,55 @@ impl PolicySet {
 
     pub fn native_policies(&self, cluster: &str, labels: &Labels, now: Timestamp) -> Vec<NativePolicy> {
         let native = |bound: &Bound| {
-            let mut counts = BTreeMap::<&str, u32>::new();
-            let bindings = self.regions(bound, labels).map(|(binding, region, mode)| {
-                let name = match *counts.entry(&binding.name).and_modify(|count| *count += 1).or_insert(1) {
-                    1 => binding.name.clone(),
-                    number => format!("{:.240}.stage-{number}", binding.name),
-                };
-                (name, native_binding(binding, &region, mode, self.is_demoted(binding, mode)))
-            });
-            let bindings: Vec<_> = bindings.collect();
-
-            let mut spec = bound.policy.spec.as_object().cloned().unwrap_or_default();
-            spec.remove("background");
-            let exceptions = self.exceptions(&bound.policy.name).iter();
-            let live = exceptions.filter(|exception| {
+            let applies = |exception: &&Exception| {
                 now < exception.expires
                     && exception.scope.images.is_empty()
                     && exception.is_for_cluster(cluster, labels)
-            });
-            let tests: Vec<String> = live.map(|exception| covered_by(exception)).collect();
-            if !tests.is_empty() {
-                let condition = json!({"name": "countersign.dev/not-excepted", "expression": format!("!(true in [{}])", tests.join(", "))});
-                let own = spec.get("matchConditions").and_then(Value::as_array).cloned().unwrap_or_default();
-                spec.insert("matchConditions".to_owned(), own.into_iter().chain([condition]).collect());
-            }
-            (!bindings.is_empty()).then(|| NativePolicy {
-                name: bound.policy.name.clone(),
-                spec: spec.into(),
-                bindings,
-            })
+            };
+            let exceptions = self.exceptions(&bound.policy.name).iter().map(Arc::as_ref).filter(applies);
+            self.native_policy(bound, labels, &Vec::from_iter(exceptions))
         };
         self.cel_policies().filter(|bound| bound.is_native).filter_map(native).collect()
+    }
+
+    pub fn scan_scopes(&self, bound: &Bound, cluster: &Labels) -> Vec<ScanScope> {
+        let constraints = &bound.policy.constraints;
+        let scope = |(binding, region, _): (&Binding, LabelSelector, Mode)| ScanScope {
+            namespaces: constraints.namespaces.and(&binding.resources.namespaces).and(&region),
+            objects: constraints.objects.and(&binding.resources.objects),
+        };
+        self.regions(bound, cluster).map(scope).collect()
+    }
+
+    /// None where the policy is off in the whole cluster.
+    fn native_policy(
+        &self,
+        bound: &Bound,
+        cluster: &Labels,
+        exceptions: &[&Exception],
+    ) -> Option<NativePolicy> {
+        let mut counts = BTreeMap::<&str, u32>::new();
+        let mut bindings = Vec::new();
+        for (binding, region, mode) in self.regions(bound, cluster) {
+            let name = match *counts.entry(&binding.name).and_modify(|count| *count += 1).or_insert(1) {
+                1 => binding.name.clone(),
+                number => format!("{:.240}.stage-{number}", binding.name),
+            };
+            bindings.push((name, native_binding(binding, &region, mode, self.is_demoted(binding, mode))));
+        }
+        if bindings.is_empty() {
+            return None;
+        }
+        let mut spec = bound.policy.spec.as_object().cloned().unwrap_or_default();
+        spec.remove("background");
+        if !exceptions.is_empty() {
+            let mut conditions =
+                spec.get("matchConditions").and_then(Value::as_array).cloned().unwrap_or_default();
+            conditions.extend(native_exceptions::not_excepted(exceptions));
+            spec.insert("matchConditions".to_owned(), conditions.into());
+        }
+        let guard = guard(bound, exceptions, &bindings).map(Box::new);
+        Some(NativePolicy { name: bound.policy.name.clone(), spec: spec.into(), bindings, guard })
     }
 
     pub(super) fn is_demoted(&self, binding: &Binding, mode: Mode) -> bool {
@@ -117,6 +161,27 @@ impl PolicySet {
     }
 }
 
+/// It denies in the namespaces where the policy's own `bindings` do.
+fn guard(bound: &Bound, exceptions: &[&Exception], bindings: &[(String, Value)]) -> Option<NativePolicy> {
+    if !bound.may_match("", "pods") {
+        return None;
+    }
+    let spec = native_exceptions::guard(&bound.policy.name, exceptions)?;
+    let guard_name = |name: &str| format!("{:.230}.exception-guard", name);
+    let name = guard_name(&bound.policy.name);
+    let mut guard_bindings = Vec::new();
+    for (binding, spec) in bindings {
+        let mut actions = spec.get("validationActions").and_then(Value::as_array).into_iter().flatten();
+        if actions.any(|action| action == "Deny") {
+            let resources = json!({"namespaceSelector": spec.pointer("/matchResources/namespaceSelector")});
+            let spec =
+                json!({"policyName": name, "validationActions": ["Deny"], "matchResources": resources});
+            guard_bindings.push((guard_name(binding), spec));
+        }
+    }
+    (!guard_bindings.is_empty()).then_some(NativePolicy { name, spec, bindings: guard_bindings, guard: None })
+}
+
 fn native_binding(binding: &Binding, region: &LabelSelector, mode: Mode, is_demoted: bool) -> Value {
     let object = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut spec: Map<_, _> = object(Some(&binding.spec));
@@ -133,24 +198,4 @@ fn native_binding(binding: &Binding, region: &LabelSelector, mode: Mode, is_demo
         spec.insert("paramRef".to_owned(), params.into());
     }
     spec.into()
-}
-
-/// An exception's scope in CEL. The API server cannot look an owner up, so it goes by names.
-fn covered_by(Exception { scope, .. }: &Exception) -> String {
-    let patterns: Vec<String> = scope.namespaces.iter().map(|pattern| pattern.replace('*', ".*")).collect();
-    let namespace = (!patterns.is_empty()).then(|| {
-        format!("request.?namespace.orValue('').matches({})", json!(format!("^({})$", patterns.join("|"))))
-    });
-    let workload = scope.workload.as_ref().map(|WorkloadName { kind, name }| {
-        let between = match kind.as_str() {
-            "CronJob" => "Job",
-            _ => "ReplicaSet",
-        };
-        let (made, kind, name) = (json!(format!("^{}-[a-z0-9]+$", regex::escape(name))), json!(kind), json!(name));
-        format!(
-            "(request.kind.kind == {kind} && request.?name.orValue('') == {name} || (object != null ? object : oldObject).?metadata.?ownerReferences.orValue([])\
-             .exists(o, o.kind == {kind} && o.name == {name} || o.kind == '{between}' && o.name.matches({made})))"
-        )
-    });
-    ["true".to_owned()].into_iter().chain(namespace).chain(workload).collect::<Vec<_>>().join(" && ")
 }

@@ -1,6 +1,7 @@
 //! Holds one request against one policy with one param.
 
 use countersign_cel::{EvalError, Scope};
+use countersign_workload::Confidential;
 use serde_json::Value;
 
 use super::expression::Expression;
@@ -58,6 +59,24 @@ impl Failure {
 /// None where a match condition says that the policy is not for this request. Errors are kept
 /// whatever the `failurePolicy`.
 pub(super) fn evaluate(policy: &CelPolicy, request: &Request, param: &Value) -> Option<Evaluation> {
+    let mut found = validate(policy, request, param)?;
+    if found.failures.is_empty() && found.annotations.is_empty() {
+        return Some(found);
+    }
+    // An expression may quote what it was given, and viewers read these texts.
+    let confidential = Confidential::of([&request.object, &request.old_object, param]);
+    let own_words = policy.spec.to_string();
+    for failure in &mut found.failures {
+        failure.message = confidential.hide(&failure.message, &own_words);
+    }
+    for (_, text) in &mut found.annotations {
+        *text = confidential.hide(text, &own_words);
+        text.truncate(text.floor_char_boundary(ANNOTATION_BYTES));
+    }
+    Some(found)
+}
+
+fn validate(policy: &CelPolicy, request: &Request, param: &Value) -> Option<Evaluation> {
     let values = |namespace| {
         [
             ("object", &request.object),
@@ -102,8 +121,7 @@ pub(super) fn evaluate(policy: &CelPolicy, request: &Request, param: &Value) -> 
     for (key, expression) in &policy.annotations {
         match scope.evaluate(&expression.program) {
             Ok(Value::Null) => {}
-            Ok(Value::String(mut text)) => {
-                text.truncate(text.floor_char_boundary(ANNOTATION_BYTES));
+            Ok(Value::String(text)) => {
                 found
                     .annotations
                     .extend((!text.trim().is_empty()).then(|| (key.clone(), text.trim().to_owned())));

@@ -20,6 +20,7 @@ pub(super) struct Compiler {
     pub variables: Vec<String>,
     pub reads_old_object: bool,
     pub reads_namespace: bool,
+    pub reads_spec: bool,
     pub asks_authorizer: bool,
     /// Why only the cluster's own API server can evaluate the policy.
     pub native_only: Option<Problem>,
@@ -54,6 +55,7 @@ impl Compiler {
         }
         self.asks_authorizer |= asks_authorizer;
         self.reads_old_object |= program.may_read("oldObject", None);
+        self.reads_spec |= ["object", "oldObject"].iter().any(|name| program.may_read(name, Some("spec")));
         self.reads_namespace |= program.may_read("namespaceObject", None);
         Some(Expression { text: text.to_owned(), program })
     }

@@ -101,7 +101,13 @@ impl Match {
 
     pub fn may_match(&self, group: &str, resource: &str) -> bool {
         let has = |rule: &ResourceRule| listed(&rule.api_groups, group) && rule.has_resource(resource, "");
-        let excludes_all = |rule: &&ResourceRule| rule.names.is_empty() && rule.operations == ["*"];
+        // An exclusion of another scope or version leaves Secrets matched.
+        let excludes_all = |rule: &&ResourceRule| {
+            rule.names.is_empty()
+                && rule.operations == ["*"]
+                && rule.scope != "Cluster"
+                && listed(&rule.api_versions, "v1")
+        };
         self.rules.iter().any(has) && !self.excluded.iter().filter(excludes_all).any(has)
     }
 }

@@ -5,12 +5,13 @@ mod delivery;
 mod evaluate;
 mod expression;
 mod matching;
+mod native_exceptions;
 mod policy;
 mod request;
 mod review;
 
 pub use binding::{Actions, Binding, ParamRef};
-pub use delivery::{Intercept, NativePolicy};
+pub use delivery::{Intercept, NativePolicy, ScanScope};
 pub use evaluate::{Failure, FailureKind};
 pub use matching::ResourceRule;
 pub use policy::CelPolicy;
@@ -19,6 +20,8 @@ pub use review::{Review, Reviewed};
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 /// A policy with the bindings that name it.
 #[derive(Debug)]
 pub struct Bound {
@@ -26,9 +29,24 @@ pub struct Bound {
     pub bindings: Vec<Arc<Binding>>,
     /// Whether the cluster's API server evaluates it.
     pub is_native: bool,
+    /// Whether it is native, and the service can evaluate it where the API server does not.
+    pub has_stand_in: bool,
 }
 
 impl Bound {
+    /// Whether the service could evaluate it, with these applied params.
+    pub(crate) fn suits_the_service(&self, params: &[Value]) -> bool {
+        self.policy.native_only.is_none()
+            && !self.policy.escapes_webhooks()
+            && !self.bindings.iter().any(|binding| self.lacks_params(binding, params))
+    }
+
+    pub(crate) fn lacks_params(&self, binding: &Binding, params: &[Value]) -> bool {
+        let wanted = self.policy.param_kind.as_ref().zip(binding.params.as_ref());
+        wanted
+            .is_some_and(|(kind, reference)| !params.iter().any(|param| reference.selects(kind, None, param)))
+    }
+
     /// Secrets' values never leave a cluster, so a policy that needs them cannot be scanned.
     /// Nor can one for requests that leave no object to look at.
     pub fn is_scanned(&self) -> bool {

@@ -31,6 +31,8 @@ pub struct CelPolicy {
     /// Its `apiVersion` and `kind`.
     pub param_kind: Option<(String, String)>,
     pub reads_namespace: bool,
+    /// Whether it can read the `spec` of the object or of the old one.
+    pub reads_spec: bool,
     pub asks_authorizer: bool,
     pub(crate) native_only: Option<Problem>,
     pub(super) reads_old_object: bool,
@@ -71,6 +73,7 @@ impl CelPolicy {
             variables: Vec::new(),
             reads_old_object: false,
             reads_namespace: false,
+            reads_spec: false,
             asks_authorizer: false,
             native_only: None,
         };
@@ -95,6 +98,7 @@ impl CelPolicy {
             name: name.to_owned(),
             background: compiler.background,
             reads_namespace: compiler.reads_namespace,
+            reads_spec: compiler.reads_spec,
             reads_old_object: compiler.reads_old_object,
             asks_authorizer: compiler.asks_authorizer,
             native_only: compiler.native_only,
@@ -107,6 +111,14 @@ impl CelPolicy {
             validations,
             annotations,
         })
+    }
+
+    /// Whether it names resources for which the API server calls no webhook.
+    pub(crate) fn escapes_webhooks(&self) -> bool {
+        self.rules()
+            .iter()
+            .flat_map(|rule| &rule.api_groups)
+            .any(|group| group == "admissionregistration.k8s.io")
     }
 
     pub fn rules(&self) -> &[ResourceRule] {

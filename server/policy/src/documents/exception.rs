@@ -14,8 +14,8 @@ pub struct Exception {
     pub policy: String,
     pub expires: Timestamp,
     /// With none, every cluster that the selector matches.
-    clusters: Vec<String>,
-    cluster_selector: LabelSelector,
+    pub(crate) clusters: Vec<String>,
+    pub(crate) cluster_selector: LabelSelector,
     pub scope: ExceptionScope,
 }
 
@@ -54,6 +54,14 @@ impl Exception {
             cluster_selector,
             scope,
         })
+    }
+
+    /// The field that keeps it to some clusters, if one does.
+    pub fn cluster_field(&self) -> Option<&'static str> {
+        if !self.clusters.is_empty() {
+            return Some("spec.clusters");
+        }
+        (!self.cluster_selector.0.is_empty()).then_some("spec.clusterSelector")
     }
 
     pub fn is_for_cluster(&self, name: &str, labels: &Labels) -> bool {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod data;
+mod env_reach;
 mod exception;
 mod image_policy;
 mod kind;
@@ -95,6 +96,10 @@ impl Document {
         if let Content::Rollout(rollout) = &self.content { Some(rollout) } else { None }
     }
 
+    pub fn exception(&self) -> Option<&Exception> {
+        if let Content::Exception(exception) = &self.content { Some(exception) } else { None }
+    }
+
     /// The body with a Secret's values hidden.
     pub fn shown(&self) -> Value {
         let mut body = self.body.clone();
@@ -127,7 +132,7 @@ impl Document {
         linked.ok_or_else(|| report.into_problems().into_iter().filter(Problem::is_error).collect())
     }
 
-    pub(crate) fn problem(&self, field: &str, message: String) -> Problem {
+    pub fn problem(&self, field: &str, message: String) -> Problem {
         Problem {
             field: field.to_owned(),
             message,

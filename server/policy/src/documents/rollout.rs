@@ -13,7 +13,7 @@ pub struct Rollout {
     /// The first that matches wins.
     stages: Vec<RolloutStage>,
     /// `delivery: native`.
-    pub(crate) is_native: bool,
+    pub is_native: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

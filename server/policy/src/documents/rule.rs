@@ -6,6 +6,7 @@ use std::sync::Arc;
 use countersign_workload::Reads;
 
 use super::Kind;
+use super::env_reach::can_read_env;
 use super::library::{Library, Wanted};
 use crate::read::{Cursor, Fields};
 use crate::trust::{Source, Supply};
@@ -25,6 +26,8 @@ pub(crate) struct Rule {
     pub level: Level,
     pub text: Supply,
     pub includes: Includes,
+    /// Whether it can read a literal `env` value of the spec that it is given.
+    pub reads_env: bool,
 }
 
 /// What a policy's rule is given beside `authorityMatches`.
@@ -89,7 +92,17 @@ impl Rule {
             }
         }
         let object = Reads { labels: false, metadata, spec };
-        Some(Self { language: language?, level, text, includes: Includes { config, type_meta, object } })
+        let reads_env = match &text {
+            Supply::Given(text) => spec && can_read_env(language?, text.text()),
+            Supply::Fetched(..) => spec,
+        };
+        Some(Self {
+            language: language?,
+            level,
+            reads_env,
+            text,
+            includes: Includes { config, type_meta, object },
+        })
     }
 }
 

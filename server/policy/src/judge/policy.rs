@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use countersign_workload::{Confidential, Sight};
 use serde_json::{Map, Value, json};
 
 use super::authority;
@@ -41,10 +42,23 @@ fn conclude(
         (Some(_), Some(why)) if why.reason.is_fault() || why.reason == Reason::NotPinned => Err(why.clone()),
         (Some(rule), _) => {
             let input = Arc::new(rule_input(walk, rule, &result)?.to_string().into());
-            walk.apply(rule, input, "It").map(|()| result)
+            match walk.apply(rule, input, "It") {
+                Ok(()) => Ok(result),
+                Err(why) => Err(without_env_values(walk, rule, why)),
+            }
         }
         (None, _) => Ok(result),
     }
+}
+
+/// A rule may quote what it was given, and viewers read its message.
+fn without_env_values(walk: &mut Walk<'_>, rule: &Rule, mut why: Rejection) -> Rejection {
+    if rule.includes.object.any() && why.reason != Reason::Timeout {
+        let text = walk.material(&rule.text).ok();
+        let confidential = Confidential::of([walk.question.subject.object.object()]);
+        why.detail = confidential.hide(&why.detail, text.as_ref().map_or("", |text| text.text()));
+    }
+    why
 }
 
 fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyResult) -> Result<Value, Rejection> {
@@ -60,6 +74,13 @@ fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyResult) -> Result
     if includes.type_meta {
         let kind = workload.kind();
         input.insert("typemeta".to_owned(), json!({"apiVersion": kind.api_version(), "kind": kind.kind}));
+    }
+    let withheld = Sight::withheld_from(workload.object());
+    if (rule.reads_env && withheld.env) || (includes.object.metadata && withheld.metadata) {
+        return Err(Rejection::new(
+            Reason::RuleError,
+            "Its rule reads more of the object than the cluster has sent so far",
+        ));
     }
     let mut excerpt = includes.object.excerpt(workload.object());
     for (field, is_included) in [("metadata", includes.object.metadata), ("spec", includes.object.spec)] {

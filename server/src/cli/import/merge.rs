@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use countersign_policy::{ClusterSettings, Document, Rollout};
+use countersign_policy::{CLUSTER_NAME_LABEL, ClusterSettings, Document, Rollout};
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::{ApplyRequest, File, ListDocumentsRequest};
 use serde_json::{Value, json};
@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::cluster::Installation;
 use super::references::{self, name_of};
 use crate::cli::Remote;
-use crate::fleet::NAME_LABEL;
 
 /// Above settings that were written for many clusters.
 const PRIORITY: i64 = 100;
@@ -59,7 +58,7 @@ impl<'a> Merger<'a> {
             let enforces = spec.insert("mode".to_owned(), json!("warn")).is_none_or(|mode| mode != "warn");
             let own = name_of(&policy);
             let (name, is_new) = self.place(cluster, policy).await?;
-            let here = [(NAME_LABEL.to_owned(), cluster.to_owned())].into();
+            let here = [(CLUSTER_NAME_LABEL.to_owned(), cluster.to_owned())].into();
             if name != own && self.rollout_of(&own).is_none_or(|rollout| rollout.reaches(&here)) {
                 self.notes.push(format!(
                     "{cluster}: the fleet's {own} applies there too, and an image must pass both."
@@ -67,7 +66,7 @@ impl<'a> Merger<'a> {
             }
             self.bring_in(cluster, &name, is_new);
             if enforces {
-                self.notes.push(format!("{cluster}: {name} enforces there now. To cut over: countersign promote {name} --clusters {NAME_LABEL}={cluster}"));
+                self.notes.push(format!("{cluster}: {name} enforces there now. To cut over: countersign promote {name} --clusters {CLUSTER_NAME_LABEL}={cluster}"));
             }
         }
         Ok(())
@@ -99,7 +98,7 @@ impl<'a> Merger<'a> {
         };
         usual.excluded.retain(|pattern| !is_judged(pattern));
         let settings = json!({"apiVersion": "countersign.dev/v1", "kind": "ClusterSettings", "metadata": {"name": name}, "spec": {
-            "clusterSelector": {"matchLabels": {NAME_LABEL: cluster}}, "priority": PRIORITY,
+            "clusterSelector": {"matchLabels": {CLUSTER_NAME_LABEL: cluster}}, "priority": PRIORITY,
             "namespaceSelector": namespace_selector, "excludeNamespaces": usual.excluded,
             "noMatch": if no_match == "allow" { "allow" } else { "warn" }, "workloads": "pin",
         }});
@@ -159,11 +158,11 @@ impl<'a> Merger<'a> {
     /// Makes the policy exist in the cluster, in warn. Where it exists already, its mode there is left alone.
     fn bring_in(&mut self, cluster: &str, policy: &str, is_new: bool) {
         let rollout = match self.rollout_of(policy) {
-            _ if is_new => Rollout::only_in(NAME_LABEL, cluster),
-            Some(rollout) => rollout.also_in(NAME_LABEL, cluster),
+            _ if is_new => Rollout::only_in(CLUSTER_NAME_LABEL, cluster),
+            Some(rollout) => rollout.also_in(CLUSTER_NAME_LABEL, cluster),
             None => return,
         };
-        if !rollout.reaches(&[(NAME_LABEL.to_owned(), cluster.to_owned())].into()) {
+        if !rollout.reaches(&[(CLUSTER_NAME_LABEL.to_owned(), cluster.to_owned())].into()) {
             self.notes.push(format!("{cluster}: see that the clusterSelector of the fleet's Rollout/{policy} takes this cluster in."));
         }
         self.printed.insert(("Rollout".to_owned(), policy.to_owned()), rollout.to_json(policy));

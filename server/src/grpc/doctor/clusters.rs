@@ -10,6 +10,8 @@ use super::Subject;
 
 /// A connected shim is noted every 30 seconds.
 const SILENCE: SignedDuration = SignedDuration::from_secs(90);
+/// Earlier shims ignore the fields that keep specs in the cluster and hand a policy over without a gap.
+const FIRST_SAFE_SHIM: &str = "0.2.0";
 const LOOK_AT_THE_SHIM: &str = "See that its shim runs, and read its log; with the chart: kubectl -n countersign-system logs -l app.kubernetes.io/name=countersign-shim";
 
 pub(super) async fn all(store: &Store, revision: i64) -> countersign_store::Result<Vec<Diagnosis>> {
@@ -44,6 +46,11 @@ fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: b
         )
     } else if is_newer(&shim_version, env!("CARGO_PKG_VERSION")) {
         cluster.warn(but("the shim is newer than the service"), "Upgrade the service. It goes first.")
+    } else if is_newer(FIRST_SAFE_SHIM, &shim_version) {
+        cluster.warn(
+            but("this shim believes any caller of its webhook port and any claimed owner, sends every spec, and leaves a gap when a policy changes its delivery"),
+            "Upgrade the shim. CHANGELOG.md has the steps.",
+        )
     } else if is_stale {
         cluster.warn(
             but("it does not report its workloads"),

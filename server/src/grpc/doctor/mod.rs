@@ -1,6 +1,7 @@
 //! `doctor`: checks what the service depends on, and says how to fix what it finds.
 
 mod clusters;
+mod policies;
 mod sources;
 
 use std::fmt::Display;
@@ -28,16 +29,20 @@ impl DoctorService for Api {
         let (snapshot, version) = (self.fleet.now(), env!("CARGO_PKG_VERSION"));
         let service = Subject("service", &self.address)
             .ok(format!("version {version}, revision {}", snapshot.revision));
-        let (database, trust, registries, clusters) = tokio::join!(
+        let (database, trust, registries, refused, exceptions, clusters) = tokio::join!(
             self.check_database(),
             sources::trust(self, &snapshot),
             sources::registries(self, &snapshot),
+            policies::refused(self, &snapshot),
+            policies::wide_exceptions(self, &snapshot),
             timeout(CHECK_TIME, clusters::all(&self.store, snapshot.revision)),
         );
         let certificates =
             self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
         let clusters = clusters.ok().and_then(Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
-        let checks = [vec![service, database], certificates, trust, registries, clusters].concat();
+        let checks =
+            [vec![service, database], certificates, trust, registries, refused, exceptions, clusters]
+                .concat();
         Ok(Response::new(DiagnoseResponse { checks }))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_policy::{Outcome, Place, Request as CelRequest, Review, Reviewed};
+use countersign_policy::{Binding, Bound, Outcome, Place, Request as CelRequest, Review, Reviewed};
 use countersign_proto::v1::{self, ReviewRequest, ReviewResponse};
 use countersign_store::Cluster;
 use countersign_workload::WorkloadName;
@@ -35,9 +35,13 @@ pub(super) fn review(
     };
     let review =
         Review { policies: &snapshot.policies, place, request, cluster_params: None, now: Timestamp::now() };
-    let reviewed = review.admit(|bound, binding| {
-        !bound.is_native && (asked.bindings.is_empty() || asked.bindings.contains(&binding.name))
-    });
+    let is_asked = |bound: &Bound, binding: &Binding| {
+        (!bound.is_native || bound.has_stand_in)
+            && (asked.bindings.is_empty() || asked.bindings.contains(&binding.name))
+    };
+    let reviewed = review.admit(is_asked);
+    let mut spec_readers = snapshot.policies.cel_policies().filter(|bound| bound.policy.reads_spec);
+    let needs_spec = spec_readers.any(|bound| bound.bindings.iter().any(|binding| is_asked(bound, binding)));
 
     let failures = || {
         reviewed.iter().flat_map(|reviewed| reviewed.failures.iter().map(move |failure| (reviewed, failure)))
@@ -55,6 +59,7 @@ pub(super) fn review(
         findings: reviewed.iter().flat_map(wire::failures).collect(),
         passed_policies: passed.into_iter().collect(),
         status_reason: first_denial.map_or("", |(_, failure)| failure.status).to_owned(),
+        needs_spec,
         audit_annotations: audit_annotations(&reviewed),
     })
 }

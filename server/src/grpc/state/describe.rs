@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use countersign_policy::{
     Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
-    OnOutage, Workloads,
+    OnOutage, PolicySet, ScanScope, Workloads,
 };
 use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::Cluster;
+use countersign_workload::Labels;
 use jiff::Timestamp;
 
 use crate::engine::RevokedIndex;
@@ -43,6 +44,8 @@ pub(super) fn describe(
     });
     let scanned =
         || snapshot.policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
+    let scan_scopes: Vec<_> =
+        scanned().flat_map(|bound| scan_scopes(&snapshot.policies, bound, labels)).collect();
     let live = snapshot
         .policies
         .all_exceptions()
@@ -56,13 +59,15 @@ pub(super) fn describe(
         settings: Some(describe_settings(settings)),
         policies: policies.collect(),
         intercepts: snapshot.policies.intercepts(labels).into_iter().map(intercept).collect(),
+        stand_ins: snapshot.policies.stand_ins(labels).into_iter().map(intercept).collect(),
         native: snapshot
             .policies
             .native_policies(name, labels, Timestamp::now())
             .into_iter()
             .map(native)
             .collect(),
-        scanned: scanned().flat_map(listed).collect(),
+        scanned: scan_scopes.iter().flat_map(|scope| scope.resources.clone()).collect(),
+        scan_scopes,
         param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
     }
 }
@@ -92,7 +97,7 @@ fn exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::
     }
 }
 
-fn intercept(Intercept { id, webhook, bindings, reads_namespace }: Intercept) -> v1::Intercept {
+fn intercept(Intercept { id, webhook, bindings, reads_namespace, reads_spec }: Intercept) -> v1::Intercept {
     let fails_closed = webhook.get("failurePolicy").is_some_and(|policy| policy == "Fail");
     v1::Intercept {
         id,
@@ -100,15 +105,27 @@ fn intercept(Intercept { id, webhook, bindings, reads_namespace }: Intercept) ->
         bindings: bindings.into_iter().collect(),
         fails_closed,
         reads_namespace,
+        skips_spec: !reads_spec,
     }
 }
 
-fn native(NativePolicy { name, spec, bindings }: NativePolicy) -> v1::NativePolicy {
+fn native(NativePolicy { name, spec, bindings, guard }: NativePolicy) -> v1::NativePolicy {
     v1::NativePolicy {
+        guard: guard.map(|guard| Box::new(native(*guard))),
         name,
         spec_json: spec.to_string(),
         bindings: bindings.into_iter().map(|(name, spec)| (name, spec.to_string())).collect(),
     }
+}
+
+fn scan_scopes(policies: &PolicySet, bound: &Bound, cluster: &Labels) -> Vec<v1::ScanScope> {
+    let scope = |ScanScope { namespaces, objects }| v1::ScanScope {
+        resources: listed(bound),
+        namespace_selector: to_requirements(&namespaces),
+        object_selector: to_requirements(&objects),
+        reads_spec: bound.policy.reads_spec,
+    };
+    policies.scan_scopes(bound, cluster).into_iter().map(scope).collect()
 }
 
 /// The resources that a policy matches when they are written.

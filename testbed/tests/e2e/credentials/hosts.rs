@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt as _;
 
 use tempfile::TempDir;
 
-use crate::revoked_index::Tenant;
 use crate::support::*;
 
 const LOGIN: &str = "robot:hunter2";

@@ -54,3 +54,38 @@ pub fn check_manifests(documents: &[Value], manifests: &[Value]) -> Output {
     let arguments = ["check", "-f", "-", "--resource", "manifests.json", "-o", "json"];
     run(countersign(home.path()).unwrap().args(arguments), &json!(documents).to_string()).unwrap()
 }
+
+pub fn native(policy: &str) -> Value {
+    ours("Rollout", policy, json!({"delivery": "native"}))
+}
+
+/// Waits until a dry run of `object` says this, or says nothing if `said` is empty.
+#[track_caller]
+pub fn await_answer(cluster: &Member, object: &Value, said: &str) {
+    let holds = |text: &str| if said.is_empty() { text.is_empty() } else { text.contains(said) };
+    let waited = wait_for("an answer", || holds(&cluster.dry_run(object).0.stderr).then_some(()));
+    assert!(waited.is_ok(), "expected {said:?}, got {:?}", cluster.dry_run(object).0.stderr);
+}
+
+impl Fleet {
+    /// A cluster with Widgets, whose shim may list them. `options` are the shim's.
+    pub fn join_with_widgets(&self, options: &[&str]) -> Member {
+        let cluster = Cluster::start(Controllers::Off).unwrap();
+        install_crd(&cluster, "example.test", "v1", "Widget");
+        install_crd(&cluster, "gateway-operator.konghq.com", "v1beta1", "DataPlane");
+        for command in [
+            "create clusterrole scanned --verb=list --resource=widgets,dataplanes,secrets,configmaps",
+            "create clusterrolebinding scanned --clusterrole=scanned --serviceaccount=countersign-system:countersign-shim",
+        ] {
+            cluster.kubectl(&command.split(' ').collect::<Vec<_>>(), "").unwrap().ok().unwrap();
+        }
+        Member::on(cluster, &self.service, "prod", &[], options)
+    }
+}
+
+impl Member {
+    pub fn has_policy_webhook(&self) -> bool {
+        let configuration = self.get("validatingwebhookconfiguration/countersign");
+        configuration["webhooks"].to_string().contains(".policies.countersign.dev")
+    }
+}

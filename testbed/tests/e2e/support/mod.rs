@@ -12,7 +12,10 @@ mod pair;
 mod reports;
 mod sigstore;
 mod stand_in;
+mod tenant;
+mod traces;
 mod tuf;
+mod webhook_port;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -33,7 +36,10 @@ pub use reports::names;
 pub use serde_json::{Value, json};
 pub use sigstore::*;
 pub use stand_in::*;
+pub use tenant::Tenant;
+pub use traces::Collector;
 pub use tuf::Tuf;
+pub use webhook_port::*;
 
 pub const RESULTS: &str = "policy.sigstore.dev/policy-controller-results";
 

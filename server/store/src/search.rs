@@ -1,0 +1,54 @@
+//! Looks through the inventory for what an Exception names.
+
+use crate::{ClusterId, Result, Store, WorkloadKey};
+
+/// The workloads that have one of the names, and all that are in one of the namespaces.
+#[derive(Default)]
+pub struct WorkloadSearch {
+    pub clusters: Vec<ClusterId>,
+    pub names: Vec<String>,
+    /// Names, in which `*` stands for anything.
+    pub namespaces: Vec<String>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct FoundWorkload {
+    pub id: i64,
+    pub cluster_id: ClusterId,
+    #[sqlx(flatten)]
+    pub key: WorkloadKey,
+    pub body: Vec<u8>,
+}
+
+impl Store {
+    /// A page of what the search finds, in order of `id`.
+    pub async fn search_workloads(
+        &self,
+        search: &WorkloadSearch,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<FoundWorkload>> {
+        let patterns: Vec<String> = search.namespaces.iter().map(|name| name.replace('*', "%")).collect();
+        let query = sqlx::query_as(
+            "SELECT id, cluster_id, namespace, kind, name, body FROM workloads
+             WHERE id > $4 AND cluster_id = ANY($1) AND (name IN (SELECT unnest($2::text[])) OR namespace LIKE ANY($3))
+             ORDER BY id LIMIT $5",
+        );
+        let query = query.bind(&search.clusters).bind(&search.names).bind(patterns);
+        Ok(query.bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+    }
+
+    /// The clusters that have sent all their workloads at least once.
+    pub async fn clusters_with_inventory(&self) -> Result<Vec<ClusterId>> {
+        let query = sqlx::query_scalar("SELECT cluster_id FROM inventories WHERE whole_at IS NOT NULL");
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    /// The kinds of which a scan has found an object that has no namespace.
+    pub async fn cluster_scoped_kinds(&self) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT DISTINCT kind FROM workloads WHERE namespace = '' AND cluster_id = ANY(ARRAY(SELECT id FROM clusters))",
+        );
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+}
