@@ -21,6 +21,9 @@ pub use worker::work;
 pub const WORKER_COMMAND: &str = "rule-worker";
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MEMORY_LIMIT: u64 = 1 << 30;
+/// The fields of a statement, and then those of a policy's result.
+const INPUT_FIELDS: [&str; 8] =
+    ["subject", "predicateType", "predicate", "authorityMatches", "config", "typemeta", "metadata", "spec"];
 
 pub struct Evaluator {
     turns: Semaphore,
@@ -39,11 +42,11 @@ impl Evaluator {
     pub async fn evaluate(
         &self,
         language: Language,
-        _level: Level,
+        level: Level,
         text: &str,
         input: &str,
     ) -> Result<Ruling, Fault> {
-        let result = self.run(language, text, Some(input)).await;
+        let result = self.run(language, text, Some((level, input))).await;
         result.map_err(|cause| {
             Fault::new(Reason::RuleError, format!("The {language} rule gave no answer: {cause}"))
         })
@@ -57,13 +60,23 @@ impl Evaluator {
             .map_err(|cause| format!("the {language} rule cannot be used: {cause}"))
     }
 
-    async fn run(&self, language: Language, text: &str, input: Option<&str>) -> Result<Ruling, String> {
+    async fn run(
+        &self,
+        language: Language,
+        text: &str,
+        given: Option<(Level, &str)>,
+    ) -> Result<Ruling, String> {
         let _turn = self.turns.acquire().await;
-        let (text, input) = (text.to_owned(), input.map(str::to_owned));
-        let task = match language {
-            Language::Cue => return cue::run(&text, input.as_deref()).await,
-            Language::Rego => Task::Rego { text, input },
-            Language::Cel => Task::Cel { text, input },
+        let input = || given.map(|(_, input)| input.to_owned());
+        let task = match (language, given) {
+            (Language::Cue, None) => return cue::check(text).await.map(|()| Ruling::Pass),
+            (Language::Cue, Some((level, input))) => {
+                // The limit holds for all the runs of `cue` together.
+                let ruling = tokio::time::timeout(TIME_LIMIT, cue::evaluate(level, text, input)).await;
+                return ruling.map_err(|_| too_much())?;
+            }
+            (Language::Rego, _) => Task::Rego { text: text.to_owned(), input: input() },
+            (Language::Cel, _) => Task::Cel { text: text.to_owned(), input: input() },
         };
         let output = finish(
             worker().stdout(Stdio::piped()),
@@ -86,7 +99,7 @@ pub fn is_repeatable(language: Language, text: &str) -> bool {
 
 /// Whether rules in this language can be evaluated on this machine.
 pub fn is_installed(language: Language) -> bool {
-    language != Language::Cue || cue::program().is_ok()
+    language != Language::Cue || cue::program::path().is_ok()
 }
 
 fn worker() -> Command {

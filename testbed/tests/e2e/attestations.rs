@@ -76,6 +76,11 @@ fn cosign_reads_rego_and_cue_rules_as_we_do() {
             ];
             let theirs = RELEASE.verify(&arguments, &image, Legacy, &SIGSTORE.trusted_root()).unwrap();
             let ours = store.reason(&[reviewed(json!({"type": language, "data": text}))], &image);
+            if language == "cue" && predicate.get("approvals").is_none() {
+                // cosign takes an absent field for no conflict, and we require it.
+                assert_eq!((ours.as_str(), theirs.is_ok()), ("rule-failed", true));
+                continue;
+            }
             assert_eq!(ours == "pass", theirs.is_ok(), "{language} {predicate}: {ours}, {}", theirs.stderr);
         }
     }
