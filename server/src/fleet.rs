@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, PolicySet, Problem};
-use countersign_store::{Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash};
+use countersign_store::{
+    Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash, in_time,
+};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::metrics::Metrics;
@@ -14,7 +16,7 @@ use crate::metrics::Metrics;
 /// Changes arrive by notification; polling covers those that are lost, as behind PgBouncer.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A connection that has gone silent must not hold up every later refresh.
-const REFRESH_TIME: Duration = Duration::from_secs(10);
+const QUERY_TIME: Duration = Duration::from_secs(10);
 
 pub struct Fleet {
     store: Store,
@@ -90,7 +92,7 @@ impl Fleet {
         };
         let listen = async {
             loop {
-                if let Ok(mut changes) = self.store.changes().await {
+                if let Ok(mut changes) = in_time(self.store.changes()).await {
                     while changes.next().await.is_ok() {
                         changed.notify_one();
                     }
@@ -103,15 +105,12 @@ impl Fleet {
 
     async fn refresh(&self) -> anyhow::Result<()> {
         let _only_one = self.refreshing.lock().await;
-        let refresh = async {
-            if self.store.stamp().await? != self.now().stamp {
-                let snapshot = Snapshot::load(&self.store, Some(self.now())).await?;
-                self.metrics.revision(snapshot.revision);
-                self.current.send_replace(Arc::new(snapshot));
-            }
-            Ok(())
-        };
-        tokio::time::timeout(REFRESH_TIME, refresh).await.context("the database did not answer")?
+        if answered(self.store.stamp()).await? != self.now().stamp {
+            let snapshot = Snapshot::load(&self.store, Some(self.now())).await?;
+            self.metrics.revision(snapshot.revision);
+            self.current.send_replace(Arc::new(snapshot));
+        }
+        Ok(())
     }
 }
 
@@ -140,7 +139,8 @@ impl Snapshot {
 
     /// Documents that are as in `last` are not read again, as when only a cluster was added.
     async fn load(store: &Store, last: Option<Arc<Self>>) -> anyhow::Result<Self> {
-        let FleetRows { stamp, revision, documents: stored, clusters, tokens } = store.fleet().await?;
+        let FleetRows { stamp, revision, documents: stored, clusters, tokens } =
+            answered(store.fleet()).await?;
         tokio::task::spawn_blocking(move || {
             let content = Fingerprint::of(&Vec::from_iter(stored.iter().map(|row| (&row.body, row.since))));
             let (documents, policies) = match last.filter(|last| last.content == content) {
@@ -166,6 +166,11 @@ impl Snapshot {
         })
         .await?
     }
+}
+
+/// Only the database is timed. Reading very many documents takes as long as it takes.
+async fn answered<T>(query: impl Future<Output = countersign_store::Result<T>>) -> anyhow::Result<T> {
+    Ok(tokio::time::timeout(QUERY_TIME, query).await.context("the database did not answer")??)
 }
 
 fn with_name_label(mut cluster: Cluster) -> Cluster {

@@ -43,7 +43,7 @@ pub(super) enum Command {
         #[arg(required = true, value_name = "LABEL")]
         labels: Vec<String>,
     },
-    /// Remove a cluster, with its tokens, workloads and events
+    /// Remove a cluster, with its tokens and workloads. Its events and history are kept
     Remove { name: String },
     /// List clusters, and when each was last connected
     List(OutputArgs),
@@ -99,7 +99,7 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
         Command::Remove { name } => {
             remote.call(client.remove_cluster(RemoveClusterRequest { name: name.clone() })).await?;
             output::print(format!(
-                "Removed {name}. Its shim goes on from what it remembers until it is uninstalled."
+                "Removed {name}, and kept its events. Its shim goes on from what it remembers until it is uninstalled."
             ))?;
         }
         Command::List(output) => output.list(&list(remote).await?)?,

@@ -40,7 +40,8 @@ pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents, Status>
 }
 
 impl Edit {
-    /// Holds off other edits until it is committed or dropped.
+    /// Holds off other edits until it is committed or dropped. Meanwhile, read through it and not through
+    /// the store, and wait for nothing else: Postgres ends an edit that stays silent.
     pub async fn begin(api: &Api) -> Result<Self, Status> {
         let lock = api.store.edit_documents().await.map_err(errors::database)?;
         let before = read_owned(&lock.documents)?;
@@ -49,6 +50,11 @@ impl Edit {
 
     pub fn revision(&self) -> i64 {
         self.lock.revision
+    }
+
+    /// The documents of an earlier revision.
+    pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>, Status> {
+        self.lock.documents_at(revision).await.map_err(errors::database)
     }
 
     /// With no `owner`, a document keeps the one it has. So does one of `promote`'s, until it is changed.

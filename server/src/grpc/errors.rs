@@ -6,6 +6,9 @@ use tonic::Status;
 
 pub(super) fn database(error: countersign_store::Error) -> Status {
     tracing::error!("database: {error}");
+    if error.is_contention() {
+        return Status::unavailable("another session holds a lock in the database; see `countersign doctor`");
+    }
     Status::unavailable("the service cannot use its database; see the service's log")
 }
 

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 use countersign_proto::v1::event_service_server::EventService;
 use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
 use countersign_proto::{from_timestamp, to_timestamp};
-use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store};
+use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store, in_time};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tonic::{Request, Response, Status};
 
-use super::{Api, auth, errors};
+use super::{Api, auth, errors, reports};
 use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
 
@@ -19,6 +19,8 @@ const PAGE_SIZE: u32 = 500;
 const MAX_MESSAGE_LENGTH: usize = 4096;
 /// Counts for a policy that no longer exists, so that a shim cannot invent label values.
 const DELETED_POLICY: &str = "(deleted)";
+/// A report may be this long on its way, so a smaller difference says nothing of the shim's clock.
+const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(60);
 
 /// Runs on a task of its own, so that a shim that leaves cannot come between storing and counting.
 pub(super) async fn record(api: &Api, cluster: ClusterId, report: ReportRequest) -> Result<(), Status> {
@@ -34,7 +36,8 @@ async fn store_and_count(
     cluster: ClusterId,
     report: &ReportRequest,
 ) -> Result<(), Status> {
-    let rows: Vec<Event> = report.events.iter().map(to_row).collect();
+    let correction = clock_correction(report);
+    let rows: Vec<Event> = report.events.iter().map(|event| to_row(event, correction)).collect();
     let mut new = HashSet::new();
     if !rows.is_empty() {
         new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
@@ -51,12 +54,19 @@ async fn store_and_count(
     }
     // After the events, which a retry would not find new, and before the tallies, which it would repeat.
     if report.dropped > 0 {
-        store.count_dropped(cluster.id, report.dropped.into()).await.map_err(errors::database)?;
+        in_time(store.count_dropped(cluster.id, report.dropped.into())).await.map_err(errors::database)?;
     }
     for tally in &report.tallies {
         count(&tally.policy, Outcome::Allow, tally.admitted);
     }
     Ok(())
+}
+
+/// What to add to a time by the shim's clock to get ours. An earlier version's shim does not say.
+fn clock_correction(report: &ReportRequest) -> SignedDuration {
+    let Some(sent_at) = report.sent_at.and_then(from_timestamp) else { return SignedDuration::ZERO };
+    let difference = sent_at.duration_until(Timestamp::now());
+    if difference.abs() > CLOCK_TOLERANCE { difference } else { SignedDuration::ZERO }
 }
 
 fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
@@ -70,7 +80,7 @@ fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
 }
 
 /// Makes any event storable, since one that Postgres refused would block a shim's spool for good.
-fn to_row(event: &v1::Event) -> Event {
+fn to_row(event: &v1::Event, clock_correction: SignedDuration) -> Event {
     let name = crate::wire::storable;
     let or = |text: &str, otherwise: &str| name(if text.is_empty() { otherwise } else { text });
     let result = |outcome: Outcome| outcome.max(Outcome::Allow).word().to_owned();
@@ -84,9 +94,10 @@ fn to_row(event: &v1::Event) -> Event {
         exception: name(&finding.exception),
     };
     let now = Timestamp::now();
+    let time = event.time.and_then(from_timestamp).and_then(|time| time.checked_add(clock_correction).ok());
     Event {
         uid: name(&event.id),
-        time: event.time.and_then(from_timestamp).map_or(now, |time| time.clamp(Timestamp::UNIX_EPOCH, now)),
+        time: time.map_or(now, |time| time.clamp(Timestamp::UNIX_EPOCH, now)),
         namespace: name(&event.namespace),
         kind: name(&event.kind),
         name: name(&event.name),
@@ -138,7 +149,12 @@ impl EventService for Api {
     ) -> Result<Response<Self::ListEventsStream>, Status> {
         let caller = auth::caller(&request)?;
         let ListEventsRequest { cluster, namespace, team, policy, limit } = request.into_inner();
-        let filter = self.filter([cluster, namespace, team, policy])?;
+        let filter = reports::filter([cluster, namespace, team, policy]);
+        if let Some(name) = &filter.cluster
+            && !self.store.has_had_cluster(name).await.map_err(errors::database)?
+        {
+            return Err(errors::no_cluster(name));
+        }
         let start = (self.store.clone(), filter, None, if limit == 0 { u32::MAX } else { limit });
         let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
             let page = store.events(&filter, after, left.min(PAGE_SIZE)).await.map_err(errors::database)?;

@@ -40,10 +40,13 @@ impl ReportService for Api {
     ) -> Result<Response<Findings>, Status> {
         let caller = auth::caller(&request)?;
         let ListFindingsRequest { cluster, namespace, team, policy, state, limit } = request.into_inner();
-        let (filter, state) = (
-            self.filter([cluster, namespace, team, policy])?,
-            one_of(&state, &["failing", "excepted", "unknown"])?,
-        );
+        let filter = filter([cluster, namespace, team, policy]);
+        if let Some(name) = &filter.cluster
+            && self.fleet.now().cluster_named(name).is_none()
+        {
+            return Err(errors::no_cluster(name));
+        }
+        let state = one_of(&state, &["failing", "excepted", "unknown"])?;
         self.findings(caller, &filter, state, Some(limit).filter(|limit| *limit > 0)).await
     }
 
@@ -83,16 +86,6 @@ impl ReportService for Api {
 }
 
 impl Api {
-    /// From a request's cluster, namespace, team and policy.
-    pub(super) fn filter(&self, parts: [String; 4]) -> Result<Filter, Status> {
-        let [cluster, namespace, team, policy] =
-            parts.map(|text| Some(wire::storable(&text)).filter(|text| !text.is_empty()));
-        match &cluster {
-            Some(name) if self.fleet.now().cluster_named(name).is_none() => Err(errors::no_cluster(name)),
-            _ => Ok(Filter { cluster, namespace, team, policy }),
-        }
-    }
-
     pub(super) async fn findings(
         &self,
         caller: std::sync::Arc<Token>,
@@ -103,6 +96,13 @@ impl Api {
         let found = self.store.findings(filter, state, limit).await.map_err(errors::database)?;
         Ok(Response::new(auth::while_valid(&self.fleet, caller, stream::iter(found).map(finding).map(Ok))))
     }
+}
+
+/// Makes a filter of a request's cluster, namespace, team and policy.
+pub(super) fn filter(parts: [String; 4]) -> Filter {
+    let [cluster, namespace, team, policy] =
+        parts.map(|text| Some(wire::storable(&text)).filter(|text| !text.is_empty()));
+    Filter { cluster, namespace, team, policy }
 }
 
 fn finding(found: OpenFinding) -> v1::OpenFinding {

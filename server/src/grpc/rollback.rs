@@ -5,10 +5,10 @@ use countersign_proto::v1::{Change, EditResponse, RollbackRequest};
 use countersign_store::StoredDocument;
 use tonic::Status;
 
+use super::Api;
 use super::documents::purge;
 use super::edit::{Edit, read_owned};
 use super::exceptions::{ClusterScopedKinds, still_in_effect};
-use super::{Api, errors};
 use crate::wire;
 
 impl Api {
@@ -24,7 +24,7 @@ impl Api {
                 "there is no revision {revision}; see `countersign history`"
             )));
         }
-        let mut stored = self.store.documents_at(revision).await.map_err(errors::database)?;
+        let mut stored = edit.documents_at(revision).await?;
         let purged: Vec<_> = stored.iter().filter_map(StoredDocument::purged_secret).collect();
         stored.retain(|row| row.purged_secret().is_none());
         let warnings = purged.iter().map(purge::not_restored);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_policy::Selection;
 use countersign_proto::v1::GetPassesResponse;
-use countersign_store::{ScanJob, Scanned, State, Store};
+use countersign_store::{ScanJob, Scanned, State, Store, in_time};
 use futures::{StreamExt as _, stream};
 use jiff::Timestamp;
 use prost::Message as _;
@@ -70,7 +70,7 @@ impl Scanner {
 
     /// Returns how many workloads it scanned.
     async fn scan_batch(&self, snapshot: &Snapshot, size: u32) -> countersign_store::Result<usize> {
-        let jobs = self.store.claim_scans(snapshot.revision, size, LEASE_TIME).await?;
+        let jobs = in_time(self.store.claim_scans(snapshot.revision, size, LEASE_TIME)).await?;
         let (ids, deadline) =
             (Vec::from_iter(jobs.iter().map(|job| job.workload.id)), Instant::now() + BATCH_TIME);
         // What a batch took on by growing is given back if time runs out, and not called unknown.
@@ -89,7 +89,7 @@ impl Scanner {
                 std::pin::pin!(tokio_stream::StreamExt::chunks_timeout(done, size as usize, GATHER_TIME));
             while let Some(scanned) = done.next().await {
                 let scanned: Vec<Scanned> = scanned.into_iter().flatten().collect();
-                self.store.save_scans(snapshot.revision, &scanned).await?;
+                in_time(self.store.save_scans(snapshot.revision, &scanned)).await?;
                 self.metrics.scans(scanned.len() as u64);
             }
             Ok(ids.len())
@@ -97,7 +97,7 @@ impl Scanner {
         let renew = async {
             loop {
                 sleep(LEASE_TIME / 3).await;
-                self.store.extend_scan_leases(&ids, LEASE_TIME).await?;
+                in_time(self.store.extend_scan_leases(&ids, LEASE_TIME)).await?;
             }
         };
         tokio::select! {

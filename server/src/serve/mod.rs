@@ -31,6 +31,8 @@ use crate::scan::Scanner;
 
 /// Once the last connection has been sent away, calls in progress have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
+/// Between two tries at a migration, the queries that waited behind it have this long.
+const MIGRATION_PAUSE: Duration = Duration::from_secs(2);
 
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     let _telemetry = args.telemetry.start("countersign")?;
@@ -66,7 +68,7 @@ async fn serve(
     let urls = args.advertised(listener.local_addr()?)?;
     let address = urls.iter().map(|url| url.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(",");
 
-    let Some(store) = shutdown.run_until_cancelled(Store::open(database)).await else { return Ok(()) };
+    let Some(store) = shutdown.run_until_cancelled(open_store(database)).await else { return Ok(()) };
     let store = store.context("cannot open the database")?;
     store.set_stale_after(args.scans.stale_after).await?;
     let ca = fleet_ca(&store).await?;
@@ -122,9 +124,26 @@ async fn serve(
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
         () = upkeep::fold_tallies(&store) => Ok(()),
+        () = upkeep::end_silent_sessions(&store) => Ok(()),
+        () = upkeep::follow_clock(&store, args.scans.scan_every) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
         () = upkeep::prune(&store, keep_evidence_for, args.scans.keep_events_for) => Ok(()),
         () = drained => Ok(()),
+    }
+}
+
+/// Waits for as long as another session is in the way, such as a replica that migrates, or a backup.
+async fn open_store(database: PgConnectOptions) -> countersign_store::Result<Store> {
+    loop {
+        match Store::open(database.clone()).await {
+            Err(error) if error.is_contention() => {
+                tracing::warn!(
+                    "waiting to migrate the database, since another session holds a lock: {error}"
+                );
+                tokio::time::sleep(MIGRATION_PAUSE).await;
+            }
+            settled => return settled,
+        }
     }
 }
 

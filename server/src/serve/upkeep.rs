@@ -1,16 +1,21 @@
-//! Work that is done now and then: figures, history, trust material and retention.
+//! Work that is done now and then: figures, history, trust material, retention, and repairs in the database.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_store::Store;
-use tokio::time::{Instant, sleep};
+use countersign_store::{Store, in_time};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::engine::Materials;
 use crate::fleet::Fleet;
 use crate::metrics::{Figures, Metrics};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(2);
+const SESSION_INTERVAL: Duration = Duration::from_secs(2);
+/// The connection that looks for silent sessions may be silent too.
+const SESSION_QUERY_TIME: Duration = Duration::from_secs(5);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// Today's history is written with every so many refreshes of the gauges.
 const HISTORY_EVERY: u32 = 10;
@@ -25,7 +30,7 @@ pub(super) async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
             tracing::warn!("{}; the last good copy stays in use", fault.detail);
         }
         logged = faults;
-        tokio::time::timeout(materials.check_interval(), changes.changed()).await.ok();
+        timeout(materials.check_interval(), changes.changed()).await.ok();
     }
 }
 
@@ -51,7 +56,10 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
         };
         // Old figures would pass for current ones, so with the database away there are none.
         metrics.figures(
-            refresh().await.map_err(|error| tracing::debug!("cannot read the figures: {error}")).ok(),
+            in_time(refresh())
+                .await
+                .map_err(|error| tracing::debug!("cannot read the figures: {error}"))
+                .ok(),
         );
         sleep(interval.max(Duration::from_millis(100))).await;
     }
@@ -59,19 +67,66 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
 
 pub(super) async fn fold_tallies(store: &Store) {
     loop {
-        store
-            .fold_tallies()
-            .await
-            .unwrap_or_else(|error| tracing::debug!("cannot fold the tallies: {error}"));
+        if let Err(error) = in_time(store.fold_tallies()).await {
+            tracing::debug!("cannot fold the tallies: {error}");
+        }
         sleep(FOLD_INTERVAL).await;
     }
 }
 
+pub(super) async fn end_silent_sessions(store: &Store) {
+    loop {
+        match timeout(SESSION_QUERY_TIME, store.end_silent_sessions()).await {
+            Ok(Ok(ended)) if ended.is_empty() => {}
+            Ok(Ok(ended)) => tracing::warn!("ended Postgres sessions that held a lock in silence: {ended:?}"),
+            Ok(Err(error)) => tracing::debug!("cannot look for silent sessions: {error}"),
+            Err(_) => tracing::debug!("cannot look for silent sessions: the database did not answer"),
+        }
+        sleep(SESSION_INTERVAL).await;
+    }
+}
+
+/// Keeps scans and staleness going when the database's clock steps back.
+pub(super) async fn follow_clock(store: &Store, scan_every: Duration) {
+    let mut last_reading = Timestamp::MIN;
+    loop {
+        match in_time(repair_times(store, last_reading, scan_every)).await {
+            Ok(reading) => last_reading = reading,
+            Err(error) => tracing::debug!("cannot check the database's clock: {error}"),
+        }
+        sleep(CLOCK_INTERVAL).await;
+    }
+}
+
+/// Returns what the database's clock says.
+async fn repair_times(
+    store: &Store,
+    last_reading: Timestamp,
+    scan_every: Duration,
+) -> countersign_store::Result<Timestamp> {
+    let reading = store.now().await?;
+    if reading < last_reading {
+        tracing::warn!("the database's clock stepped back from {last_reading:.0} to {reading:.0}");
+        store.bring_scans_forward(CLOCK_INTERVAL).await?;
+    } else {
+        // It may have stepped back while no replica ran.
+        store.bring_scans_forward(scan_every + CLOCK_INTERVAL).await?;
+    }
+    store.repair_contact_times().await?;
+    Ok(reading)
+}
+
 pub(super) async fn prune(store: &Store, evidence: Duration, events: Duration) {
     loop {
-        if let Err(error) = store.prune_evidence(evidence).await.and(store.prune_events(events).await) {
+        if let Err(error) = prune_once(store, evidence, events).await {
             tracing::warn!("cannot delete old evidence and events: {error}");
         }
         sleep(PRUNE_INTERVAL).await;
     }
+}
+
+async fn prune_once(store: &Store, evidence: Duration, events: Duration) -> countersign_store::Result<()> {
+    while in_time(store.prune_evidence(evidence)).await? > 0 {}
+    while in_time(store.prune_events(events)).await? > 0 {}
+    Ok(())
 }

@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use crate::locks::{lock_cluster, past_deadlocks};
 use crate::time::SqlTime;
-use crate::{Result, Store};
+use crate::{Result, Store, fleet, in_time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent)]
@@ -53,16 +54,39 @@ impl Store {
 
     /// Its workloads may come under other stages and settings, so they are scanned again.
     pub async fn label_cluster(&self, cluster: ClusterId, set: &Labels, remove: &[String]) -> Result<()> {
-        let query = sqlx::query(
-            "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body <> '')
-             UPDATE clusters SET labels = (labels - $3) || $2 WHERE id = $1",
-        );
-        self.change(query.bind(cluster).bind(Json(set)).bind(remove)).await
+        past_deadlocks(|| async {
+            let mut transaction = self.begin_change().await?;
+            lock_cluster(&mut transaction, cluster).await?;
+            let query = sqlx::query(
+                "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body <> '')
+                 UPDATE clusters SET labels = (labels - $3) || $2 WHERE id = $1",
+            );
+            query.bind(cluster).bind(Json(set)).bind(remove).execute(&mut *transaction).await?;
+            fleet::announce(&mut transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
     }
 
-    /// With its tokens, workloads and events.
+    /// Its tokens and workloads go with it. Its events, daily counts and history stay under its name.
     pub async fn remove_cluster(&self, cluster: ClusterId) -> Result<()> {
-        self.change(sqlx::query("DELETE FROM clusters WHERE id = $1").bind(cluster)).await
+        past_deadlocks(|| async {
+            let mut transaction = self.begin_change().await?;
+            lock_cluster(&mut transaction, cluster).await?;
+            sqlx::query("DELETE FROM clusters WHERE id = $1")
+                .bind(cluster)
+                .execute(&mut *transaction)
+                .await?;
+            fleet::announce(&mut transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
+    }
+
+    /// Whether a cluster has this name, or had it and was removed.
+    pub async fn has_had_cluster(&self, name: &str) -> Result<bool> {
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM cluster_names WHERE name = $1)");
+        Ok(query.bind(name).fetch_one(&self.pool).await?)
     }
 
     /// Ties the cluster to one Kubernetes cluster unless it is tied already, or with None unties it.
@@ -81,7 +105,8 @@ impl Store {
         let query = sqlx::query(
             "UPDATE clusters SET last_seen = now(), shim_version = $2, revision = $3 WHERE id = $1",
         );
-        query.bind(cluster).bind(shim_version).bind(revision).execute(&self.pool).await?;
+        let query = query.bind(cluster).bind(shim_version).bind(revision);
+        in_time(async { Ok(query.execute(&self.pool).await?) }).await?;
         Ok(())
     }
 
@@ -107,11 +132,18 @@ impl Store {
 
     /// Notes what a shim has heard, and gives the version of its cluster's scan results.
     pub async fn hear_from(&self, cluster: ClusterId, shim: &str, revision: i64) -> Result<Option<String>> {
+        // A shim writes its own row first and waits for no other's, so two that return together cannot deadlock.
         let query = sqlx::query_scalar(
-            "WITH gone AS (DELETE FROM shims WHERE cluster_id = $1 AND name <> $2 AND last_seen < now() - interval '10 minutes'),
-             heard AS (
+            "WITH heard AS (
                  INSERT INTO shims AS s VALUES ($1, $2, $3, now()) ON CONFLICT (cluster_id, name) DO UPDATE SET revision = $3, last_seen = now()
                  WHERE s.revision <> $3 OR s.last_seen < now() - interval '1 minute'
+                 RETURNING name
+             ), gone AS (
+                 DELETE FROM shims WHERE cluster_id = $1 AND name IN (
+                     SELECT name FROM shims
+                     WHERE cluster_id = $1 AND name <> (SELECT name FROM heard) AND last_seen < now() - interval '10 minutes'
+                     FOR UPDATE SKIP LOCKED
+                 )
              )
              SELECT findings_version::text FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL",
         );

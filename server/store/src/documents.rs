@@ -46,18 +46,11 @@ pub struct RevisionChange {
 
 impl Store {
     pub async fn edit_documents(&self) -> Result<DocumentEdit> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin_change().await?;
         let revision =
             sqlx::query_scalar("SELECT revision FROM fleet FOR UPDATE").fetch_one(&mut *transaction).await?;
         let documents = current(&mut transaction).await?;
         Ok(DocumentEdit { transaction, revision, documents })
-    }
-
-    pub async fn documents_at(&self, revision: i64) -> Result<Vec<StoredDocument>> {
-        let query = sqlx::query_as(
-            "SELECT body, since, owner FROM documents WHERE since <= $1 AND (until IS NULL OR until > $1)",
-        );
-        Ok(query.bind(revision).fetch_all(&self.pool).await?)
     }
 
     /// Newest first.
@@ -76,6 +69,13 @@ impl Store {
 }
 
 impl DocumentEdit {
+    pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>> {
+        let query = sqlx::query_as(
+            "SELECT body, since, owner FROM documents WHERE since <= $1 AND (until IS NULL OR until > $1)",
+        );
+        Ok(query.bind(revision).fetch_all(&mut *self.transaction).await?)
+    }
+
     /// A change of owner alone makes no revision.
     pub async fn set_owner(&mut self, id: &DocumentId, owner: &str) -> Result<()> {
         let query = sqlx::query(

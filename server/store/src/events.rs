@@ -1,9 +1,12 @@
 //! The record of warnings and denials.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
+use crate::locks::past_deadlocks;
 use crate::time::SqlTime;
 use crate::{ClusterId, Filter, Result, Store};
 
@@ -64,8 +67,7 @@ impl Store {
     /// Returns the uids of the events that were not stored before. A workload that was decided
     /// without the service becomes due for a scan.
     pub async fn add_events(&self, cluster: ClusterId, events: &[Event]) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "WITH added AS (
+        let sql = "WITH added AS (
                  INSERT INTO events (cluster_id, uid, time, namespace, kind, name, username, result, revision, degraded,
                                      findings, workload_kind, workload_name, team)
                  SELECT $1, e.uid, time, e.namespace, e.kind, e.name, username, result, e.revision, degraded,
@@ -92,18 +94,26 @@ impl Store {
                  ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
                  SET events = d.events + excluded.events, team = excluded.team, last_time = greatest(d.last_time, excluded.last_time)
              )
-             SELECT uid FROM added",
-        );
-        Ok(query.bind(cluster).bind(Json(events)).fetch_all(&self.pool).await?)
+             SELECT uid FROM added";
+        past_deadlocks(|| async {
+            Ok(sqlx::query_scalar(sql).bind(cluster).bind(Json(events)).fetch_all(&self.pool).await?)
+        })
+        .await
     }
 
-    /// In small steps, so that no long transaction holds back Postgres's own clean-up.
-    pub async fn prune_events(&self, older_than: std::time::Duration) -> Result<()> {
-        let sql = "DELETE FROM events WHERE ctid = ANY(ARRAY(
-                   SELECT ctid FROM events WHERE time < now() - make_interval(secs => $1) LIMIT 10000))";
-        while sqlx::query(sql).bind(older_than.as_secs_f64()).execute(&self.pool).await?.rows_affected() > 0 {
-        }
-        Ok(())
+    /// Deletes some of the events that are this old by every clock: their shim's, the database's and
+    /// ours. Returns how many. The steps are small, so that none holds back Postgres's own clean-up.
+    pub async fn prune_events(&self, older_than: Duration) -> Result<u64> {
+        let query = sqlx::query(
+            "DELETE FROM events WHERE ctid = ANY(ARRAY(
+                 SELECT ctid FROM events
+                 WHERE time < least(now(), $2) - make_interval(secs => $1)
+                   AND stored_at < least(now(), $2) - make_interval(secs => $1)
+                 LIMIT 10000 FOR UPDATE SKIP LOCKED
+             ))",
+        );
+        let query = query.bind(older_than.as_secs_f64()).bind(SqlTime(Timestamp::now()));
+        Ok(query.execute(&self.pool).await?.rows_affected())
     }
 
     /// Newest first.
@@ -114,7 +124,7 @@ impl Store {
         limit: u32,
     ) -> Result<Vec<ListedEvent>> {
         let query = sqlx::query_as(
-            "SELECT c.name AS cluster, e.* FROM events e JOIN clusters c ON c.id = e.cluster_id
+            "SELECT c.name AS cluster, e.* FROM events e JOIN cluster_names c ON c.id = e.cluster_id
              WHERE ($1::text IS NULL OR c.name = $1)
                AND ($2::text IS NULL OR e.namespace = $2)
                AND ($3::text IS NULL OR e.findings @> jsonb_build_array(jsonb_build_object('policy', $3)))

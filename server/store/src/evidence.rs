@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use countersign_policy::{Evidence, Fingerprint};
 use countersign_workload::{Digest, Repository};
+use jiff::Timestamp;
 use sqlx::Postgres;
 use sqlx::Row as _;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use sqlx::types::Json;
 
+use crate::time::SqlTime;
 use crate::{Result, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +21,8 @@ pub struct EvidenceKey {
     pub fingerprint: Fingerprint,
 }
 
-/// Ages are measured by the database's clock, so replicas need not agree on the time.
+/// Ages are measured by the database's clock, so replicas need not agree on the time. If that clock
+/// steps back, a time lies ahead of it, and counts as being that far behind.
 pub struct StoredEvidence {
     pub evidence: Evidence,
     pub age: Duration,
@@ -43,7 +46,7 @@ pub enum Claim {
 impl Store {
     /// Fails on evidence that only a newer version can read.
     pub async fn evidence(&self, key: &EvidenceKey) -> Result<Option<StoredEvidence>> {
-        let sql = "SELECT evidence, extract(epoch FROM now() - verified_at)::float8 AS age FROM evidence
+        let sql = "SELECT evidence, abs(extract(epoch FROM now() - verified_at))::float8 AS age FROM evidence
                    WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL";
         let Some(row) = key.query(sql).fetch_optional(&self.pool).await? else { return Ok(None) };
         let age = Duration::try_from_secs_f64(row.try_get("age")?).unwrap_or_default();
@@ -51,14 +54,15 @@ impl Store {
         Ok(Some(StoredEvidence { evidence, age }))
     }
 
-    /// Takes the lease, unless it is held or the evidence is fresh.
+    /// Takes the lease, unless it is held or the evidence is fresh. A lease that ends later than any
+    /// could is from before the clock stepped back, and is not held.
     pub async fn claim(&self, key: &EvidenceKey, lease: Duration, fresh: Freshness) -> Result<Claim> {
         let sql = "INSERT INTO evidence AS e (repository, digest, fingerprint, leased_until)
                    VALUES ($1, $2, $3, now() + make_interval(secs => $4))
                    ON CONFLICT (repository, digest, fingerprint) DO UPDATE SET leased_until = excluded.leased_until
-                   WHERE (e.leased_until IS NULL OR e.leased_until < now())
+                   WHERE (e.leased_until IS NULL OR e.leased_until NOT BETWEEN now() AND now() + make_interval(secs => 2 * $4))
                      AND (e.verified_at IS NULL
-                          OR e.verified_at <= now() - make_interval(secs => CASE WHEN e.passes THEN $5 ELSE $6 END))";
+                          OR abs(extract(epoch FROM now() - e.verified_at)) >= CASE WHEN e.passes THEN $5 ELSE $6 END)";
         let query = key
             .query(sql)
             .bind(lease.as_secs_f64())
@@ -103,14 +107,19 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes evidence that is too old to be served.
-    pub async fn prune_evidence(&self, older_than: Duration) -> Result<()> {
+    /// Deletes some of the evidence that is too old to be served, by the database's clock and by ours.
+    /// Returns how many rows.
+    pub async fn prune_evidence(&self, older_than: Duration) -> Result<u64> {
         let query = sqlx::query(
-            "DELETE FROM evidence WHERE (leased_until IS NULL OR leased_until < now())
-             AND (verified_at IS NULL OR verified_at < now() - make_interval(secs => $1))",
+            "DELETE FROM evidence WHERE ctid = ANY(ARRAY(
+                 SELECT ctid FROM evidence
+                 WHERE (leased_until IS NULL OR leased_until < now())
+                   AND (verified_at IS NULL OR verified_at < least(now(), $2) - make_interval(secs => $1))
+                 LIMIT 10000 FOR UPDATE SKIP LOCKED
+             ))",
         );
-        query.bind(older_than.as_secs_f64()).execute(&self.pool).await?;
-        Ok(())
+        let query = query.bind(older_than.as_secs_f64()).bind(SqlTime(Timestamp::now()));
+        Ok(query.execute(&self.pool).await?.rows_affected())
     }
 }
 

@@ -1,7 +1,7 @@
 //! What every replica keeps a copy of, and how it learns that the copy is out of date.
 
-use sqlx::PgConnection;
 use sqlx::postgres::PgListener;
+use sqlx::{PgConnection, Postgres, Transaction};
 
 use crate::clusters::{self, Cluster};
 use crate::documents::{self, StoredDocument};
@@ -57,12 +57,19 @@ impl Store {
         Ok(FleetRows { stamp, revision, documents, clusters, tokens })
     }
 
+    /// Begins a transaction that will lock the fleet. Take no other connection until it ends.
+    pub(crate) async fn begin_change(&self) -> Result<Transaction<'static, Postgres>> {
+        // The wait for a turn may be long, so first see that the database is there at all.
+        drop(self.pool.acquire().await?);
+        Ok(self.change_pool.begin().await?)
+    }
+
     /// Runs a statement and, if it changed a row, tells every replica.
     pub(crate) async fn change(
         &self,
         query: sqlx::query::Query<'_, sqlx::Postgres, sqlx::postgres::PgArguments>,
     ) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin_change().await?;
         if query.execute(&mut *transaction).await?.rows_affected() > 0 {
             announce(&mut transaction).await?;
         }
@@ -77,6 +84,13 @@ impl Store {
 
     /// Stores `candidate` unless the fleet has a CA, and returns the one that it has now.
     pub async fn adopt_ca(&self, candidate: &CaFiles) -> Result<CaFiles> {
+        // Reading takes no lock, so a replica can start while the fleet's is stuck.
+        let query = sqlx::query_as(
+            "SELECT ca_certificate AS certificate, ca_key AS key FROM fleet WHERE ca_key IS NOT NULL",
+        );
+        if let Some(adopted) = query.fetch_optional(&self.pool).await? {
+            return Ok(adopted);
+        }
         let query = sqlx::query_as(
             "UPDATE fleet SET ca_certificate = coalesce(ca_certificate, $1), ca_key = coalesce(ca_key, $2)
              RETURNING ca_certificate AS certificate, ca_key AS key",

@@ -1,5 +1,6 @@
 //! The workloads that shims report.
 
+use crate::locks::past_deadlocks;
 use crate::{ClusterId, Result, Store};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
@@ -42,7 +43,15 @@ impl Store {
         if let Some(versions) = self.note_heartbeat(cluster, report).await? {
             return Ok(Some(versions));
         }
-        let mut transaction = self.pool.begin().await?;
+        past_deadlocks(|| self.store_report(cluster, report)).await
+    }
+
+    async fn store_report(
+        &self,
+        cluster: ClusterId,
+        report: &InventoryReport,
+    ) -> Result<Option<(String, String)>> {
+        let mut transaction = self.lock_cluster(cluster).await?;
         let query =
             sqlx::query_as("SELECT epoch, sequence FROM inventories WHERE cluster_id = $1 FOR UPDATE");
         let last: Option<(String, i64)> = query.bind(cluster).fetch_optional(&mut *transaction).await?;

@@ -1,6 +1,8 @@
 //! All of Countersign's SQL.
 
+mod clock;
 mod clusters;
+mod connections;
 mod documents;
 mod events;
 mod evidence;
@@ -8,6 +10,7 @@ mod fleet;
 mod health;
 mod indexes;
 mod inventory;
+mod locks;
 mod materials;
 mod objects;
 mod reports;
@@ -18,15 +21,15 @@ mod tallies;
 mod time;
 mod tokens;
 
-use std::time::Duration;
-
 pub use clusters::{Cluster, ClusterId, Contact};
+pub use connections::in_time;
 pub use documents::{DocumentEdit, Revision, RevisionChange, StoredDocument};
 pub use events::{Event, EventCursor, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use health::RegistryTrouble;
 pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
+pub use locks::StuckLock;
 pub use materials::StoredMaterial;
 pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding, ScanProblems};
 pub use reports::{
@@ -34,22 +37,19 @@ pub use reports::{
 };
 pub use scans::{PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
 pub use search::{FoundWorkload, WorkloadSearch};
+use sqlx::migrate::MigrateError;
 pub use sqlx::postgres::PgConnectOptions;
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{Connection as _, PgConnection, PgPool};
+use sqlx::{Connection as _, PgPool};
 pub use tokens::{Role, Token, TokenHash};
-
-const MAX_CONNECTIONS: u32 = 16;
-/// A connection that was in use this lately is not tested first.
-const FRESH_TIME: Duration = Duration::from_millis(100);
-const ACQUIRE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Database(#[from] sqlx::Error),
     #[error(transparent)]
-    Migration(#[from] sqlx::migrate::MigrateError),
+    Migration(#[from] MigrateError),
+    #[error("the database did not answer")]
+    Silent,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -57,55 +57,48 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
+    /// Changes to the fleet queue for one lock. They have connections of their own, so that queries go on.
+    change_pool: PgPool,
 }
 
 impl Store {
-    /// Connects and brings the schema up to date. Replicas that start together take turns.
+    /// Connects and brings the schema up to date. While another session is in the way, such as a replica
+    /// that migrates, this fails with an error that [`Error::is_contention`], and can be called again.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
+        let options = connections::named(options);
         // During an upgrade, a replica of the version before must still start.
         let mut migrator = sqlx::migrate!("../../migrations");
         migrator.set_ignore_missing(true);
-        past_deadlocks(|| async {
-            // A pool would retry until its timeout, and hide why it could not connect.
-            let mut connection = PgConnection::connect_with(&options).await?;
-            migrator.run(&mut connection).await?;
-            Ok(connection.close().await?)
+        let mut connection = connections::for_migrations(&options).await?;
+        migrator.run(&mut connection).await?;
+        connection.close().await?;
+        Ok(Self {
+            pool: connections::for_queries(options.clone()),
+            change_pool: connections::for_changes(options),
         })
-        .await?;
-        let pool = PgPoolOptions::new()
-            .max_connections(MAX_CONNECTIONS)
-            .acquire_timeout(ACQUIRE_TIME)
-            // The planner takes each JSON list for 100 rows, and would compile queries that take a millisecond.
-            .after_connect(|connection, _| {
-                Box::pin(async { sqlx::raw_sql("SET jit = off").execute(connection).await.map(drop) })
-            })
-            .test_before_acquire(false)
-            .before_acquire(|connection, age| {
-                Box::pin(async move { Ok(age.idle_for < FRESH_TIME || connection.ping().await.is_ok()) })
-            });
-        Ok(Self { pool: pool.connect_lazy_with(options) })
     }
-}
-
-/// For work that nobody else would try again if Postgres ended it to break a deadlock.
-async fn past_deadlocks<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
-    const TRIES: usize = 5;
-    for _ in 1..TRIES {
-        match work().await {
-            Err(error) if error.is_deadlock() => {}
-            settled => return settled,
-        }
-    }
-    work().await
 }
 
 impl Error {
+    /// Whether the work failed only because another session held a lock.
+    pub fn is_contention(&self) -> bool {
+        const LOCK_NOT_AVAILABLE: &str = "55P03";
+        self.is_deadlock() || self.has_code(LOCK_NOT_AVAILABLE)
+    }
+
     fn is_deadlock(&self) -> bool {
+        const DEADLOCK_DETECTED: &str = "40P01";
+        self.has_code(DEADLOCK_DETECTED)
+    }
+
+    fn has_code(&self, code: &str) -> bool {
         let cause = match self {
             Self::Database(cause)
-            | Self::Migration(sqlx::migrate::MigrateError::ExecuteMigration(cause, _)) => cause,
-            Self::Migration(_) => return false,
+            | Self::Migration(MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)) => {
+                cause
+            }
+            Self::Migration(_) | Self::Silent => return false,
         };
-        cause.as_database_error().and_then(|cause| cause.code()).is_some_and(|code| code == "40P01")
+        cause.as_database_error().and_then(|cause| cause.code()).is_some_and(|found| found == code)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
+use crate::locks::past_deadlocks;
 use crate::{ClusterId, PolicyOutcome, Result, Store};
 
 /// What could not be listed, by the policy that needs it.
@@ -51,8 +52,7 @@ pub struct ObjectStanding {
 impl Store {
     /// Within one scan, a workload keeps the worst result that any of its objects got.
     pub async fn save_objects(&self, cluster: ClusterId, scan: &str, objects: &[JudgedObject]) -> Result<()> {
-        let query = sqlx::query(
-            "WITH judged AS (
+        let sql = "WITH judged AS (
                  SELECT * FROM jsonb_to_recordset($3)
                      j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
              ), known AS (
@@ -70,10 +70,13 @@ impl Store {
              ON CONFLICT (workload_id, policy) DO UPDATE
              SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = $2,
                  since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now() ELSE coalesce(r.since, excluded.since) END
-             WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state",
-        );
-        query.bind(cluster).bind(scan).bind(Json(objects)).execute(&self.pool).await?;
-        Ok(())
+             WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state";
+        past_deadlocks(|| async {
+            let mut transaction = self.lock_cluster(cluster).await?;
+            sqlx::query(sql).bind(cluster).bind(scan).bind(Json(objects)).execute(&mut *transaction).await?;
+            Ok(transaction.commit().await?)
+        })
+        .await
     }
 
     /// For a policy with `problems`, what the scan did not bring may still exist, and so becomes unknown.
@@ -93,11 +96,15 @@ impl Store {
             "INSERT INTO object_scans VALUES ($1, $3, $4) ON CONFLICT (cluster_id) DO UPDATE SET revision = $3, problems = $4",
             "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
         ];
-        for sql in statements {
-            let query = || sqlx::query(sql).bind(cluster).bind(scan).bind(revision).bind(Json(problems));
-            crate::past_deadlocks(|| async { Ok(query().execute(&self.pool).await?) }).await?;
-        }
-        Ok(())
+        past_deadlocks(|| async {
+            let mut transaction = self.lock_cluster(cluster).await?;
+            for sql in statements {
+                let query = sqlx::query(sql).bind(cluster).bind(scan).bind(revision).bind(Json(problems));
+                query.execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
     }
 
     /// Returns each count's rise since it was last reported, as its `total`.
@@ -125,7 +132,7 @@ impl Store {
              ), counted AS (
                  INSERT INTO event_days AS d
                  SELECT (now() AT TIME ZONE 'UTC')::date, $1, named, result, '', '', sum(rise), now()
-                 FROM risen, unnest(ARRAY[policy, '*']) named GROUP BY named, result
+                 FROM risen, unnest(ARRAY[policy, '*']) named GROUP BY named, result ORDER BY named, result
                  ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
                  SET events = d.events + excluded.events, last_time = now()
              )

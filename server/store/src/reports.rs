@@ -10,6 +10,7 @@ use sqlx::postgres::PgArguments;
 use sqlx::query::QueryScalar;
 use sqlx::types::Json;
 
+use crate::time::SqlTime;
 use crate::{Result, Store};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -216,21 +217,23 @@ impl Store {
             .fetch_one(&mut *transaction)
             .await?
         {
-            sqlx::query("DELETE FROM adoption_days WHERE day = (now() AT TIME ZONE 'UTC')::date")
-                .execute(&mut *transaction)
-                .await?;
-            let query = sqlx::query(
+            // By the later of two clocks, so that one that is behind overwrites no earlier day.
+            let statements = [
+                "DELETE FROM adoption_days WHERE day = (greatest(now(), $1) AT TIME ZONE 'UTC')::date",
                 "INSERT INTO adoption_days
-                 SELECT (now() AT TIME ZONE 'UTC')::date, dimension, name, total, passing, failing, excepted, uncovered, unknown
-                 FROM reporting.adoption",
-            );
-            query.execute(&mut *transaction).await?;
+                 SELECT (greatest(now(), $1) AT TIME ZONE 'UTC')::date, dimension, name, total, passing, failing, excepted, uncovered, unknown
+                 FROM reporting.adoption ON CONFLICT DO NOTHING",
+            ];
+            let now = SqlTime(Timestamp::now());
+            for sql in statements {
+                sqlx::query(sql).bind(&now).execute(&mut *transaction).await?;
+            }
         }
         Ok(transaction.commit().await?)
     }
 
     pub async fn set_stale_after(&self, time: Duration) -> Result<()> {
-        sqlx::query("UPDATE fleet SET stale_after = make_interval(secs => $1)")
+        sqlx::query("UPDATE fleet SET stale_after = make_interval(secs => $1) WHERE stale_after <> make_interval(secs => $1)")
             .bind(time.as_secs_f64())
             .execute(&self.pool)
             .await?;

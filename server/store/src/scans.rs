@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use sqlx::types::Json;
 
+use crate::locks::past_deadlocks;
 use crate::time::SqlTime;
-use crate::{ClusterId, Result, Store, StoredWorkload};
+use crate::{ClusterId, Result, Store, StoredWorkload, in_time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,13 +62,16 @@ pub struct ScanFinding {
 
 impl Store {
     /// Leases workloads that were judged by a revision before `revision`, and then those that are due.
+    /// A lease that ends later than any could is from before the clock stepped back, and is not held.
     pub async fn claim_scans(&self, revision: i64, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
         let query = sqlx::query_as(
             "WITH behind AS MATERIALIZED (
-                 SELECT id FROM workloads WHERE revision < $1 AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
+                 SELECT id FROM workloads WHERE revision < $1 AND $1 = (SELECT revision FROM fleet)
+                   AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
                  ORDER BY revision LIMIT $2 FOR UPDATE SKIP LOCKED
              ), due AS MATERIALIZED (
-                 SELECT id FROM workloads WHERE due <= now() AND leased_until < now() AND $1 = (SELECT revision FROM fleet)
+                 SELECT id FROM workloads WHERE due <= now() AND $1 = (SELECT revision FROM fleet)
+                   AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
                  ORDER BY due LIMIT $2 - (SELECT count(*) FROM behind) FOR UPDATE SKIP LOCKED
              )
              UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
@@ -85,7 +89,9 @@ impl Store {
 
     pub async fn extend_scan_leases(&self, ids: &[i64], lease: Duration) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE workloads SET leased_until = now() + make_interval(secs => $2) WHERE id = ANY($1) AND leased_until > now()",
+            "UPDATE workloads SET leased_until = now() + make_interval(secs => $2) WHERE id = ANY(ARRAY(
+                 SELECT id FROM workloads WHERE id = ANY($1) AND leased_until > now() FOR NO KEY UPDATE SKIP LOCKED
+             ))",
         );
         query.bind(ids).bind(lease.as_secs_f64()).execute(&self.pool).await?;
         Ok(())
@@ -93,6 +99,21 @@ impl Store {
 
     /// A workload that changed while it was scanned gets these results, and stays due.
     pub async fn save_scans(&self, revision: i64, scanned: &[Scanned]) -> Result<()> {
+        let changed = past_deadlocks(|| self.save_results(revision, scanned)).await?;
+        // Apart from the above, since a report to an earlier version takes these locks in the other order.
+        let query = sqlx::query(
+            "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = ANY(ARRAY(
+                 SELECT cluster_id FROM inventories WHERE cluster_id = ANY($1) ORDER BY 1 FOR NO KEY UPDATE
+             ))",
+        );
+        query.bind(changed).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Returns the clusters whose findings have changed.
+    async fn save_results(&self, revision: i64, scanned: &[Scanned]) -> Result<Vec<ClusterId>> {
+        let ids: Vec<i64> = scanned.iter().map(|workload| workload.id).collect();
+        let mut transaction = self.lock_workloads(&ids).await?;
         let query = sqlx::query_scalar(
             "WITH scanned AS (
                  SELECT s.*, sha256(convert_to(s.results::text || s.running, 'UTF8')) AS outcome, w.outcome AS before
@@ -124,13 +145,9 @@ impl Store {
              )
              SELECT DISTINCT cluster_id FROM saved WHERE is_changed",
         );
-        let changed: Vec<ClusterId> = query.bind(revision).bind(Json(scanned)).fetch_all(&self.pool).await?;
-        // Apart from the above, since a shim's report takes these locks in the other order.
-        let query = sqlx::query(
-            "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = ANY($1)",
-        );
-        query.bind(changed).execute(&self.pool).await?;
-        Ok(())
+        let changed = query.bind(revision).bind(Json(scanned)).fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(changed)
     }
 
     /// What each of the cluster's workloads was last found to run.
@@ -143,22 +160,40 @@ impl Store {
 
     /// Returns how many workloads are to be scanned again.
     pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
+        let (clusters, round) = in_time(self.begin_rescan(repository)).await?;
+        let mut count = 0;
         // A cluster at a time, so that no transaction holds every workload.
-        let query = sqlx::query_scalar(
-            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL) SELECT id FROM clusters",
-        );
-        let (clusters, mut count): (Vec<ClusterId>, _) =
-            (query.bind(repository).fetch_all(&self.pool).await?, 0);
-        let query = sqlx::query_scalar("SELECT now()");
-        let round: SqlTime = query.fetch_one(&self.pool).await?;
         for cluster in clusters {
-            let sql = "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
-                       WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))";
-            let query = || sqlx::query(sql).bind(repository).bind(cluster).bind(&round);
-            count += crate::past_deadlocks(|| async { Ok(query().execute(&self.pool).await?) })
-                .await?
-                .rows_affected();
+            count += past_deadlocks(|| self.rescan_cluster(cluster, repository, &round)).await?;
         }
         Ok(count)
+    }
+
+    /// Returns the clusters, and the time that stands for this rescan.
+    async fn begin_rescan(&self, repository: Option<&str>) -> Result<(Vec<ClusterId>, SqlTime)> {
+        let mut transaction = self.begin_change().await?;
+        let query = sqlx::query_as(
+            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL)
+             SELECT ARRAY(SELECT id FROM clusters), now()",
+        );
+        let begun = query.bind(repository).fetch_one(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(begun)
+    }
+
+    async fn rescan_cluster(
+        &self,
+        cluster: ClusterId,
+        repository: Option<&str>,
+        round: &SqlTime,
+    ) -> Result<u64> {
+        let mut transaction = self.lock_cluster(cluster).await?;
+        let query = sqlx::query(
+            "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
+             WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
+        );
+        let marked = query.bind(repository).bind(cluster).bind(round).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(marked.rows_affected())
     }
 }

@@ -11,11 +11,9 @@ const FOLDS: [&str; 2] = [
      )
      INSERT INTO tallies SELECT cluster_id, dimension, name, mode, state, sum(workloads), true
      FROM gone GROUP BY 1, 2, 3, 4, 5 HAVING sum(workloads) <> 0",
-    // A cluster that is being removed is passed over, since it takes its locks in the other order.
     "WITH gone AS (
          DELETE FROM event_totals WHERE ctid = ANY(ARRAY(
              SELECT same.ctid FROM (SELECT DISTINCT cluster_id, day FROM event_totals WHERE NOT folded) k,
-             LATERAL (SELECT FROM clusters WHERE id = k.cluster_id FOR KEY SHARE SKIP LOCKED) kept,
              LATERAL (SELECT ctid FROM event_totals WHERE (cluster_id, day) = (k.cluster_id, k.day) OFFSET 0) same
          )) RETURNING *
      )

@@ -235,6 +235,7 @@ fn the_command_line_the_page_the_metrics_and_grafana_agree_with_a_count_of_our_o
     grafana::assert_every_panel_answers(&fleet);
 
     // Old events go, and their counts stay. Fifty warnings about one workload are one workload.
+    fleet.sql("UPDATE events SET stored_at = time");
     fleet.service.restart_with(&[], &[]).unwrap();
     eventually("old events to go", || fleet.sql("SELECT count(*) FROM reporting.events") == "150");
     assert_eq!(

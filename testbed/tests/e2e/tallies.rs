@@ -8,8 +8,8 @@ use crate::support::*;
 
 /// The migrations whose views count rows.
 const COUNTING: usize = 8;
-const VIEWS: [&str; 7] =
-    ["adoption", "readiness", "images_to_sign", "workloads", "daily_events", "policies", "exceptions"];
+const WORKLOAD_VIEWS: [&str; 4] = ["adoption", "readiness", "images_to_sign", "workloads"];
+const EVENT_VIEWS: [&str; 3] = ["daily_events", "policies", "exceptions"];
 const START: &str = r#"
     INSERT INTO clusters (name, labels) SELECT 'c' || n, '{}' FROM generate_series(1, 5) n;
     INSERT INTO inventories (cluster_id, epoch, sequence, whole_at) SELECT id, '', 0, now() FROM clusters WHERE id < 5;
@@ -55,6 +55,10 @@ fn change(random: &mut StdRng) -> String {
     }
 }
 
+fn select(views: &[&str]) -> String {
+    views.iter().map(|view| format!("SELECT '{view}', v FROM reporting.{view} v ORDER BY v::text;")).collect()
+}
+
 #[test]
 fn they_agree_after_an_upgrade_with_data_in_place_and_after_every_later_change() {
     let mut files: Vec<_> = tools::repository_root()
@@ -66,21 +70,23 @@ fn they_agree_after_an_upgrade_with_data_in_place_and_after_every_later_change()
     files.sort();
     let migrations: Vec<_> = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
     let (released, later) = (migrations[..COUNTING].concat(), migrations[COUNTING..].concat());
-    let read =
-        VIEWS.map(|view| format!("SELECT '{view}', v FROM reporting.{view} v ORDER BY v::text;")).concat();
+    let views = [WORKLOAD_VIEWS.as_slice(), &EVENT_VIEWS].concat();
+    let read = select(&views);
 
     let mut random = StdRng::seed_from_u64(7);
     let before: String = (0..120).map(|_| change(&mut random) + ";\n").collect();
-    let after = (0..150)
-        .map(|_| change(&mut random))
-        .chain(["DELETE FROM clusters WHERE id < 3".into(), "DELETE FROM clusters".into()]);
-    let after: String = after.map(|sql| format!("{sql};\n{read}\n")).collect();
+    let changes: String = (0..150).map(|_| format!("{};\n{read}\n", change(&mut random))).collect();
+    // The first release erased a removed cluster's events, so the views of those no longer agree.
+    let read_workloads = select(&WORKLOAD_VIEWS);
+    let after = format!(
+        "{changes} DELETE FROM clusters WHERE id < 3; {read_workloads} DELETE FROM clusters; {read_workloads}"
+    );
     let [counted, tallied] = ["", &later].map(|upgrade| {
         let database = POSTGRES.new_database().unwrap();
         POSTGRES.query(&database, &format!("{released}{START}{before} BEGIN; {upgrade} COMMIT;")).unwrap();
         POSTGRES.query(&database, &format!("SET jit = off; {read}{after}")).unwrap()
     });
-    VIEWS.iter().for_each(|view| assert_contains(&counted, &format!("\n{view}|")));
+    views.iter().for_each(|view| assert_contains(&counted, &format!("\n{view}|")));
     assert_eq!(counted.lines().zip(tallied.lines()).find(|(counted, tallied)| counted != tallied), None);
     assert_eq!(counted.len(), tallied.len());
 }

@@ -15,20 +15,28 @@ const FIRST_SAFE_SHIM: &str = "0.2.0";
 const LOOK_AT_THE_SHIM: &str = "See that its shim runs, and read its log; with the chart: kubectl -n countersign-system logs -l app.kubernetes.io/name=countersign-shim";
 
 pub(super) async fn all(store: &Store, revision: i64) -> countersign_store::Result<Vec<Diagnosis>> {
-    let (contacts, adoption) = tokio::try_join!(store.contacts(), store.adoption("cluster"))?;
+    // Contacts are dated by the database's clock, which may differ from ours.
+    let (contacts, adoption, now) =
+        tokio::try_join!(store.contacts(), store.adoption("cluster"), store.now())?;
     if contacts.is_empty() {
         let fix = "Add one with `countersign cluster add NAME --out JOINFILE`.";
         return Ok(vec![Subject("cluster", "").warn("there is none", fix)]);
     }
     let stale: HashSet<_> = adoption.into_iter().filter(|row| row.counts.stale).map(|row| row.name).collect();
     let check = |(cluster, contact): (countersign_store::Cluster, Option<Contact>)| {
-        one(Subject("cluster", &cluster.name), contact, revision, stale.contains(&cluster.name))
+        one(Subject("cluster", &cluster.name), contact, revision, stale.contains(&cluster.name), now)
     };
     Ok(contacts.into_iter().map(check).collect())
 }
 
 /// The worst that can be said of it.
-fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: bool) -> Diagnosis {
+fn one(
+    cluster: Subject<'_>,
+    contact: Option<Contact>,
+    current: i64,
+    is_stale: bool,
+    now: Timestamp,
+) -> Diagnosis {
     let Some(Contact { time, shim_version, revision, events_dropped }) = contact else {
         return cluster.warn(
             "it has never connected",
@@ -37,7 +45,7 @@ fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: b
     };
     let facts = format!("shim {shim_version}, revision {revision}, last contact {time:.0}");
     let but = |problem: &str| format!("{facts}; {problem}");
-    if time.duration_until(Timestamp::now()) > SILENCE {
+    if time.duration_until(now) > SILENCE {
         cluster.fail(but("it is silent"), LOOK_AT_THE_SHIM)
     } else if revision != current {
         cluster.warn(
@@ -59,7 +67,7 @@ fn one(cluster: Subject<'_>, contact: Option<Contact>, current: i64, is_stale: b
     } else if events_dropped > 0 {
         cluster.warn(
             but(&format!("it has lost {events_dropped} events since it was added")),
-            "If that number grows, give its spool more room, with --spool-bytes.",
+            "If that number grows, look in the shim's log for a full disk, or give its spool more room with --spool-bytes.",
         )
     } else {
         cluster.ok(facts)

@@ -1,6 +1,7 @@
 //! `doctor`: checks what the service depends on, and says how to fix what it finds.
 
 mod clusters;
+mod database;
 mod policies;
 mod sources;
 
@@ -10,7 +11,7 @@ use std::time::Duration;
 use countersign_proto::v1::doctor_service_server::DoctorService;
 use countersign_proto::v1::{DiagnoseRequest, DiagnoseResponse, Diagnosis};
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
 use super::Api;
@@ -30,7 +31,7 @@ impl DoctorService for Api {
         let service = Subject("service", &self.address)
             .ok(format!("version {version}, revision {}", snapshot.revision));
         let (database, trust, registries, refused, exceptions, clusters) = tokio::join!(
-            self.check_database(),
+            database::all(&self.store),
             sources::trust(self, &snapshot),
             sources::registries(self, &snapshot),
             policies::refused(self, &snapshot),
@@ -41,25 +42,9 @@ impl DoctorService for Api {
             self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
         let clusters = clusters.ok().and_then(Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
         let checks =
-            [vec![service, database], certificates, trust, registries, refused, exceptions, clusters]
+            [vec![service], database, certificates, trust, registries, refused, exceptions, clusters]
                 .concat();
         Ok(Response::new(DiagnoseResponse { checks }))
-    }
-}
-
-impl Api {
-    async fn check_database(&self) -> Diagnosis {
-        let (subject, started) = (Subject("database", "Postgres"), Instant::now());
-        match timeout(CHECK_TIME, self.store.health()).await {
-            Ok(Ok((version, false))) => {
-                subject.ok(format!("version {version}, answers in {} ms", started.elapsed().as_millis()))
-            }
-            Ok(Ok((_, true))) => subject.fail("it is read-only", "Point --database-url at the primary."),
-            _ => subject.fail(
-                "it does not answer; policies cannot change, and events wait in the shims",
-                "Start Postgres, or check --database-url and the network. The service's log has the cause.",
-            ),
-        }
     }
 }
 
