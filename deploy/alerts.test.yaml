@@ -134,7 +134,7 @@ tests:
             exp_annotations:
               summary: The Countersign shim growing cannot upload its events
               description: &spool >-
-                They are lost once the spool is full, or with the Pod if the spool has no volume.
+                They are lost once the spool is full, or if the node fails and the spool has no volume.
                 Check the service and its Postgres.
           - exp_labels: {instance: full, severity: warning}
             exp_annotations:

@@ -82,5 +82,5 @@ groups:
         annotations:
           summary: The Countersign shim {{ $labels.instance }} cannot upload its events
           description: >-
-            They are lost once the spool is full, or with the Pod if the spool has no volume.
+            They are lost once the spool is full, or if the node fails and the spool has no volume.
             Check the service and its Postgres.

@@ -58,7 +58,7 @@ pub struct Args {
     /// Serve no webhook: only install natively delivered policies, and report workloads
     #[arg(long, env = "COUNTERSIGN_NO_WEBHOOK", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_webhook: bool,
-    /// How much room unsent events may take; past it, new ones are dropped and counted
+    /// How much room unsent events may take while the service is away; past it, new ones are dropped and counted
     #[arg(long, env = "COUNTERSIGN_SPOOL_BYTES", default_value_t = 256 << 20, value_name = "N")]
     pub spool_bytes: u64,
     /// Make a new serving certificate this often

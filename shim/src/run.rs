@@ -186,10 +186,11 @@ impl Shim {
             () = registrar.keep_registered(self.states.clone(), registered.clone()) => {}
             () = certificates.rotate(args.rotate_certificate_after) => {}
             () = recorder.keep_uploading() => {}
+            () = recorder.keep_taking_over(&self.home) => {}
             () = drain => {}
         }
         if !matches!(tokio::time::timeout(DRAIN_TIME, recorder.upload()).await, Ok(Ok(()))) {
-            tracing::warn!("unsent events stay in {} until the next start", state_dir.display());
+            recorder.hand_over(&self.home).await;
         }
         Ok(())
     }

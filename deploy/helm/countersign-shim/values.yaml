@@ -31,10 +31,10 @@ scan:
 
 # Events that the service has not yet stored.
 spool:
-  # For each replica. Past it, new events are dropped and counted.
+  # For each replica. Past it, while the service is away, new events are dropped and counted.
   bytes: 268435456
-  # Without this, a spool goes with its Pod. With it, the shim is a StatefulSet with a claim for each
-  # replica, and Kubernetes does not let the claim's settings change.
+  # Without this, a spool goes with a node that fails. With it, the shim is a StatefulSet with a claim
+  # for each replica, and Kubernetes does not let the claim's settings change.
   persistence:
     enabled: false
     size: 1Gi

@@ -1,20 +1,23 @@
 //! Events go to disk before the API server is answered, and from there to the service.
 
+mod backlog;
+mod handover;
+mod loss_count;
 mod spool;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use countersign_proto::to_timestamp;
 use countersign_proto::v1::{Event, ReportRequest, Tally};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use spool::Spool;
+use backlog::Backlog;
 
 use crate::cluster_state::Service;
 use crate::metrics::Metrics;
@@ -29,36 +32,34 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Recorder {
     service: Service,
     metrics: Metrics,
-    spool: Arc<Mutex<Spool>>,
+    backlog: Arc<Mutex<Backlog>>,
     /// Plain passes by policy. They are not worth a write to disk.
     tallies: Mutex<BTreeMap<String, u64>>,
     has_news: Arc<Notify>,
-    /// Lost events that the service has not been told of.
-    dropped: Arc<AtomicU32>,
+    /// Tells of an event that is only in memory, and so should not wait for the next retry.
+    has_unspooled: Arc<Notify>,
 }
 
 impl Recorder {
     pub fn open(state_dir: &Path, capacity: u64, service: Service, metrics: Metrics) -> Self {
-        let spool = Arc::new(Mutex::new(Spool::open(&state_dir.join("spool"), capacity)));
+        let backlog = Arc::new(Mutex::new(Backlog::open(state_dir, capacity, metrics.clone())));
         Self {
             service,
             metrics,
-            spool,
+            backlog,
             tallies: Mutex::default(),
             has_news: Arc::default(),
-            dropped: Arc::default(),
+            has_unspooled: Arc::default(),
         }
     }
 
-    /// A failure is counted and logged, and never stops the admission.
+    /// An event that the spool cannot take is sent from memory. No failure stops the admission.
     pub async fn record(&self, event: Event) {
-        let (metrics, has_news, dropped) =
-            (self.metrics.clone(), Arc::clone(&self.has_news), Arc::clone(&self.dropped));
-        let write = self.with_spool(move |spool| {
-            if let Err(error) = spool.append(&event) {
-                metrics.events_dropped.add(1, &[]);
-                dropped.fetch_add(1, Ordering::Relaxed);
-                tracing::error!(uid = event.id, "an event is lost: {error}");
+        let has_news = Arc::clone(&self.has_news);
+        let has_unspooled = Arc::clone(&self.has_unspooled);
+        let write = self.with_backlog(move |backlog| {
+            if !backlog.add(event) {
+                has_unspooled.notify_one();
             }
             has_news.notify_one();
         });
@@ -83,32 +84,21 @@ impl Recorder {
             healthy = result.is_ok();
             if healthy {
                 self.has_news.notified().await;
+            } else {
+                timeout(RETRY_INTERVAL, self.has_unspooled.notified()).await.ok();
             }
-            sleep(if healthy { GATHER_TIME } else { RETRY_INTERVAL }).await;
+            sleep(GATHER_TIME).await;
         }
     }
 
     /// Sends all there is. A segment is deleted only once the service has stored it.
     pub async fn upload(&self) -> anyhow::Result<()> {
-        let tallies = std::mem::take(&mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner));
-        let tallies: Vec<Tally> =
-            tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
-        let dropped = self.dropped.load(Ordering::Relaxed);
-        if !tallies.is_empty() || dropped > 0 {
-            let report =
-                ReportRequest { events: Vec::new(), tallies: tallies.clone(), dropped, sent_at: None };
-            self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
-            self.dropped.fetch_sub(dropped, Ordering::Relaxed);
-        }
-        while let Some(segment) = self.with_spool(Spool::oldest).await?? {
-            self.send(ReportRequest {
-                events: segment.events,
-                tallies: Vec::new(),
-                dropped: segment.damaged.try_into().unwrap_or(u32::MAX),
-                sent_at: None,
-            })
-            .await?;
-            self.with_spool(move |spool| spool.remove(segment.number)).await??;
+        self.upload_memory().await?;
+        self.upload_counts().await?;
+        while let Some(segment) = self.with_backlog(|backlog| backlog.spool.oldest()).await?? {
+            let dropped = segment.damaged.try_into().unwrap_or(u32::MAX);
+            self.send(ReportRequest { events: segment.events, dropped, ..ReportRequest::default() }).await?;
+            self.with_backlog(move |backlog| backlog.spool.remove(segment.number)).await??;
             if segment.damaged > 0 {
                 self.metrics.events_dropped.add(segment.damaged, &[]);
                 tracing::error!("{} events in the spool were damaged and are lost", segment.damaged);
@@ -116,11 +106,53 @@ impl Recorder {
             if segment.was_newest {
                 break;
             }
+            // A full spool takes a while to drain, and the memory must not fill meanwhile.
+            self.upload_memory().await?;
         }
         Ok(())
     }
 
+    async fn upload_memory(&self) -> anyhow::Result<()> {
+        // New events may keep coming, and the spool must get its turn.
+        for _ in 0..backlog::BATCHES_IN_MEMORY {
+            let Some(events) = self.batch_from_memory().await? else { break };
+            let count = events.len();
+            if let Err(error) = self.send(ReportRequest { events, ..ReportRequest::default() }).await {
+                self.with_backlog(Backlog::settle).await?;
+                return Err(error);
+            }
+            self.with_backlog(move |backlog| backlog.remove_from_memory(count)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the tallies, and the number of lost events.
+    async fn upload_counts(&self) -> anyhow::Result<()> {
+        let dropped = self.lost().await?;
+        let tallies = std::mem::take(&mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner));
+        let tallies: Vec<Tally> =
+            tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
+        if tallies.is_empty() && dropped == 0 {
+            return Ok(());
+        }
+        let report = ReportRequest { tallies: tallies.clone(), dropped, ..ReportRequest::default() };
+        self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
+        Ok(self.with_backlog(move |backlog| backlog.remove_lost(dropped.into())).await?)
+    }
+
+    async fn batch_from_memory(&self) -> anyhow::Result<Option<Vec<Event>>> {
+        let events = self.with_backlog(|backlog| backlog.batch_from_memory()).await?;
+        Ok(if events.is_empty() { None } else { Some(events) })
+    }
+
+    /// As many of the lost events as one report can tell of.
+    async fn lost(&self) -> anyhow::Result<u32> {
+        let lost = self.with_backlog(|backlog| backlog.lost()).await?;
+        Ok(lost.try_into().unwrap_or(u32::MAX))
+    }
+
     async fn send(&self, report: ReportRequest) -> anyhow::Result<()> {
+        let report = ReportRequest { sent_at: Some(to_timestamp(jiff::Timestamp::now())), ..report };
         let reply = timeout(UPLOAD_TIME, self.service.clone().report(report)).await?;
         reply.map(drop).map_err(|status| anyhow!(countersign_proto::describe(&status)))
     }
@@ -132,15 +164,17 @@ impl Recorder {
         }
     }
 
-    fn with_spool<T: Send + 'static>(
+    /// Does the work on a blocking thread, since it may wait for the disk.
+    fn with_backlog<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Spool) -> T + Send + 'static,
+        work: impl FnOnce(&mut Backlog) -> T + Send + 'static,
     ) -> tokio::task::JoinHandle<T> {
-        let (spool, metrics) = (Arc::clone(&self.spool), self.metrics.clone());
+        let backlog = Arc::clone(&self.backlog);
+        let metrics = self.metrics.clone();
         spawn_blocking(move || {
-            let mut spool = spool.lock().unwrap_or_else(PoisonError::into_inner);
-            let result = work(&mut spool);
-            metrics.spool_bytes.record(spool.bytes(), &[]);
+            let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
+            let result = work(&mut backlog);
+            metrics.spool_bytes.record(backlog.bytes(), &[]);
             result
         })
     }

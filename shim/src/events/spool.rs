@@ -58,8 +58,11 @@ impl Spool {
         }
         // After a failed write the file stays closed, so no good line follows half of one.
         let mut file = self.open.take().map_or_else(|| self.start_segment(), Ok)?;
-        file.write_all(line.as_bytes())?;
-        file.sync_data()?;
+        let whole_length = file.metadata()?.len();
+        if let Err(error) = file.write_all(line.as_bytes()).and_then(|()| file.sync_data()) {
+            self.undo_append(&file, whole_length).ok();
+            return Err(error);
+        }
         if let Some(size) = self.segments.values_mut().next_back() {
             *size += line.len() as u64;
             self.open = (*size < SEGMENT_BYTES).then_some(file);
@@ -69,8 +72,14 @@ impl Spool {
 
     /// Reads the oldest segment, which then grows no more.
     pub fn oldest(&mut self) -> io::Result<Option<Segment>> {
-        let Some(&number) = self.segments.keys().next() else { return Ok(None) };
-        let was_newest = self.segments.len() == 1;
+        self.oldest_from(0)
+    }
+
+    /// As [`Self::oldest`], among the segments with this number or a higher one.
+    pub fn oldest_from(&mut self, first: u64) -> io::Result<Option<Segment>> {
+        let mut numbers = self.segments.range(first..).map(|(&number, _)| number);
+        let Some(number) = numbers.next() else { return Ok(None) };
+        let was_newest = numbers.next().is_none();
         if was_newest {
             self.open = None;
         }
@@ -83,7 +92,10 @@ impl Spool {
             Err(error)
                 if matches!(
                     error.kind(),
-                    ErrorKind::NotFound | ErrorKind::IsADirectory | ErrorKind::PermissionDenied
+                    ErrorKind::NotFound
+                        | ErrorKind::IsADirectory
+                        | ErrorKind::NotADirectory
+                        | ErrorKind::PermissionDenied
                 ) =>
             {
                 segment.damaged = 1
@@ -97,6 +109,14 @@ impl Spool {
         self.segments.remove(&number);
         fs::remove_file(self.path(number))
             .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    /// Half a line would be counted as a lost event, and a full disk would gather empty segments.
+    fn undo_append(&mut self, file: &File, whole_length: u64) -> io::Result<()> {
+        match self.segments.keys().next_back() {
+            Some(&number) if whole_length == 0 => self.remove(number),
+            _ => file.set_len(whole_length),
+        }
     }
 
     fn start_segment(&mut self) -> io::Result<File> {

@@ -1,6 +1,10 @@
-//! What a cluster's shims share, in their own namespace: a lease, their CA, and a summary to start from.
+//! What a cluster's shims share, in their own namespace: a lease, their CA, a summary to start from,
+//! and the events that a stopped shim could not send.
 
 mod lease;
+mod packing;
+mod pieces;
+mod reports;
 mod summary;
 
 use std::time::Duration;

@@ -21,6 +21,7 @@ const CALL_TIME: Duration = Duration::from_secs(30);
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Passes change often, and etcd keeps every version for a while.
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
+const BYTES_PER_INTERVAL: usize = 4 << 20;
 
 pub struct Keeper {
     pub passes: Arc<Passes>,
@@ -71,11 +72,14 @@ impl Keeper {
     }
 
     pub async fn keep_saved(&self, mut states: CurrentState, leads: watch::Receiver<bool>) {
-        let (mut due, mut last_summary, mut logged) = (Some(Instant::now()), Instant::now(), false);
+        // When the leader is to write the summary, if that is out of date.
+        let mut due = Some(Instant::now());
+        let mut next_allowed = Instant::now() + SUMMARY_INTERVAL;
         let mut last_merge = Instant::now();
+        let mut logged = None;
         loop {
             if self.save().await {
-                due = due.or(Some(last_summary + SUMMARY_INTERVAL));
+                due = due.or(Some(next_allowed));
             }
             if states.has_changed().unwrap_or(false) {
                 due = Some(Instant::now());
@@ -83,24 +87,34 @@ impl Keeper {
             let mut has_news = false;
             if last_merge.elapsed() >= SUMMARY_INTERVAL {
                 last_merge = Instant::now();
-                let shared = self.home.read(PART).await.and_then(decode);
-                has_news = shared.is_some_and(|shared| self.passes.merge(shared));
+                match self.home.read(PART).await.and_then(decode) {
+                    Some(shared) => has_news = self.passes.merge(shared),
+                    // The summary was deleted or damaged, or an earlier version left the passes out.
+                    None => due = due.or(Some(next_allowed)),
+                }
             }
-            let (state, is_leading) = (states.borrow_and_update().clone(), *leads.borrow());
-            if let Some(state) =
-                state.filter(|_| has_news || (is_leading && due.is_some_and(|due| due <= Instant::now())))
+            let state = states.borrow_and_update().clone();
+            let is_leading = *leads.borrow();
+            let is_due = is_leading && due.is_some_and(|due| due <= Instant::now());
+            if let Some(state) = state
+                && (has_news || is_due)
             {
                 let passes = self.passes.snapshot().encode_to_vec();
-                let result = self.share(&state, passes, is_leading).await;
-                if let Some(error) = result.as_ref().err().filter(|_| !std::mem::replace(&mut logged, true)) {
+                let pause = summary_pause(passes.len());
+                let failure =
+                    self.share(&state, passes, is_leading).await.err().map(|error| format!("{error:#}"));
+                if let Some(failure) = &failure
+                    && logged.as_ref() != Some(failure)
+                {
                     tracing::warn!(
-                        "cannot keep a summary in the cluster, so a new shim cannot start during an outage: {error}"
+                        "cannot keep a summary in the cluster, so a new shim cannot start during an outage: {failure}"
                     );
                 }
                 if is_leading {
-                    (due, last_summary) =
-                        (result.is_err().then(|| Instant::now() + SUMMARY_INTERVAL), Instant::now());
+                    next_allowed = Instant::now() + pause;
+                    due = failure.is_some().then_some(next_allowed);
                 }
+                logged = failure;
             }
             sleep(SAVE_INTERVAL).await;
         }
@@ -109,9 +123,9 @@ impl Keeper {
     /// A shim that does not lead may be behind, so it leaves the state in the summary as it finds it.
     async fn share(&self, state: &ClusterState, passes: Vec<u8>, is_leading: bool) -> anyhow::Result<()> {
         if is_leading {
-            self.home.write(&[(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await
+            self.home.write(vec![(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await
         } else {
-            self.home.amend(PART, &passes).await
+            self.home.amend(PART, passes).await
         }
     }
 
@@ -126,6 +140,12 @@ impl Keeper {
         }
         true
     }
+}
+
+/// Very many passes are written less often, so that they cost etcd no more than fewer do.
+fn summary_pause(bytes: usize) -> Duration {
+    let steps = u32::try_from(bytes / BYTES_PER_INTERVAL).unwrap_or(u32::MAX);
+    SUMMARY_INTERVAL.saturating_mul(steps.saturating_add(1))
 }
 
 fn decode(bytes: Vec<u8>) -> Option<RememberedPasses> {

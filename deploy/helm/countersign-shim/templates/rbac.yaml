@@ -80,7 +80,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "countersign-shim.metadata" . | nindent 2 }}
 rules:
-  # The summary, and break-glass grants, whose names are not known ahead.
+  # The summary, unsent events and break-glass grants, whose names are not known ahead.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: {{ .Values.noWebhook | ternary "[get, create, patch]" "[get, list, create, patch, delete]" }}

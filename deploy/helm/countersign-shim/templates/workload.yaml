@@ -37,7 +37,7 @@ spec:
       serviceAccountName: countersign-shim
       # They would put COUNTERSIGN_* variables beside ours.
       enableServiceLinks: false
-      # 5 s of preStop, 10 s for requests, 10 s for the spool, and 5 s to give up the lease.
+      # 5 s of preStop, 10 s for requests, 15 s for the spool, and 5 s to give up the lease.
       terminationGracePeriodSeconds: 40
       securityContext: {{- include "countersign-shim.podSecurityContext" . | nindent 8 }}
       {{- with .Values.imagePullSecrets }}
