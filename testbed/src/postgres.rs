@@ -1,10 +1,11 @@
 //! A Postgres server on a loopback port.
 
 use std::fs;
+use std::io::{BufRead as _, BufReader, Write as _};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::Context as _;
 use nix::sys::signal::Signal;
@@ -22,6 +23,13 @@ pub struct Postgres {
     programs: PathBuf,
     settings: Vec<String>,
     folder: TempDir,
+}
+
+/// A psql that has run its statements and says no more. Dropping it ends its session.
+pub struct Session {
+    psql: Child,
+    /// The pid of its backend.
+    pub pid: String,
 }
 
 impl Postgres {
@@ -63,6 +71,23 @@ impl Postgres {
     pub fn query(&self, url: &str, sql: &str) -> anyhow::Result<String> {
         let options = ["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"];
         Ok(run(self.command("psql").args(options).arg(url), sql)?.ok()?.trim_end().to_owned())
+    }
+
+    /// Returns once `sql`, which must print nothing, has run in a transaction that stays open.
+    pub fn hold(&self, url: &str, sql: &str) -> anyhow::Result<Session> {
+        let mut command = self.command("psql");
+        command.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", url]);
+        let psql = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut session = Session { psql, pid: String::new() };
+        let input = session.psql.stdin.as_mut().context("psql has no input")?;
+        writeln!(input, "BEGIN; {sql}; SELECT pg_backend_pid();")?;
+        let output = session.psql.stdout.as_mut().context("psql has no output")?;
+        session.pid = BufReader::new(output).lines().next().context("the statements failed")??;
+        Ok(session)
+    }
+
+    pub fn log(&self) -> String {
+        self.server.as_ref().map(Process::log).unwrap_or_default()
     }
 
     pub fn dump(&self, url: &str) -> anyhow::Result<String> {
@@ -116,6 +141,13 @@ impl Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.psql.kill().ok();
+        self.psql.wait().ok();
     }
 }
 
