@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use countersign_proto::v1::document_service_client::DocumentServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
@@ -82,9 +83,11 @@ fn a_connection_that_goes_silent_inside_apply_is_shown_and_loses_its_lock() {
     thread::scope(|scope| {
         scope.spawn(|| replica.cli(&["apply", "-f", "-"], &signed("warn").to_string()));
         eventually("the connection to go silent", || is_silent.load(Ordering::Relaxed));
+        let silent_since = Instant::now();
         let revoked = scope.spawn(|| revoke(&fleet));
         eventually("doctor to show the lock", || diagnosis(&fleet, "lock")["status"] == "fail");
         revoked.join().unwrap().ok().unwrap();
+        assert!(silent_since.elapsed() < Duration::from_secs(30));
         replica.process().unwrap().signal(SIGKILL).unwrap();
     });
     assert_eq!(fleet.sql("SELECT action FROM revisions"), "revoke");
@@ -125,10 +128,11 @@ fn thirty_two_rollbacks_at_once_all_work() {
     let gate = POSTGRES.hold(&fleet.database, LOCK_THE_FLEET).unwrap();
     let rollbacks = http::runtime().unwrap().spawn(join_all((0..32).map(roll_back)));
     eventually("the rollbacks to wait", || fleet.sql(WAITING) == "t");
-    assert_contains(&fleet.cli("history"), "apply");
+    let read_meanwhile = fleet.try_cli("history");
     drop(gate);
     let failures: Vec<_> = block_on(rollbacks).unwrap().into_iter().filter_map(Result::err).collect();
     assert!(failures.is_empty(), "{} failed: {failures:?}", failures.len());
+    assert_contains(&read_meanwhile.ok().unwrap(), "apply");
 }
 
 #[test]
