@@ -320,8 +320,9 @@ fn promote_waits_for_a_scan_that_is_behind_but_not_for_a_workload_that_has_just_
         ("name = 'new'", "11 seconds", json!([behind, denied])),
         ("true", "-1 hour", json!([behind, denied])),
     ] {
+        // The lease keeps the scan away. A much longer one would be taken for a clock that stepped back.
         fleet.sql(&format!(
-            "UPDATE workloads SET revision = -1, leased_until = 'infinity', due = now() - interval '{waited}' WHERE {unscanned}"
+            "UPDATE workloads SET revision = -1, leased_until = now() + interval '29 seconds', due = now() - interval '{waited}' WHERE {unscanned}"
         ));
         // It must not start their wait anew.
         fleet.cli("rescan");
