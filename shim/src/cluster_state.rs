@@ -11,14 +11,13 @@ use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
 use countersign_workload::{
-    ExceptionScope, Glob, LabelSelector, Labels, Mode, NamespaceScope, Reader, Readers, Reads, ResourceMatch,
+    ExceptionScope, Glob, LabelSelector, Mode, NamespaceScope, Reader, Readers, Reads, ResourceMatch,
     Staging, WorkloadName,
 };
 use prost::Message as _;
 use tokio::sync::watch;
 
 use crate::home::Home;
-use crate::kubernetes::selector_matches;
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
 
@@ -151,19 +150,6 @@ impl ClusterState {
     pub fn can_deny(&self) -> bool {
         self.settings.no_match() == Outcome::Deny
             || self.policies.iter().any(|policy| policy.staging.mode(None) == Some(Mode::Enforce))
-    }
-
-    /// Whether a webhook of ours may deny a request in a namespace with these labels.
-    pub fn can_deny_in(&self, namespace: Option<&Labels>) -> bool {
-        let is_strict_here = |intercept: &v1::Intercept| {
-            let webhook: serde_json::Value =
-                serde_json::from_str(&intercept.webhook_json).unwrap_or_default();
-            let selects = |labels| selector_matches(webhook.get("namespaceSelector"), labels);
-            intercept.fails_closed && namespace.is_none_or(selects)
-        };
-        self.settings.no_match() == Outcome::Deny
-            || self.policies.iter().any(|policy| policy.staging.mode(namespace) == Some(Mode::Enforce))
-            || self.intercepts.iter().any(is_strict_here)
     }
 
     /// The webhooks for the central policies, and for those native ones that are among `served`.

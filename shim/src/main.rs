@@ -5,6 +5,7 @@ mod args;
 mod certificate;
 mod cluster_state;
 mod directory;
+mod enforcement;
 mod events;
 mod home;
 mod inventory;

@@ -1,6 +1,7 @@
 //! The literal `env` values of a Pod spec, and a Secret's values: they must reach no message and no viewer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
@@ -8,13 +9,16 @@ use serde_json::Value;
 const HIDDEN: &str = "(hidden)";
 /// Shorter text, such as `1` or `yes`, turns up in any message by chance.
 const SHORTEST_VALUE: usize = 4;
-/// Viewers see these fields anyway, so a value that only repeats one of them is no secret.
-const PUBLIC_FIELDS: [&str; 3] = ["name", "namespace", "image"];
+/// A part of a value is hidden too, from this many bytes on. A rule may split a value or escape some of it.
+const SHORTEST_PART: usize = 12;
+/// A message is cut well before this, and a longer one would take long to search.
+const LONGEST_MESSAGE: usize = 64 << 10;
 
 /// The values that a rule was given, and may quote.
 #[derive(Default)]
 pub struct Confidential {
     values: BTreeSet<String>,
+    /// Viewers see the names of the object and its containers, and its images, so these are no secret.
     public: BTreeSet<String>,
 }
 
@@ -22,27 +26,60 @@ impl Confidential {
     pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut found = Self::default();
         for object in objects {
+            found.add_public(object.get("metadata").unwrap_or(&Value::Null), ["name", "namespace"]);
             found.add_env_values(object);
             found.add_secret_values(object);
         }
         found
     }
 
-    /// Replaces each value in a message. One that stands in `rule`, the rule's own text, is no secret.
+    /// Replaces each value in a message. What stands in `rule`, the rule's own text, is no secret.
     pub fn hide(&self, message: &str, rule: &str) -> String {
-        let mut spellings = Vec::new();
-        for value in self.values.difference(&self.public) {
-            if value.len() >= SHORTEST_VALUE && !rule.contains(value) {
-                let quoted = Value::from(value.as_str()).to_string();
-                spellings.extend(
-                    quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(str::to_owned),
-                );
-                spellings.push(value.clone());
+        let message = message.get(..message.floor_char_boundary(LONGEST_MESSAGE)).unwrap_or_default();
+        let mut is_secret = vec![false; message.len()];
+        for place in self.whole_values_in(message, rule).into_iter().chain(self.parts_in(message, rule)) {
+            is_secret.get_mut(place).unwrap_or_default().fill(true);
+        }
+        let mut shown = String::new();
+        let mut is_hiding = false;
+        for (at, character) in message.char_indices() {
+            let was_hiding = std::mem::replace(&mut is_hiding, is_secret.get(at) == Some(&true));
+            match (is_hiding, was_hiding) {
+                (false, _) => shown.push(character),
+                (true, false) => shown.push_str(HIDDEN),
+                (true, true) => {}
             }
         }
-        // The longest goes first, or a value inside another would leave the rest of that one standing.
-        spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
-        spellings.iter().fold(message.to_owned(), |message, spelling| message.replace(spelling, HIDDEN))
+        shown
+    }
+
+    fn whole_values_in(&self, message: &str, rule: &str) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        let is_secret = |value: &&String| value.len() >= SHORTEST_VALUE && !rule.contains(*value);
+        for value in self.values.difference(&self.public).filter(is_secret) {
+            let quoted = Value::from(value.as_str()).to_string();
+            let escaped = quoted.get(1..quoted.len() - 1).unwrap_or(value);
+            for spelling in [value, escaped] {
+                places.extend(message.match_indices(spelling).map(|(at, _)| at..at + spelling.len()));
+            }
+        }
+        places
+    }
+
+    fn parts_in(&self, message: &str, rule: &str) -> Vec<Range<usize>> {
+        let in_message: HashSet<&[u8]> = parts(message).collect();
+        let of_values = self.values.iter().flat_map(|value| parts(value));
+        let mut secret: HashSet<&[u8]> = of_values.filter(|part| in_message.contains(part)).collect();
+        for part in self.public.iter().map(String::as_str).chain([rule]).flat_map(parts) {
+            secret.remove(part);
+        }
+        let found = parts(message).enumerate().filter(|(_, part)| secret.contains(part));
+        found.map(|(at, _)| at..at + SHORTEST_PART).collect()
+    }
+
+    fn add_public(&mut self, object: &Value, fields: [&str; 2]) {
+        let texts = fields.iter().filter_map(|field| object.get(field)?.as_str());
+        self.public.extend(texts.map(str::to_owned));
     }
 
     fn add_env_values(&mut self, value: &Value) {
@@ -53,8 +90,9 @@ impl Confidential {
                 for literal in variables.filter_map(|variable| variable.get("value")?.as_str()) {
                     self.values.insert(literal.trim().to_owned());
                 }
-                let public = PUBLIC_FIELDS.iter().filter_map(|field| fields.get(*field)?.as_str());
-                self.public.extend(public.map(str::to_owned));
+                if fields.contains_key("image") {
+                    self.add_public(value, ["name", "image"]);
+                }
                 fields.values().for_each(|field| self.add_env_values(field));
             }
             Value::String(text) => copy_in(text).iter().for_each(|copy| self.add_env_values(copy)),
@@ -73,6 +111,10 @@ impl Confidential {
             self.values.insert(encoded.to_owned());
         }
     }
+}
+
+fn parts(text: &str) -> impl Iterator<Item = &[u8]> {
+    text.as_bytes().windows(SHORTEST_PART)
 }
 
 /// Empties every literal `env` value, also in an annotation that holds a copy of the object.
@@ -118,7 +160,7 @@ mod tests {
 
     fn pod(values: &[&str]) -> Value {
         let env: Value = values.iter().map(|value| json!({"name": "VARIABLE", "value": value})).collect();
-        json!({"metadata": {"name": "shop"}, "spec": {"containers": [{"name": "cart", "env": env}]}})
+        json!({"metadata": {"name": "shop"}, "spec": {"containers": [{"name": "cart", "image": "ghcr.io/acme/cart", "env": env}]}})
     }
 
     #[test]
@@ -128,6 +170,16 @@ mod tests {
         assert_eq!(
             confidential.hide(message, "level != 'debug'"),
             "cart has (hidden) or \"(hidden)\", (hidden), debug and 1"
+        );
+    }
+
+    #[test]
+    fn a_long_part_of_a_value_is_hidden_unless_it_is_public() {
+        let confidential =
+            Confidential::of([&pod(&["postgres://robot:hunter2-hunter2@db", "ghcr.io/acme/cache"])]);
+        assert_eq!(
+            confidential.hide("ghcr.io/acme/cart logs in as «robot:hunter2-hunter2»", ""),
+            "ghcr.io/acme/cart logs in as «(hidden)»"
         );
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_policy::{Document, Kind, PolicySet, Reason, Selection};
+use countersign_policy::{Document, Kind, Outcome, PolicySet, Reason, Selection};
 use countersign_proto::v1::{Affected, RevokeRequest, RevokeResponse};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
@@ -80,7 +80,13 @@ impl Api {
                 shift.after.iter().flat_map(|judged| &judged.verdict.findings).map(|finding| finding.reason)
             };
             met_fault |= reasons().any(Reason::is_fault);
-            std::future::ready(reasons().any(|reason| reason == Reason::Revoked).then(|| shift.describe()))
+            // An image that cannot be read may list a revoked digest, so it is denied from now on too.
+            let (before, after) = shift.outcomes();
+            let is_newly_denied = before != Outcome::Deny
+                && after == Outcome::Deny
+                && !reasons().any(|reason| reason == Reason::Timeout);
+            let is_hit = is_newly_denied || reasons().any(|reason| reason == Reason::Revoked);
+            std::future::ready(is_hit.then(|| shift.describe()))
         });
         let Ok(affected) = timeout_at(deadline + LISTING_TIME, listing).await else {
             return Ok(Hits::default());

@@ -83,5 +83,6 @@ impl<'a> Context<'a> {
 /// Kubernetes' own controllers go by these names, which no tenant can take.
 fn is_controller(user: &str) -> bool {
     let account = user.strip_prefix("system:serviceaccount:kube-system:");
-    user == "system:kube-controller-manager" || account.is_some_and(|name| name.ends_with("-controller"))
+    let is_built_in = |name: &str| name.ends_with("-controller") || name.ends_with("-garbage-collector");
+    user == "system:kube-controller-manager" || account.is_some_and(is_built_in)
 }

@@ -31,9 +31,10 @@ impl Context<'_> {
     /// Checks the claimed owner if one of the findings depends on it. Returns whether the claim was
     /// wrong, so that the request must be judged again.
     pub async fn revise_owner<'f>(&self, findings: impl IntoIterator<Item = &'f Finding>) -> bool {
-        let Some(claim) = self.claim.as_ref().filter(|_| self.checked_owner.get().is_none()) else {
+        let Some(claim) = self.claim.as_ref().filter(|claim| claim.needs_check()) else { return false };
+        if self.checked_owner.get().is_some() {
             return false;
-        };
+        }
         if !findings.into_iter().any(|finding| self.depends_on_owner(finding)) {
             return false;
         }

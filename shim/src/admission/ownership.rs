@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use countersign_proto::v1::Owner;
 use countersign_workload::{Workload, WorkloadKind};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{ApiResource, DynamicObject};
 use kube::discovery::Scope;
 use kube::{Api, ResourceExt as _};
@@ -29,6 +30,8 @@ pub(super) struct Claim {
     pub controller: Owner,
     pub uid: String,
     author: Author,
+    /// The request only tidies up, as when a finalizer goes. The owner may have gone before.
+    is_upkeep: bool,
 }
 
 /// Who puts the object's images under that owner.
@@ -60,14 +63,21 @@ impl Claim {
         let object = new.or(old)?;
         let kind = WorkloadKind::of(object)?;
         let (controller, uid) = counted_under(kind, object)?;
+        let is_kept = old.is_some_and(|old| keeps_owner_and_images(kind, old, object));
+        let is_ending =
+            old.and_then(|old| old.pointer("/metadata/deletionTimestamp")).is_some_and(Value::is_string);
         let author = if is_from_controller {
             Author::Controller
-        } else if old.is_some_and(|old| keeps_owner_and_images(kind, old, object)) {
+        } else if is_kept {
             Author::Nobody
         } else {
             Author::User(pod_spec(kind, object))
         };
-        Some(Self { kind, controller, uid, author })
+        Some(Self { kind, controller, uid, author, is_upkeep: is_kept && (is_ending || is_from_controller) })
+    }
+
+    pub fn needs_check(&self) -> bool {
+        !self.is_upkeep
     }
 
     /// Gives the top owner, if every step up to it is real.
@@ -192,7 +202,9 @@ fn is_made_from(made: (WorkloadKind, &DynamicObject), owner: (WorkloadKind, &Dyn
     if !selector_matches(owner.data.pointer("/spec/selector"), made.labels()) {
         return false;
     }
-    let edits = owner.managed_fields().iter().filter(|entry| entry.subresource.is_none());
+    let sets_images =
+        |entry: &&ManagedFieldsEntry| json!(entry.fields_v1).to_string().contains("\"f:image\"");
+    let edits = owner.managed_fields().iter().filter(sets_images);
     let last_edit = edits.filter_map(|entry| entry.time.clone()).max();
     let is_edited_since = last_edit.is_none_or(|time| Some(time) >= made.creation_timestamp());
     is_edited_since || images(made_kind, &made.data) == images(owner_kind, &owner.data)

@@ -12,8 +12,10 @@ use tokio::time::Instant;
 
 use crate::cluster_state::ClusterState;
 
-/// API servers take up a new webhook at once, and a new policy within a second. This leaves a margin.
+/// API servers take up a new policy within a second. This leaves a margin.
 pub const SETTLE_TIME: Duration = Duration::from_secs(5);
+/// The cluster's other shims learn within 10 seconds which policies a webhook serves.
+const WEBHOOK_SETTLE_TIME: Duration = Duration::from_secs(15);
 
 pub struct Handover {
     has_webhooks: bool,
@@ -75,13 +77,13 @@ impl Handover {
 
     /// Whether a policy's native objects must stay, because its webhook is due but not in force yet.
     pub fn awaits_webhook(&self, state: &ClusterState, policy: &str) -> bool {
-        let mut intercepts = state.intercepts.iter().chain(&state.stand_ins);
+        let mut intercepts = state.intercepts.iter();
         let is_due = intercepts.any(|intercept| intercept.bindings.values().any(|name| name == policy));
         self.has_webhooks && is_due && !self.has_webhook(policy)
     }
 
     pub fn has_webhook(&self, policy: &str) -> bool {
-        lock(&self.served).get(policy).is_some_and(|since| since.elapsed() >= SETTLE_TIME)
+        lock(&self.served).get(policy).is_some_and(|since| since.elapsed() >= WEBHOOK_SETTLE_TIME)
     }
 
     /// Returns when a native policy has come into force, or has been refused.

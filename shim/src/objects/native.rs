@@ -21,6 +21,8 @@ use crate::registration::confine;
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 const ROUND_TIME: Duration = Duration::from_secs(60);
+/// A guard has the name of its policy, and then this.
+const GUARD_SUFFIX: &str = ".exception-guard";
 
 pub struct Installer {
     kubernetes: kube::Client,
@@ -98,18 +100,27 @@ impl Installer {
         let claim = self.owner.claim(&self.kubernetes).await?;
         let mut statuses = Vec::new();
         for policy in &state.native {
-            let mut result = self.install(state, policy, &claim, &mut left).await;
-            if let Some(guard) = policy.guard.as_deref().filter(|_| result.is_ok()) {
-                result = self.install(state, guard, &claim, &mut left).await.and(result);
-            }
-            statuses.push(status(policy, result));
+            // The guard goes first, so that no name can be taken before it stands.
+            let guarded = match policy.guard.as_deref() {
+                Some(guard) => self.install(state, guard, &claim, &mut left).await.map(drop),
+                None => Ok(()),
+            };
+            let result = self.install(state, policy, &claim, &mut left).await;
+            statuses.push(status(policy, result.and_then(|installed| guarded.map(|()| installed))));
         }
         let has_own = |objects: &Live| objects.values().any(is_ours);
         let is_clean = state.native.is_empty() && !has_own(&left.policies) && !has_own(&left.bindings);
 
-        // A policy that has gone back to central delivery is enforced here until its webhook is in force.
-        left.policies.retain(|name, _| !self.handover.awaits_webhook(state, name));
-        left.bindings.retain(|_, binding| !self.handover.awaits_webhook(state, policy_of(binding)));
+        // What enforced a policy so far stays until its webhook, or its new version, is in force.
+        let is_still_needed = |name: &str| {
+            let policy = name.strip_suffix(GUARD_SUFFIX).unwrap_or(name);
+            match statuses.iter().find(|status| status.policy == policy) {
+                Some(status) => !status.installed && !self.handover.has_webhook(policy),
+                None => self.handover.awaits_webhook(state, policy),
+            }
+        };
+        left.policies.retain(|name, _| !is_still_needed(name));
+        left.bindings.retain(|_, binding| !is_still_needed(policy_of(binding)));
         self.bindings.remove(left.bindings).await?;
         self.policies.remove(left.policies).await?;
         self.is_clean = is_clean;

@@ -1,6 +1,6 @@
 //! One of the cluster's two webhook configurations, and the calls that it accounts for.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kube::Api;
@@ -47,12 +47,13 @@ impl Configuration {
     }
 
     /// Whether a call to a path with this ending comes from the API server.
-    pub async fn accounts_for(&self, ending: &Ending) -> bool {
+    pub async fn accounts_for(self: &Arc<Self>, ending: &Ending) -> bool {
         if self.secret().accepts(ending) {
             return true;
         }
-        // Another shim may just have written a new secret.
-        timeout(REREAD_TIME, self.reread()).await.ok();
+        // Another shim may just have written a new secret. A caller who leaves must not cancel the
+        // read that others wait for.
+        timeout(REREAD_TIME, tokio::spawn(Arc::clone(self).reread())).await.ok();
         self.secret().accepts(ending)
     }
 
@@ -114,7 +115,7 @@ impl Configuration {
     }
 
     /// Callers that wait together share one read.
-    async fn reread(&self) {
+    async fn reread(self: Arc<Self>) {
         let asked = Instant::now();
         let mut last = self.reread.lock().await;
         if *last > asked {
@@ -122,7 +123,7 @@ impl Configuration {
         }
         sleep_until(*last + REREAD_INTERVAL).await;
         *last = Instant::now();
-        self.read().await.ok();
+        timeout(REREAD_TIME, self.read()).await.ok();
     }
 
     fn secret(&self) -> MutexGuard<'_, PathSecret> {

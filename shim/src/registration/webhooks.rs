@@ -3,7 +3,7 @@
 use countersign_proto::to_requirements;
 use countersign_proto::v1::settings::Workloads;
 use countersign_proto::v1::{Intercept, Outcome, Requirement};
-use countersign_workload::{LabelSelector, Mode, RESULTS_ANNOTATION, Reads, WorkloadKind};
+use countersign_workload::{LabelSelector, RESULTS_ANNOTATION, Reads, WorkloadKind};
 use serde_json::{Value, json};
 
 use crate::admission::BREAK_GLASS;
@@ -46,62 +46,63 @@ fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Web
     if with_workloads && judges_images(state) {
         rules.extend(WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)));
     }
-    let regions = state
-        .policies
-        .iter()
-        .flat_map(|policy| policy.staging.regions())
-        .filter(|(_, mode)| *mode == Mode::Enforce);
-    let everywhere = (state.settings.no_match() == Outcome::Deny).then(LabelSelector::default);
-    let enforcing: Vec<_> = everywhere.into_iter().chain(regions.map(|(region, _)| region)).collect();
-    let (strict, lenient) = LabelSelector::partition(&enforcing);
-
-    let parts = strict.iter().map(|part| (part, "Fail")).chain(lenient.iter().map(|part| (part, "Ignore")));
-    let webhook = |((part, failure_policy), number): ((&LabelSelector, &str), u32)| {
-        let mut fields = json!({
-            "rules": rules,
-            "failurePolicy": failure_policy,
-            "namespaceSelector": {"matchExpressions": to_requirements(part).iter().map(expression).collect::<Value>()},
-            "objectSelector": {},
-            "matchConditions": [{"name": "may-change-the-verdict", "expression": may_change_the_verdict(state.reads)}],
-            "matchPolicy": "Equivalent",
-        });
-        confine(&mut fields, "", state);
-        let name = if number == 1 {
-            "images.countersign.dev".to_owned()
-        } else {
-            format!("{number}.images.countersign.dev")
-        };
-        Webhook { name, path: path.to_owned(), fields }
+    let webhook = |(number, mut fields): (u32, Value)| {
+        set(&mut fields, "rules", json!(rules));
+        let mut webhook =
+            Webhook { name: numbered(number, "images.countersign.dev"), path: path.to_owned(), fields };
+        webhook.add_condition("may-change-the-verdict", &may_change_the_verdict(state.reads));
+        confine(&mut webhook.fields, "", state);
+        webhook
     };
-    parts.zip(1..).map(webhook).collect()
+    (1..).zip(by_failure_policy(&state.enforcing_images())).map(webhook).collect()
+}
+
+/// The first fields of the webhooks that share out all namespaces. They fail closed only in `enforcing`.
+fn by_failure_policy(enforcing: &[LabelSelector]) -> Vec<Value> {
+    let (strict, lenient) = LabelSelector::partition(enforcing);
+    let parts = strict.iter().map(|part| (part, "Fail")).chain(lenient.iter().map(|part| (part, "Ignore")));
+    let fields = |(part, failure_policy): (&LabelSelector, &str)| {
+        let expressions: Value = to_requirements(part).iter().map(expression).collect();
+        json!({
+            "failurePolicy": failure_policy,
+            "namespaceSelector": {"matchExpressions": expressions},
+            "objectSelector": {},
+            "matchPolicy": "Equivalent",
+        })
+    };
+    parts.map(fields).collect()
+}
+
+fn numbered(number: u32, name: &str) -> String {
+    if number == 1 { name.to_owned() } else { format!("{number}.{name}") }
 }
 
 fn judges_images(state: &ClusterState) -> bool {
     !state.policies.is_empty() || state.settings.no_match() != Outcome::Allow
 }
 
-/// Where no other webhook for images sees workloads, this one sees those that ask to break glass.
-fn for_break_glass(state: &ClusterState, intercepts: &[Intercept]) -> Option<Webhook> {
+/// Where no other webhook for images sees workloads, these see the ones that ask to break glass.
+/// They fail closed where Pods can be denied, since a change that nobody saw could fit a forged grant.
+fn for_break_glass(state: &ClusterState, intercepts: &[Intercept]) -> Vec<Webhook> {
     let is_needed = match judges_images(state) {
         true => state.settings.workloads() == Workloads::Skip,
         false => !intercepts.is_empty(),
     };
     if !is_needed {
-        return None;
+        return Vec::new();
     }
-    let mut fields = json!({
-        "rules": WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource)),
-        "failurePolicy": "Ignore",
-        "objectSelector": {},
-        "matchConditions": [{"name": "breaks-glass", "expression": format!("{}.exists(reason, reason.hasValue())", break_glass_of("object"))}],
-        "matchPolicy": "Equivalent",
-    });
-    confine(&mut fields, "", state);
-    Some(Webhook {
-        name: "break-glass.images.countersign.dev".to_owned(),
-        path: "validate".to_owned(),
-        fields,
-    })
+    let webhook = |(number, mut fields): (u32, Value)| {
+        set(&mut fields, "rules", json!(WorkloadKind::TEMPLATED.map(|kind| rule(kind.group, kind.resource))));
+        let name = numbered(number, "break-glass.images.countersign.dev");
+        let mut webhook = Webhook { name, path: "validate".to_owned(), fields };
+        let has_annotation = format!("{}.exists(reason, reason.hasValue())", break_glass_of("object"));
+        webhook.add_condition("breaks-glass", &has_annotation);
+        webhook.add_condition("may-change-the-verdict", &may_change_the_verdict(Reads::default()));
+        confine(&mut webhook.fields, "", state);
+        webhook
+    };
+    let enforcing = [state.enforcing_images(), state.enforcing_pod_specs()].concat();
+    (1..).zip(by_failure_policy(&enforcing)).map(webhook).collect()
 }
 
 /// A CEL list of the annotation in each place where it may be.
@@ -139,6 +140,12 @@ pub fn confine(object: &mut Value, selectors: &str, state: &ClusterState) {
             "matchConditions",
             [json!({"name": "countersign.dev/not-excluded", "expression": test})],
         );
+    }
+}
+
+fn set(object: &mut Value, field: &str, value: Value) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.insert(field.to_owned(), value);
     }
 }
 

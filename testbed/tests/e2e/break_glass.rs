@@ -87,3 +87,20 @@ fn whoever_lacks_the_right_is_told_at_once_and_can_apply_it_again_with_the_right
     tenant.kubectl("scale deployment/urgent --replicas=2").admitted();
     eventually("its Pods", || cluster.pods_of("urgent").len() == 2);
 }
+
+#[test]
+fn without_the_right_it_only_warns_where_no_enforcing_policy_covers_the_workload() {
+    let services = with(requiring("true"), "/matchConstraints", matching("", "services"));
+    let others = policy("others", "enforce", "other.test/**", always("fail"));
+    let fleet = Fleet::start(&[&cel_policy("services", services, json!({}))[..], &[others]].concat());
+    let cluster = fleet.join("prod");
+    let tenant = Tenant::of(&cluster);
+    let answer = tenant.create(&breaking_glass(workload("Deployment", "web", "app")));
+    assert!(answer.0.is_ok() && answer.warnings()[0].starts_with("break glass refused"), "{:?}", answer.0);
+    for reason in 1..=3 {
+        let annotate = format!("annotate deployment/web --overwrite countersign.dev/break-glass={reason}");
+        assert_eq!(tenant.kubectl(&annotate).warnings().len(), 1);
+    }
+    let stored = cluster.kubectl("get configmaps --namespace=countersign-system -o name").0.stdout;
+    assert_eq!(stored.matches("break-glass").count(), 1, "{stored}");
+}

@@ -146,3 +146,32 @@ fn an_upgrade_answers_the_old_paths_for_as_long_as_an_old_shim_writes_them() {
         ["mutate", "validate"].iter().all(|path| cluster.call_port(path, review.clone()).status == 403)
     });
 }
+
+#[test]
+fn a_forged_grant_counts_for_no_spec_that_the_workload_has_not_had_from_someone_with_the_right() {
+    let fleet = Fleet::start(&[settings(json!({"workloads": "skip"}))]);
+    let cluster = fleet.join_with_controllers("prod");
+    let tenant = Tenant::of(&cluster);
+    let harmless = breaking_glass(workload("Deployment", "web", &fleet.signed("sound").pinned()));
+    tenant.create(&with(harmless, "/spec/replicas", 0.into())).0.ok().unwrap();
+    cluster.reach(fleet.apply(&[signed("enforce")]));
+    let image = fleet.unsigned("app").pinned();
+    eventually("the denials to begin", || !cluster.dry_run(&pod(&image)).0.is_ok());
+    let stored = cluster.get("deployment/web");
+    let changed = with(stored.clone(), "/spec/template/spec/containers/0/image", image.clone().into());
+    assert_contains(
+        &cluster.call_as_api_server("validate", forged_break_glass(&stored, &changed)).text(),
+        "7 days",
+    );
+
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": stored["metadata"]["uid"], "controller": true}]);
+    tenant
+        .create(&with(workload("ReplicaSet", "stowaway", &image), "/metadata/ownerReferences", owner))
+        .admitted();
+    let is_its_pod = |event: &Value| event["name"].as_str().unwrap().starts_with("stowaway-");
+    let event = wait_for("its Pod", || fleet.events().into_iter().find(is_its_pod)).unwrap();
+    assert_eq!(event["result"], "deny");
+
+    tenant.kubectl(&format!("set image deployment/web app={image}")).admitted();
+    assert_eq!(first_pod_result(&fleet, &tenant), "deny");
+}

@@ -195,8 +195,10 @@ fn a_marker_in_each_place_where_a_secret_comes_in_reaches_no_reader() {
     let config =
         json!({"auths": {"127.0.0.1:2": {"username": "robot", "password": format!("{MARKER}-pull")}}});
     let pull = secret("pull", json!({".dockerconfigjson": config.to_string()}));
+    // A message is cut short and put on one line, which must not keep a value from being found.
+    let long_value = format!("{MARKER}-env\t").repeat(60);
     let marked = |name: &str, image: &str| {
-        let pod = with(with_env(pod(image), &format!("{MARKER}-env")), "/metadata/name", name.into());
+        let pod = with(with_env(pod(image), &long_value), "/metadata/name", name.into());
         with(pod, "/spec/imagePullSecrets", json!([{"name": "pull"}]))
     };
     let objects = [

@@ -146,3 +146,33 @@ fn it_enforces_with_300_grandfathered_workloads_and_with_5000_exceptions() {
     fleet.apply(&Vec::from_iter(more));
     assert_native_enforcement(bad(&name(4999)));
 }
+
+#[test]
+fn a_refused_version_that_no_webhook_can_serve_leaves_the_last_one_in_force() {
+    let native_only = |expression: &str, binding: &str| {
+        let [policy, bound] =
+            keys(&format!("{expression} || authorizer.path('/a').check('get').allowed()"), "Deny");
+        vec![
+            with(policy, "/spec/background", false.into()),
+            with(bound, "/metadata/name", binding.into()),
+            native("keys"),
+        ]
+    };
+    let apply = |fleet: &Fleet, documents: Vec<Value>| {
+        let arguments = ["apply", "--owner=git", "--prune", "-f", "-"];
+        fleet.service.cli(&arguments, &json!(documents).to_string()).unwrap().ok().unwrap();
+    };
+    let fleet = Fleet::start(&[]);
+    let cluster = join(&fleet);
+    let tenant = Tenant::of(&cluster);
+    apply(&fleet, native_only(NO_BAD_KEY, "keys"));
+    eventually("the denials to begin", || {
+        let answer = cluster.kubectl_with("create --as=tenant --dry-run=server -f -", &bad("probe"));
+        answer.0.stderr.contains("denied request")
+    });
+    assert_no_gap(&cluster, &tenant, || {
+        apply(&fleet, native_only(MIXED_LIST, "renamed"));
+        eventually("the refusal to be known", || fleet.try_cli("get vap").stderr.contains("keys in prod"));
+    });
+    assert!(is_installed(&cluster));
+}

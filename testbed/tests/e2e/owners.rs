@@ -15,6 +15,10 @@ fn owned_by(object: Value, api_version: &str, kind: &str, name: &str, uid: &Valu
     with(object, "/metadata/ownerReferences", json!([owner]))
 }
 
+fn no_pods() -> Value {
+    with(requiring("false"), "/matchConstraints", matching("", "pods"))
+}
+
 #[track_caller]
 fn assert_denied(answer: Answer, why: &str) {
     assert_contains(&answer.denied("no signature", "signed"), why);
@@ -121,9 +125,7 @@ fn an_owner_that_cannot_be_looked_up_is_a_fault() {
 
 #[test]
 fn a_cel_policys_exception_is_its_owners_in_both_deliveries() {
-    let constraints =
-        json!({"matchConstraints": matching("", "pods"), "validations": [{"expression": "false"}]});
-    let fleet = Fleet::start(&cel_policy("signed", constraints, json!({})));
+    let fleet = Fleet::start(&cel_policy("signed", no_pods(), json!({})));
     let cluster = fleet.join_with_controllers("prod");
     let tenant = Tenant::of(&cluster);
     cluster.reach(fleet.apply(&[excepting(&cluster, "Deployment", "legacy")]));
@@ -149,4 +151,35 @@ fn a_cel_policys_exception_is_its_owners_in_both_deliveries() {
     assert_only_its_own_pods_run(2);
     let namesake = tenant.create(&workload("ReplicaSet", "legacy-5d4f8b", "app"));
     assert_contains(&namesake.0.stderr, "this name would pass for one that Kubernetes gives");
+}
+
+#[test]
+fn an_excepted_job_that_is_deleted_lets_its_pods_go() {
+    let fleet = Fleet::start(&cel_policy("signed", no_pods(), json!({})));
+    let cluster = fleet.join_with_controllers("prod");
+    let tenant = Tenant::of(&cluster);
+    cluster.reach(fleet.apply(&[excepting(&cluster, "Job", "legacy")]));
+    tenant.create(&workload("Job", "legacy", "app")).admitted();
+    eventually("its Pod", || !cluster.pods_of("legacy").is_empty());
+    tenant.kubectl("delete job/legacy").admitted();
+    eventually("its Pod's finalizer to go", || cluster.pods_of("legacy").is_empty());
+}
+
+#[test]
+fn a_custom_owners_exception_reaches_the_pods_of_its_replica_set_in_both_deliveries() {
+    let fleet = Fleet::start(&cel_policy("signed", no_pods(), json!({})));
+    let cluster = fleet.join_with_controllers("prod");
+    install_crd(cluster.cluster(), "example.test", "v1", "Widget");
+    let tenant = Tenant::of(&cluster);
+    cluster.reach(fleet.apply(&[excepting(&cluster, "Widget", "web")]));
+    let uid = cluster.create(&widget("web", json!({}))).admitted()["metadata"]["uid"].take();
+    let replica_set =
+        owned_by(workload("ReplicaSet", "web-a1", "app"), "example.test/v1", "Widget", "web", &uid);
+    tenant.create(&replica_set).admitted();
+    eventually("its Pod", || cluster.pods_of("web-a1").len() == 1);
+
+    cluster.reach(fleet.apply(&[native("signed")]));
+    eventually("its webhook to go", || !cluster.has_policy_webhook());
+    tenant.kubectl("scale replicaset/web-a1 --replicas=2").admitted();
+    eventually("its second Pod", || cluster.pods_of("web-a1").len() == 2);
 }

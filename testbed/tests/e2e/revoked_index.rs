@@ -162,3 +162,15 @@ fn check_denies_it_and_an_index_that_cannot_be_read_is_a_fault_that_blocks_only_
         assert_exit(&check("warn", &nested), 0, "not known whether it lists a revoked digest");
     }
 }
+
+#[test]
+fn revoke_lists_a_workload_that_it_newly_denies_because_its_image_cannot_be_read() {
+    let fleet = Fleet::start(&[policy("vendor", "enforce", "**", always("pass"))]);
+    let cluster = Member::on(Cluster::start(Controllers::Off).unwrap(), &fleet.service, "prod", &[], &[]);
+    let (private, other) = (fleet.unsigned("private"), fleet.unsigned("other"));
+    fleet.fail_with(403);
+    Tenant::of(&cluster).create(&workload("Deployment", "vendor", &private.pinned())).admitted();
+    eventually("the scan", || fleet.json("adoption")[0]["passing"] == 1);
+    let said = fleet.json(&format!("revoke --dry-run --digest {}", other.digest));
+    assert_eq!(Vec::from_iter(names(&said["affected"])), ["prod/vendor"]);
+}

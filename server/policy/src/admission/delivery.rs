@@ -136,7 +136,7 @@ impl PolicySet {
         if !exceptions.is_empty() {
             let mut conditions =
                 spec.get("matchConditions").and_then(Value::as_array).cloned().unwrap_or_default();
-            conditions.extend(native_exceptions::not_excepted(exceptions));
+            conditions.extend(native_exceptions::not_excepted(exceptions, bound.may_match("", "pods")));
             spec.insert("matchConditions".to_owned(), conditions.into());
         }
         let guard = guard(bound, exceptions, &bindings).map(Box::new);

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_workload::WorkloadKind;
+use countersign_workload::{ExceptionScope, WorkloadKind, WorkloadName};
 use serde_json::{Value, json};
 
 use crate::documents::Exception;
@@ -25,14 +25,21 @@ const IS_CONTROLLER: &str = "(request.userInfo.username == 'system:kube-controll
 const GENERATED_NAMES: [(&str, &str, &str); 2] =
     [("ReplicaSet", "Deployment", "-[4-9bcdf]{1,10}$"), ("Job", "CronJob", "-[0-9]{8,}$")];
 
+/// Stands for the kind of a custom owner, which only the name of the ReplicaSet or Job between shows.
+const CUSTOM_KIND: &str = "*";
+
 /// Match conditions that all hold only for a request that no exception covers.
-pub(super) fn not_excepted(exceptions: &[&Exception]) -> Vec<Value> {
+pub(super) fn not_excepted(exceptions: &[&Exception], may_match_pods: bool) -> Vec<Value> {
+    let mut scopes = Vec::from_iter(exceptions.iter().map(|exception| exception.scope.clone()));
+    if may_match_pods {
+        scopes.extend(exceptions.iter().filter_map(|exception| as_custom_owner(&exception.scope)));
+    }
     let workloads = format!("[request.kind.kind + '/' + request.?name.orValue('')] + {}", claimed_owners());
     let condition = |(expression, number): (String, u32)| {
         let name = format!("countersign.dev/not-excepted-{number}");
         json!({"name": name, "expression": expression})
     };
-    covers_none(exceptions, &workloads).into_iter().zip(1..).map(condition).collect()
+    covers_none(&scopes, &workloads).into_iter().zip(1..).map(condition).collect()
 }
 
 /// The guard's spec. None where no exception depends on a generated name.
@@ -41,7 +48,8 @@ pub(super) fn guard(policy: &str, exceptions: &[&Exception]) -> Option<Value> {
         let kind = exception.scope.workload.as_ref().map(|workload| workload.kind.as_str());
         GENERATED_NAMES.iter().any(|(_, owner, _)| Some(*owner) == kind)
     };
-    let guarded: Vec<&Exception> = exceptions.iter().copied().filter(has_generated_names).collect();
+    let guarded = exceptions.iter().copied().filter(has_generated_names);
+    let guarded = Vec::from_iter(guarded.map(|exception| exception.scope.clone()));
     if guarded.is_empty() {
         return None;
     }
@@ -59,10 +67,20 @@ pub(super) fn guard(policy: &str, exceptions: &[&Exception]) -> Option<Value> {
     }))
 }
 
+/// None unless the scope names a workload of a kind that is not built in.
+fn as_custom_owner(scope: &ExceptionScope) -> Option<ExceptionScope> {
+    let WorkloadName { kind, name } = scope.workload.clone()?;
+    if WorkloadKind::all().any(|built_in| built_in.kind == kind) {
+        return None;
+    }
+    let workload = Some(WorkloadName { kind: CUSTOM_KIND.to_owned(), name });
+    Some(ExceptionScope { workload, ..scope.clone() })
+}
+
 /// Expressions that all hold only if no exception covers one of `workloads`, a CEL list of KIND/NAME.
-fn covers_none(exceptions: &[&Exception], workloads: &str) -> Vec<String> {
+fn covers_none(scopes: &[ExceptionScope], workloads: &str) -> Vec<String> {
     let mut groups: Vec<String> = Vec::new();
-    for test in tests(exceptions) {
+    for test in tests(scopes) {
         match groups.last_mut() {
             Some(group) if group.len() + test.len() < EXPRESSION_LENGTH => *group += &format!(", {test}"),
             _ => groups.push(test),
@@ -73,11 +91,11 @@ fn covers_none(exceptions: &[&Exception], workloads: &str) -> Vec<String> {
 
 /// Tests of `workload`, of which one holds if an exception covers it. Exact names go into lists, which
 /// take a fraction of the room of a test for each.
-fn tests(exceptions: &[&Exception]) -> Vec<String> {
+fn tests(scopes: &[ExceptionScope]) -> Vec<String> {
     let mut tests = BTreeSet::new();
     let mut lists = BTreeMap::<String, BTreeSet<String>>::new();
     let anywhere = ["*".to_owned()];
-    for Exception { scope, .. } in exceptions {
+    for scope in scopes {
         let workload = scope.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name));
         for namespace in if scope.namespaces.is_empty() { &anywhere } else { scope.namespaces.as_slice() } {
             let pattern = json!(format!("^{}$", namespace.replace('*', ".*")));
@@ -123,7 +141,11 @@ fn claimed_owners() -> String {
         "(request.kind.kind in ['Pod', 'ReplicaSet', 'ReplicationController', 'Job'] ? {} : []).filter(o, {counts})",
         references("(object != null ? object : oldObject)"),
     );
-    format!("{owners}.map(o, o.kind + '/' + o.name) + {owners}.map(o, {})", owner_by_name("o.kind", "o.name"))
+    let custom_owner = format!(
+        "o.kind in ['ReplicaSet', 'Job'] && o.name.contains('-') ? '{CUSTOM_KIND}/' + o.name.substring(0, o.name.lastIndexOf('-')) : ''"
+    );
+    let names = ["o.kind + '/' + o.name".to_owned(), owner_by_name("o.kind", "o.name"), custom_owner];
+    names.map(|name| format!("{owners}.map(o, {name})")).join(" + ")
 }
 
 /// CEL for the KIND/NAME of the owner for which a controller would have made this kind and name, or else ''.

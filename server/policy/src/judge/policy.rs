@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_workload::{Confidential, Sight};
+use countersign_workload::Sight;
 use serde_json::{Map, Value, json};
 
 use super::authority;
@@ -42,23 +42,10 @@ fn conclude(
         (Some(_), Some(why)) if why.reason.is_fault() || why.reason == Reason::NotPinned => Err(why.clone()),
         (Some(rule), _) => {
             let input = Arc::new(rule_input(walk, rule, &result)?.to_string().into());
-            match walk.apply(rule, input, "It") {
-                Ok(()) => Ok(result),
-                Err(why) => Err(without_env_values(walk, rule, why)),
-            }
+            walk.apply(rule, input, "It").map(|()| result)
         }
         (None, _) => Ok(result),
     }
-}
-
-/// A rule may quote what it was given, and viewers read its message.
-fn without_env_values(walk: &mut Walk<'_>, rule: &Rule, mut why: Rejection) -> Rejection {
-    if rule.includes.object.any() && why.reason != Reason::Timeout {
-        let text = walk.material(&rule.text).ok();
-        let confidential = Confidential::of([walk.question.subject.object.object()]);
-        why.detail = confidential.hide(&why.detail, text.as_ref().map_or("", |text| text.text()));
-    }
-    why
 }
 
 fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyResult) -> Result<Value, Rejection> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_workload::{Digest, ImageRef};
+use countersign_workload::{Confidential, Digest, ImageRef};
 
 use super::facts::{Fact, Facts, Need, Ruling};
 use super::question::Question;
@@ -84,9 +84,12 @@ impl<'a> Walk<'a> {
     /// `what` names the input in the rejection.
     pub fn apply(&mut self, rule: &Rule, input: Arc<Material>, what: &str) -> Result<(), Rejection> {
         let (language, text) = (rule.language, self.material(&rule.text)?);
-        match self.fact(Need::Rule { language, level: rule.level, text, input })? {
+        match self.fact(Need::Rule { language, level: rule.level, text: Arc::clone(&text), input })? {
             Fact::Ruling(Ruling::Pass) => Ok(()),
             Fact::Ruling(Ruling::Fail(words)) => {
+                // A rule may quote what it was given, and viewers read its message.
+                let given = rule.includes.object.any().then(|| self.question.subject.object.object());
+                let words = Confidential::of(given).hide(words, text.text());
                 let separator = if words.is_empty() { "" } else { ": " };
                 Err(Rejection::new(
                     Reason::RuleFailed,

@@ -3,12 +3,15 @@
 //! A webhook's path can leak, so a grant does not rest on one call's word for who asked. It is stored
 //! only for a change that the workload does not have yet, and counts only once the workload has it. That
 //! change must pass the real API server, which names the real requester. If they lack the right, they are
-//! denied, or a bar is stored that voids any earlier grant for the same change.
+//! denied, or a bar takes the grant's place until the change is stored.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use countersign_proto::v1::Finding;
 use countersign_workload::{Digest, ImageRef, Workload, WorkloadKind};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt as _};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,10 +23,16 @@ use crate::kubernetes::{MANAGED_BY, MANAGER, built_in, is_name, metadata, resour
 
 const PREFIX: &str = "countersign-break-glass-";
 const GRANT_SECONDS: i64 = 7 * 24 * 3600;
+/// A request has been stored or given up long before this.
+const BAR_SECONDS: i64 = 600;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) struct Grants(pub Home);
+pub(super) struct Grants {
+    home: Home,
+    last_sweep: Mutex<Option<Instant>>,
+}
 
-/// A bar has the same shape, under another name.
+/// One with no reason is a bar.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Grant {
     pub user: String,
@@ -45,15 +54,41 @@ pub(super) struct Grant {
 }
 
 impl Grants {
+    pub fn new(home: Home) -> Self {
+        Self { home, last_sweep: Mutex::default() }
+    }
+
+    /// Does nothing if the stored workload has this reason and Pod spec already.
     pub async fn give(&self, context: &Context<'_>, workload: &Workload, reason: &str) -> anyhow::Result<()> {
-        let grant = self.for_change(context, workload, reason).await?;
-        self.store(&grant_name(uid_of(workload)?), grant).await
+        let stored = self.stored_version(context, workload).await?;
+        let spec = spec_hash(workload.object());
+        if let Some(stored) = &stored
+            && reason_in(&json!(stored)).as_deref() == Some(reason)
+            && spec_hash(&stored.data) == spec
+        {
+            return Ok(());
+        }
+        let name = workload.metadata("name").unwrap_or_default();
+        let grant = Grant {
+            images: workload.images().into_iter().map(|slot| slot.image).collect(),
+            spec,
+            workload: Some(full_name(&context.request.namespace, workload.kind(), name)),
+            based_on: version_of(stored.as_ref()),
+            ..Grant::new(context, reason)
+        };
+        self.store(uid_of(workload)?, grant).await
     }
 
     /// Notes that someone without the right makes this change.
-    pub async fn bar(&self, context: &Context<'_>, workload: &Workload, reason: &str) -> anyhow::Result<()> {
-        let name = bar_name(uid_of(workload)?, reason, &spec_hash(workload.object()));
-        self.store(&name, self.for_change(context, workload, reason).await?).await
+    pub async fn bar(&self, context: &Context<'_>, workload: &Workload) -> anyhow::Result<()> {
+        // Nobody knows a new workload's uid, so nobody can have forged its grant.
+        let Some(stored) = self.stored_version(context, workload).await? else { return Ok(()) };
+        let bar = Grant {
+            expires: jiff::Timestamp::now().as_second() + BAR_SECONDS,
+            based_on: version_of(Some(&stored)),
+            ..Grant::new(context, "")
+        };
+        self.store(uid_of(workload)?, bar).await
     }
 
     /// The grant of the object's top owner, for as long as that keeps its annotation. Anyone can name
@@ -68,45 +103,26 @@ impl Grants {
         );
         let (owner, controller) = (owner.ok()??, controller.ok()??);
         let reason = reason_in(&json!(owner))?;
-        let uid = owner.uid()?;
-        let grant = self.load(&grant_name(&uid)).await.ok()??;
+        let stored = self.home.api::<ConfigMap>().get_opt(&grant_name(&owner.uid()?)).await.ok()??;
+        let grant = read(&stored)?;
         let name = full_name(namespace, owner_kind, &owner.name_any());
         let fits = grant.is_live()
             && grant.reason == reason
+            && grant.spec == spec_hash(&owner.data)
             && grant.spec == spec_hash(&controller.data)
             && grant.workload.as_ref().is_none_or(|granted| *granted == name);
-        if !fits {
-            return None;
-        }
-        let bar = self.load(&bar_name(&uid, &grant.reason, &grant.spec)).await.ok()?;
-        bar.is_none_or(|bar| bar.based_on < grant.based_on).then_some(grant)
+        fits.then_some(grant)
     }
 
-    /// None if the stored workload has this reason and Pod spec already.
-    async fn for_change(
+    /// The workload as the cluster has it before this request.
+    async fn stored_version(
         &self,
         context: &Context<'_>,
         workload: &Workload,
-        reason: &str,
-    ) -> kube::Result<Option<Grant>> {
-        let namespace = &context.request.namespace;
+    ) -> kube::Result<Option<DynamicObject>> {
         let name = workload.metadata("name").unwrap_or_default();
-        let spec = spec_hash(workload.object());
-        let stored = self.fetch(namespace, workload.kind(), name).await?;
-        let stored = stored.filter(|stored| stored.metadata.uid.as_deref() == workload.metadata("uid"));
-        if let Some(stored) = &stored
-            && reason_in(&json!(stored)).as_deref() == Some(reason)
-            && spec_hash(&stored.data) == spec
-        {
-            return Ok(None);
-        }
-        Ok(Some(Grant {
-            images: workload.images().into_iter().map(|slot| slot.image).collect(),
-            spec,
-            workload: Some(full_name(namespace, workload.kind(), name)),
-            based_on: stored.and_then(|stored| stored.resource_version()?.parse().ok()).unwrap_or(0),
-            ..Grant::new(context, reason)
-        }))
+        let stored = self.fetch(&context.request.namespace, workload.kind(), name).await?;
+        Ok(stored.filter(|stored| stored.metadata.uid.as_deref() == workload.metadata("uid")))
     }
 
     async fn fetch(
@@ -118,24 +134,37 @@ impl Grants {
         if !is_name(namespace) || !is_name(name) {
             return Ok(None);
         }
-        Api::namespaced_with(self.0.kubernetes.clone(), namespace, &resource(kind)).get_opt(name).await
+        Api::namespaced_with(self.home.kubernetes.clone(), namespace, &resource(kind)).get_opt(name).await
     }
 
-    async fn load(&self, name: &str) -> kube::Result<Option<Grant>> {
-        Ok(self.0.api::<ConfigMap>().get_opt(name).await?.as_ref().and_then(read))
-    }
-
-    async fn store(&self, name: &str, grant: Option<Grant>) -> anyhow::Result<()> {
-        let Some(grant) = grant else { return Ok(()) };
-        let api = self.0.api::<ConfigMap>();
-        let stored = ConfigMap {
-            metadata: metadata(name),
-            data: Some([("grant".to_owned(), json!(grant).to_string())].into()),
-            ..ConfigMap::default()
+    /// Fails if another request writes meanwhile, so that no grant slips in over a bar.
+    async fn store(&self, uid: &str, grant: Grant) -> anyhow::Result<()> {
+        let (api, name) = (self.home.api::<ConfigMap>(), grant_name(uid));
+        let earlier = api.get_opt(&name).await?;
+        let bar = earlier.as_ref().and_then(read).filter(|earlier| earlier.is_bar() && earlier.is_live());
+        if !grant.is_bar() && bar.is_some_and(|bar| bar.based_on >= grant.based_on) {
+            anyhow::bail!("someone without the right is changing the workload");
+        }
+        let data = Some([("grant".to_owned(), json!(grant).to_string())].into());
+        match earlier {
+            Some(earlier) => {
+                api.replace(&name, &PostParams::default(), &ConfigMap { data, ..earlier }).await?
+            }
+            None => {
+                let first = ConfigMap { metadata: metadata(&name), data, ..ConfigMap::default() };
+                api.create(&PostParams::default(), &first).await?
+            }
         };
-        api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(stored)).await?;
-        tokio::spawn(delete_expired(api));
+        self.sweep_if_due(api);
         Ok(())
+    }
+
+    fn sweep_if_due(&self, api: Api<ConfigMap>) {
+        let mut last = self.last_sweep.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= SWEEP_INTERVAL) {
+            *last = Some(Instant::now());
+            tokio::spawn(delete_expired(api));
+        }
     }
 }
 
@@ -171,6 +200,10 @@ impl Grant {
         self.images.is_empty() || image.is_empty() || self.images.iter().any(is_it)
     }
 
+    fn is_bar(&self) -> bool {
+        self.reason.is_empty()
+    }
+
     fn is_live(&self) -> bool {
         jiff::Timestamp::now().as_second() < self.expires
     }
@@ -198,20 +231,23 @@ fn grant_name(uid: &str) -> String {
     format!("{PREFIX}{uid}")
 }
 
-fn bar_name(uid: &str, reason: &str, spec: &str) -> String {
-    let change = Digest::sha256(format!("{uid} {spec} {reason}").as_bytes());
-    format!("countersign-barred-{:.32}", change.hex())
+fn version_of(stored: Option<&DynamicObject>) -> u64 {
+    stored.and_then(|stored| stored.resource_version()?.parse().ok()).unwrap_or(0)
 }
 
 fn read(stored: &ConfigMap) -> Option<Grant> {
     serde_json::from_str(stored.data.as_ref()?.get("grant")?).ok()
 }
 
+/// Lists only names, since the shim's other ConfigMaps can be large.
 async fn delete_expired(api: Api<ConfigMap>) {
     let ours = ListParams::default().labels(&format!("{MANAGED_BY}={MANAGER}"));
-    for stored in api.list(&ours).await.into_iter().flatten() {
+    let names = api.list_metadata(&ours).await.into_iter().flatten().map(|listed| listed.name_any());
+    for name in names.filter(|name| name.starts_with(PREFIX)) {
+        let Ok(stored) = api.get(&name).await else { continue };
         if read(&stored).is_some_and(|grant| !grant.is_live()) {
-            api.delete(&stored.name_any(), &DeleteParams::default()).await.ok();
+            let unchanged = Preconditions { uid: None, resource_version: stored.resource_version() };
+            api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await.ok();
         }
     }
 }

@@ -50,7 +50,7 @@ pub(super) fn reason_in(object: &Value) -> Option<String> {
 
 impl BreakGlass {
     pub fn new(home: Home) -> Self {
-        Self { kubernetes: home.kubernetes.clone(), grants: Grants(home) }
+        Self { kubernetes: home.kubernetes.clone(), grants: Grants::new(home) }
     }
 
     /// Turns into warnings the denials that break glass covers.
@@ -104,12 +104,13 @@ impl BreakGlass {
             return Some(self.grant(context, new, reason).await);
         }
         // An annotation that is not stored can be applied again, once the requester has the right.
-        let may_deny = context.state.can_deny_in(context.namespace_labels.as_ref());
-        if sets_annotation && may_deny {
+        // An operator only copies it from its own resource's template, and would not try again.
+        let may_deny = context.state.can_deny_workload(new, context.namespace_labels.as_ref());
+        if sets_annotation && may_deny && context.controller().is_none() {
             return Some(refusal(right, Outcome::Deny));
         }
         let is_noted = context.request.dry_run == Some(true)
-            || matches!(timeout(LOOKUP_TIME, self.grants.bar(context, new, reason)).await, Ok(Ok(())));
+            || matches!(timeout(LOOKUP_TIME, self.grants.bar(context, new)).await, Ok(Ok(())));
         if !is_noted && may_deny {
             return Some(refusal(right, Outcome::Deny));
         }

@@ -18,13 +18,7 @@ fn fleet_that_denies() -> Fleet {
 /// Joins a cluster in which the user `tenant` has only `edit`.
 fn join_with_tenant(fleet: &Fleet, name: &str) -> Member {
     let member = fleet.join(name);
-    // No controller runs that would gather these two roles into `edit`.
-    for role in ["edit", "view"] {
-        let binding =
-            format!("create rolebinding {role} --clusterrole system:aggregate-to-{role} --user tenant");
-        member.kubectl(&binding).admitted();
-    }
-    eventually("the tenant's rights", || member.kubectl("auth can-i create pods --as tenant").0.is_ok());
+    Tenant::of(&member);
     member
 }
 

@@ -5,13 +5,7 @@ use super::*;
 fn cluster_with_tenant(fleet: &Fleet) -> Member {
     let api_server = Cluster::start(Controllers::Off).unwrap();
     let cluster = Member::on(api_server, &fleet.service, "prod", &[], &["--no-inventory"]);
-    // No controller runs that would gather these two roles into `edit`.
-    for role in ["edit", "view"] {
-        let binding =
-            format!("create rolebinding {role} --clusterrole=system:aggregate-to-{role} --user=tenant");
-        cluster.kubectl(&binding).0.ok().unwrap();
-    }
-    eventually("the tenant's rights", || cluster.kubectl("auth can-i create pods --as=tenant").0.is_ok());
+    Tenant::of(&cluster);
     cluster
 }
 
