@@ -6,7 +6,7 @@ use std::{fs, io};
 use crate::{built, cargo, root, run};
 
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
-const FILES: [&str; 5] = ["README.md", "LICENSE", "docs", "examples", "deploy"];
+const FILES: [&str; 6] = ["README.md", "CHANGELOG.md", "LICENSE", "docs", "examples", "deploy"];
 
 pub fn make() -> io::Result<()> {
     run(cargo("build --locked --release --workspace")

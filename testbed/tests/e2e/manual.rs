@@ -100,7 +100,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
     for page in docs
         .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
-        .chain([root.join("README.md")])
+        .chain([root.join("README.md"), root.join("CHANGELOG.md")])
     {
         let text = std::fs::read_to_string(&page).unwrap();
         let prose: String = text.split("```").step_by(2).collect();
