@@ -10,7 +10,9 @@ LOCK TABLE events, event_days, event_totals, native_counts, adoption_days, clust
 -- Every cluster that the fleet has or has had.
 CREATE TABLE cluster_names (
     id bigint PRIMARY KEY,
-    name text NOT NULL UNIQUE
+    name text NOT NULL UNIQUE,
+    -- As it stood when the cluster was last removed.
+    events_dropped bigint NOT NULL DEFAULT 0
 );
 INSERT INTO cluster_names SELECT id, name FROM clusters;
 
@@ -19,11 +21,19 @@ INSERT INTO cluster_names SELECT id, name FROM clusters;
 CREATE FUNCTION name_cluster() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO cluster_names VALUES (NEW.id, NEW.name) ON CONFLICT DO NOTHING;
-    NEW.id := (SELECT id FROM cluster_names WHERE name = NEW.name);
+    SELECT id, events_dropped INTO NEW.id, NEW.events_dropped FROM cluster_names WHERE name = NEW.name;
     RETURN NEW;
 END
 $$;
 CREATE TRIGGER named BEFORE INSERT ON clusters FOR EACH ROW EXECUTE FUNCTION name_cluster();
+
+CREATE FUNCTION keep_events_dropped() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE cluster_names SET events_dropped = OLD.events_dropped WHERE id = OLD.id;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER losses_kept AFTER DELETE ON clusters FOR EACH ROW EXECUTE FUNCTION keep_events_dropped();
 
 -- The old constraints vouch for the rows that exist, so NOT VALID saves reading them all.
 ALTER TABLE events DROP CONSTRAINT events_cluster_id_fkey,

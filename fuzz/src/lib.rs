@@ -35,6 +35,7 @@ pub fn spool(content: &[u8]) -> std::io::Result<()> {
     std::fs::write(folder.path().join("000000000000.events"), content)?;
     let (mut spool, mut last) = (spool::Spool::open(folder.path(), u64::MAX), None);
     spool.append(&event)?;
+    assert_eq!(spool.lines_from(1), 1);
     while let Some(segment) = spool.oldest()? {
         spool.remove(segment.number)?;
         last = Some((segment.events, segment.damaged, segment.was_newest));

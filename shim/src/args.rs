@@ -61,6 +61,9 @@ pub struct Args {
     /// How much room unsent events may take while the service is away; past it, new ones are dropped and counted
     #[arg(long, env = "COUNTERSIGN_SPOOL_BYTES", default_value_t = 256 << 20, value_name = "N")]
     pub spool_bytes: u64,
+    /// The state folder does not outlast the Pod, so at a stop the events that can be left nowhere else count as lost
+    #[arg(long, env = "COUNTERSIGN_STATE_ENDS_WITH_POD", value_parser = clap::builder::FalseyValueParser::new())]
+    pub state_ends_with_pod: bool,
     /// Make a new serving certificate this often
     #[arg(long, env = "COUNTERSIGN_ROTATE_CERTIFICATE_AFTER", default_value = "24h", value_name = "TIME", value_parser = parse_time)]
     pub rotate_certificate_after: std::time::Duration,

@@ -190,7 +190,7 @@ impl Shim {
             () = drain => {}
         }
         if !matches!(tokio::time::timeout(DRAIN_TIME, recorder.upload()).await, Ok(Ok(()))) {
-            recorder.hand_over(&self.home).await;
+            recorder.hand_over(&self.home, args.state_ends_with_pod).await;
         }
         Ok(())
     }

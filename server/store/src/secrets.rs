@@ -30,7 +30,7 @@ impl Store {
     /// Erases every version that is no longer in force, and records that as a revision.
     /// Returns the fleet's revision, and how many versions there were.
     pub async fn purge_secret(&self, author: &str, id: &DocumentId) -> Result<(i64, u64)> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin_change().await?;
         // This locks the row, as every edit does first.
         let query = sqlx::query_scalar("UPDATE fleet SET revision = revision + 1 RETURNING revision");
         let revision: i64 = query.fetch_one(&mut *transaction).await?;

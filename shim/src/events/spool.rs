@@ -105,6 +105,13 @@ impl Spool {
         Ok(Some(segment))
     }
 
+    /// How many events the segments with this number or a higher one hold.
+    pub fn lines_from(&self, first: u64) -> u64 {
+        let contents =
+            self.segments.range(first..).filter_map(|(&number, _)| fs::read(self.path(number)).ok());
+        contents.map(|content| String::from_utf8_lossy(&content).lines().count() as u64).sum()
+    }
+
     pub fn remove(&mut self, number: u64) -> io::Result<()> {
         self.segments.remove(&number);
         fs::remove_file(self.path(number))

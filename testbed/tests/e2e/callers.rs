@@ -172,6 +172,5 @@ fn a_forged_grant_counts_for_no_spec_that_the_workload_has_not_had_from_someone_
     let event = wait_for("its Pod", || fleet.events().into_iter().find(is_its_pod)).unwrap();
     assert_eq!(event["result"], "deny");
 
-    tenant.kubectl(&format!("set image deployment/web app={image}")).admitted();
-    assert_eq!(first_pod_result(&fleet, &tenant), "deny");
+    assert!(tenant.kubectl(&format!("set image deployment/web app={image}")).denial().is_some());
 }

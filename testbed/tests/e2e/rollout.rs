@@ -223,7 +223,7 @@ fn a_rollout_goes_by_namespace_and_exceptions_each_cover_their_own_scope() {
         ours(
             "Exception",
             name,
-            json!({"policy": "banned", "reason": "Vendor", "expires": "2999-01-01", "clusters": [clusters], "workload": scope, "images": [image]}),
+            json!({"policy": "banned", "reason": "Vendor", "expires": "2999-01-01", "clusters": [clusters], "namespaces": [cluster.namespace], "workload": scope, "images": [image]}),
         )
     };
     fleet.apply(&[

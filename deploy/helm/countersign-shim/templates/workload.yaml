@@ -71,8 +71,11 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - name: COUNTERSIGN_STATE_ENDS_WITH_POD
+              value: {{ not $volume.enabled | quote }}
           {{- with .Values.extraEnv }}
-          env: {{- toYaml . | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
             {{- if not .Values.noWebhook }}

@@ -66,7 +66,7 @@ fn one(
         )
     } else if events_dropped > 0 {
         cluster.warn(
-            but(&format!("it has lost {events_dropped} events since it was added")),
+            but(&format!("it has lost {events_dropped} events so far")),
             "If that number grows, look in the shim's log for a full disk, or give its spool more room with --spool-bytes.",
         )
     } else {

@@ -48,6 +48,8 @@ impl RolloutService for Api {
 
         let rollout = target.rollout(Mode::Enforce)?;
         let after = snapshot.policies_with(&rollout).map_err(unfit)?;
+        // Asked first, or a scan that ends meanwhile would vouch for a list made from half of it.
+        let mut blockers = self.doubts(&target).await?;
         let Breakage { denied, exceptions, unresolved } = match target.is_cel {
             true => self.failing_objects(&target, expires).await?,
             false => self.would_break(&target, &after, expires, due).await?,
@@ -55,7 +57,6 @@ impl RolloutService for Api {
         let exceptions =
             exceptions.iter().map(Document::from_body).collect::<Result<Vec<_>, _>>().map_err(unfit)?;
 
-        let mut blockers = self.doubts(&target).await?;
         if expires.is_none() && !denied.is_empty() {
             blockers.push(format!(
                 "{} would be denied on restart; fix that, or use --grandfather",

@@ -16,6 +16,7 @@ fn its_events_counts_and_history_stay_and_go_on_when_its_name_is_added_again() {
     deny_pods(&member, 3);
     eventually("the record", || fleet.sql(RECORD) == "3|3|3|t");
 
+    fleet.sql("UPDATE clusters SET events_dropped = 2");
     fleet.cli("cluster remove prod");
     fleet.cli("cluster add other --out other.yaml");
     eventually("today's history to be written again", || {
@@ -36,6 +37,7 @@ fn its_events_counts_and_history_stay_and_go_on_when_its_name_is_added_again() {
     fleet.cli(&format!("cluster add prod --out {}", member.shim.join_file().display()));
     member.shim.resume().unwrap();
     eventually("the record to go on", || fleet.sql(RECORD) == "4|4|4|t");
+    assert_eq!(fleet.sql("SELECT events_dropped FROM clusters WHERE name = 'prod'"), "2");
 
     // This is how a replica of the first release removes a cluster.
     fleet.sql("DELETE FROM clusters WHERE name = 'prod'");

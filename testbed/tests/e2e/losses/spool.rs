@@ -75,3 +75,35 @@ fn a_shim_whose_pod_is_replaced_in_an_outage_leaves_its_events_to_the_next() {
     await_events(&fleet, 5);
     eventually("the cluster to be tidied", || !config_maps(&member).contains("countersign-events"));
 }
+
+#[test]
+fn what_a_replaced_pod_cannot_leave_to_the_next_is_counted() {
+    let mut fleet = fleet_that_denies();
+    let mut member = join_with_tenant(&fleet, "prod");
+    fleet.service.stop(SIGKILL).unwrap();
+    deny_pods(&member, 2);
+    member.shim.stop(SIGKILL).unwrap();
+    // Of these 70 segments, the cluster takes 64.
+    let spool = member.shim.state_dir().join("spool");
+    let segments = Vec::from_iter(fs::read_dir(&spool).unwrap().map(|entry| entry.unwrap().path()));
+    let events = String::from_iter(segments.iter().map(|path| fs::read_to_string(path).unwrap()));
+    segments.iter().for_each(|path| fs::remove_file(path).unwrap());
+    for number in 0..70 {
+        fs::write(
+            segments[0]
+                .with_file_name(format!("{number:012}"))
+                .with_extension(segments[0].extension().unwrap()),
+            &events,
+        )
+        .unwrap();
+    }
+    member.shim.env.push(("COUNTERSIGN_STATE_ENDS_WITH_POD".into(), "true".into()));
+    member.shim.resume().unwrap();
+    member.shim.stop(SIGTERM).unwrap();
+    fs::remove_dir_all(member.shim.state_dir()).unwrap();
+
+    fleet.service.resume().unwrap();
+    member.shim.resume().unwrap();
+    eventually("the losses to be counted", || lost(&fleet) == 12);
+    await_events(&fleet, 2);
+}
