@@ -8,6 +8,9 @@ use serde_json::value::RawValue;
 pub(super) const CLOSED: [&str; 2] = ["predicate", "subject"];
 /// A hidden field that tells the input's structs from the rule's own.
 pub(super) const MARK: &str = "_countersignInput";
+/// A hidden field in which a struct of the input lists its keys. A rule can fill in a field of the
+/// struct itself, but never one of this list.
+pub(super) const KEYS: &str = "_countersignKeys";
 
 pub(super) struct Input<'a> {
     json: &'a str,
@@ -22,20 +25,24 @@ impl<'a> Input<'a> {
 
     /// The input as JSON that CUE can read.
     pub(super) fn json(&self) -> String {
-        to_cue(self.json, "{")
+        to_cue(self.json, false)
     }
 
-    /// The input with [`MARK`] in every struct.
+    /// The input with [`MARK`] and [`KEYS`] in every struct.
     pub(super) fn marked(&self) -> String {
-        let opening = format!("{{{MARK}: true,");
-        self.fields.iter().map(|(name, value)| field(name, &to_cue(value.get(), &opening))).collect()
+        let mut text = String::new();
+        for (name, value) in &self.fields {
+            text += &format!("{KEYS}: {}", field(name, "true"));
+            text += &field(name, &to_cue(value.get(), true));
+        }
+        text
     }
 
     /// The input with its [`CLOSED`] parts in definitions. CUE then refuses any field that the rule would add.
     pub(super) fn closed(&self) -> String {
         let mut text = String::new();
         for (name, value) in &self.fields {
-            let value = to_cue(value.get(), "{");
+            let value = to_cue(value.get(), false);
             if CLOSED.contains(&name.as_str()) {
                 text += &format!("_#countersign_{name}: {value}\n");
                 text += &field(name, &format!("_#countersign_{name}"));
@@ -70,21 +77,29 @@ fn child<'a>(parent: &'a RawValue, key: &str) -> Option<&'a RawValue> {
 
 /// A quoted label declares no name, so it hides none of the rule's.
 fn field(name: &str, value: &str) -> String {
-    format!("{}: {value}\n", to_cue(&serde_json::Value::from(name).to_string(), "{"))
+    format!("{}: {value}\n", to_cue(&serde_json::Value::from(name).to_string(), false))
 }
 
 /// JSON is CUE, except that CUE takes a line break for a comma and refuses a byte order mark.
-fn to_cue(json: &str, struct_opening: &str) -> String {
+fn to_cue(json: &str, is_marked: bool) -> String {
     let mut cue = String::with_capacity(json.len());
     let mut in_string = false;
+    let mut string_start = 0;
     let mut characters = json.chars();
     while let Some(character) = characters.next() {
+        if character == '"' && !in_string {
+            string_start = cue.len();
+        }
         in_string ^= character == '"';
         match character {
             '\\' => cue.extend([character].into_iter().chain(characters.next())),
             '\u{feff}' => cue += "\\ufeff",
             '\n' | '\r' => {}
-            '{' if !in_string => cue += struct_opening,
+            '{' if is_marked && !in_string => cue += &format!("{{{MARK}: true,"),
+            ':' if is_marked && !in_string => {
+                let key = cue.split_off(string_start);
+                cue += &format!("{KEYS}: {key}: true, {key}:");
+            }
             _ => cue.push(character),
         }
     }

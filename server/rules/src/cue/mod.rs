@@ -3,6 +3,7 @@
 //! As in cosign, the rule is unified with the input, and a conflict fails it. But unifying fills in what
 //! the input lacks, so missing fields are looked for as well.
 
+mod hidden;
 mod input;
 pub(crate) mod program;
 mod report;
@@ -22,6 +23,10 @@ use rule::Rule;
 const CONFLICTS: &[&str] = &["vet", "-c=false"];
 /// Also reports what is missing, or cannot be evaluated yet.
 const ALL_PROBLEMS: &[&str] = &["vet", "-c", "--all-errors"];
+/// Prints the value, with its hidden fields.
+const VALUE: &[&str] = &["eval", "--show-hidden"];
+/// Prints the value even if parts of it conflict.
+const VALUE_DESPITE_CONFLICTS: &[&str] = &["eval", "--show-hidden", "--ignore"];
 
 /// Finds the mistakes that show without an input.
 pub(crate) async fn check(text: &str) -> Result<(), String> {
@@ -69,17 +74,53 @@ async fn judge_result(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Problem>
     if !missing.is_empty() {
         return Ok(missing);
     }
-    match program::run(&["eval", "--show-hidden"], &settled, &marked).await? {
-        Answer::Errors(errors) => Ok(report::read(&errors, rule)),
-        Answer::Output(output) => {
-            let path = required::find_missing(&tokens::read(&output)?, rule);
-            Ok(path.into_iter().map(|path| Problem { path, cause: Cause::Required, line: None }).collect())
+    if let Answer::Output(output) = value_of(VALUE, &settled, &marked).await? {
+        return missing_in(&output, rule);
+    }
+    // The rule as it is written has no conflict, so this one comes from the defaults. It may hide a
+    // required field, so the rule is read without them as well.
+    for (arguments, text) in [(VALUE_DESPITE_CONFLICTS, settled), (VALUE, rule.with_required_keys())] {
+        let Answer::Output(output) = value_of(arguments, &text, &marked).await? else {
+            return Err(cannot_check());
+        };
+        let missing = missing_in(&output, rule)?;
+        if !missing.is_empty() {
+            return Ok(missing);
         }
     }
+    Ok(Vec::new())
+}
+
+fn missing_in(output: &str, rule: &Rule<'_>) -> Result<Vec<Problem>, String> {
+    let path = required::find_missing(&tokens::read(output)?, rule);
+    Ok(path.into_iter().map(|path| Problem { path, cause: Cause::Required, line: None }).collect())
+}
+
+/// Judges the regular fields of an attestation's rule, and then what its hidden fields read.
+async fn judge_statement(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Problem>, String> {
+    let problems = judge_regular_fields(rule, input).await?;
+    if !problems.is_empty() || !rule.has_hidden_field() {
+        return Ok(problems);
+    }
+    let closed = input.closed();
+    let exposures = match value_of(VALUE, rule.text, &closed).await? {
+        Answer::Errors(errors) => return Ok(report::read(&errors, rule)),
+        Answer::Output(output) => hidden::exposures(&tokens::read(&output)?, rule),
+    };
+    if exposures.is_empty() {
+        return Ok(Vec::new());
+    }
+    let exposed = format!("{}\n{exposures}", rule.text);
+    let mut problems = vet(ALL_PROBLEMS, rule, &exposed, &closed).await?;
+    if problems.iter().any(|problem| problem.path.is_empty() && problem.cause == Cause::Other) {
+        return Err(cannot_check());
+    }
+    problems.retain(|problem| matches!(problem.cause, Cause::Undefined(_) | Cause::NotAllowed));
+    Ok(problems)
 }
 
 /// An attestation's rule is unified with a closed statement, to which it can add nothing.
-async fn judge_statement(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Problem>, String> {
+async fn judge_regular_fields(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Problem>, String> {
     if rule.has_embedding() {
         let conflicts = unify(rule, input).await?;
         if !conflicts.is_empty() {
@@ -97,6 +138,11 @@ async fn judge_statement(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Probl
     if !conflicts.is_empty() {
         return Ok(conflicts);
     }
+    if problems.iter().any(|problem| problem.path.is_empty())
+        && let Answer::Errors(_) = program::run(&["fmt", "--files"], &strict, "").await?
+    {
+        return Err(cannot_check());
+    }
     problems.retain(|problem| match problem.cause {
         Cause::Required => !is_in_helper(problem, rule),
         Cause::Undefined(_) | Cause::NotAllowed => true,
@@ -107,6 +153,22 @@ async fn judge_statement(rule: &Rule<'_>, input: &Input<'_>) -> Result<Vec<Probl
         }
     });
     Ok(problems)
+}
+
+/// What is said when CUE refuses a version of the rule that we wrote.
+fn cannot_check() -> String {
+    "its required fields cannot be checked; write its comprehensions and validators more simply".to_owned()
+}
+
+/// For some errors `cue eval` succeeds, and prints bottom with the error as a comment.
+async fn value_of(arguments: &[&str], text: &str, input: &str) -> Result<Answer, String> {
+    let answer = program::run(arguments, text, input).await?;
+    if let Answer::Output(output) = &answer
+        && let Some(error) = output.strip_prefix("_|_ // ")
+    {
+        return Ok(Answer::Errors(error.lines().next().unwrap_or("_|_").to_owned()));
+    }
+    Ok(answer)
 }
 
 fn is_in_helper(problem: &Problem, rule: &Rule<'_>) -> bool {

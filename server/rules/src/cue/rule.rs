@@ -1,7 +1,8 @@
 //! What a CUE rule's text tells, and the stricter versions of it that are evaluated beside it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::input::KEYS;
 use super::tokens::{self, Token, lists, text_at};
 use crate::INPUT_FIELDS;
 
@@ -23,6 +24,16 @@ impl<'a> Rule<'a> {
         lists(&self.tokens).iter().any(|list| list.windows(2).any(is_mark))
     }
 
+    pub(super) fn has_hidden_field(&self) -> bool {
+        let is_hidden = |pair: &[Token<'_>]| text_at(pair, 0).starts_with('_') && text_at(pair, 1) == ":";
+        lists(&self.tokens).iter().any(|list| list.windows(2).any(is_hidden))
+    }
+
+    /// Whether the rule refers to a field as a whole, as it does to a schema.
+    pub(super) fn uses_whole(&self, name: &str) -> bool {
+        references(&self.tokens).iter().any(|(used, next)| *used == name && !next.starts_with(['.', '[']))
+    }
+
     /// Whether the top has anything but plain fields, such as a schema's name or a comprehension.
     pub(super) fn has_embedding(&self) -> bool {
         let is_plain = |declaration: &[Token<'_>]| {
@@ -40,54 +51,104 @@ impl<'a> Rule<'a> {
 
     /// The rule with `!` on each field of a schema that is given to a validator.
     pub(super) fn with_strict_validators(&self) -> String {
-        let mut pending = Vec::new();
+        let mut ends = BTreeSet::new();
         for list in lists(&self.tokens) {
             for (index, arguments) in list.iter().enumerate().skip(1) {
-                if VALIDATORS.contains(&text_at(list, index - 1)) {
-                    pending.push(arguments.inner.as_slice());
+                if !VALIDATORS.contains(&text_at(list, index - 1)) {
+                    continue;
+                }
+                let schemas = self.schemas_behind(&arguments.inner);
+                for schema in schemas.into_iter().chain([arguments.inner.as_slice()]) {
+                    ends.extend(plain_labels(schema).into_iter().map(Token::end));
                 }
             }
         }
-        let mut insertions = BTreeMap::new();
-        let mut followed = BTreeSet::from(INPUT_FIELDS);
-        while let Some(schema) = pending.pop() {
-            for list in lists(schema) {
-                for (index, label) in list.iter().enumerate() {
-                    if text_at(list, index + 1) == ":" && !label.text.starts_with(['?', '!', '[', '_', '#']) {
-                        insertions.insert(label.end(), "!");
-                    }
-                }
-            }
-            for (name, next) in references(schema) {
-                // A helper that a value is selected from is no schema, and must keep its fields.
-                let is_selected_from = next.starts_with(['.', '[']);
-                if !is_selected_from && followed.insert(name) {
-                    pending.extend(self.values_of(name));
-                }
-            }
-        }
-        self.with(&insertions)
+        self.with(ends.into_iter().map(|end| (end, "!".to_owned())).collect())
     }
 
-    /// The values that fields or `let` clauses at the top give to a name.
-    fn values_of(&self, name: &str) -> Vec<&[Token<'a>]> {
-        let mut values = Vec::new();
-        for declaration in declarations(&self.tokens) {
-            match declaration {
-                [label, colon, value @ ..] if label.text == name && colon.text == ":" => values.push(value),
-                [keyword, label, _, value @ ..] if keyword.text == "let" && label.text == name => {
-                    values.push(value)
+    /// The values in the rule that an expression refers to, directly or through other names.
+    /// Scopes are not told apart, so a name stands for every field that has it.
+    pub(super) fn schemas_behind(&self, expression: &[Token<'_>]) -> Vec<&[Token<'a>]> {
+        let mut schemas = Vec::new();
+        let mut followed = BTreeSet::new();
+        let mut pending = targets(expression, false);
+        while let Some((name, is_indexed)) = pending.pop() {
+            if !followed.insert((name.clone(), is_indexed)) {
+                continue;
+            }
+            for (value, is_iterated) in self.values_of(&name) {
+                let is_collection = is_indexed || is_iterated;
+                let members = if is_collection { members_of(value) } else { Some(vec![value]) };
+                let Some(members) = members else {
+                    pending.extend(targets(value, true));
+                    continue;
+                };
+                for member in members {
+                    pending.extend(targets(member, false));
+                    schemas.push(member);
                 }
-                _ => {}
+            }
+        }
+        schemas
+    }
+
+    /// The values that fields and clauses give to a name, and whether a `for` iterates over each.
+    fn values_of(&self, name: &str) -> Vec<(&[Token<'a>], bool)> {
+        let mut values = Vec::new();
+        for declaration in lists(&self.tokens).into_iter().flat_map(declarations) {
+            for (index, label) in declaration.iter().enumerate() {
+                if label.text.trim_matches('"') != name {
+                    continue;
+                }
+                let rest = declaration.get(index + 2..).unwrap_or_default();
+                let in_clause = rest.get(..clause_end(rest).unwrap_or(rest.len())).unwrap_or_default();
+                match text_at(declaration, index + 1) {
+                    ":" => values.push((rest, false)),
+                    "=" if !matches!(text_at(rest, 0), "=" | "~") => values.push((in_clause, false)),
+                    "in" => values.push((in_clause, true)),
+                    _ => {}
+                }
             }
         }
         values
     }
 
-    /// The rule with a default for each clause of a comprehension. One that reads an absent field adds
+    /// The rule with each `field!:` asked of the input's [`KEYS`] too. CUE itself is content once the
+    /// rule gives that field a value somewhere else.
+    pub(super) fn with_required_keys(&self) -> String {
+        self.with(self.required_keys())
+    }
+
+    fn required_keys(&self) -> Vec<(usize, String)> {
+        let mut insertions = Vec::new();
+        for (number, list) in lists(&self.tokens).into_iter().enumerate() {
+            for declaration in declarations(list) {
+                let end = declaration.last().map_or(0, Token::end);
+                // `a: b!: c` has the parts `a`, `b!` and `c`.
+                for (depth, part) in declaration.split(|token| token.text == ":").enumerate() {
+                    let (Some(first), [.., label, mark]) = (part.first(), part) else { continue };
+                    let is_at_top = number == 0 && depth == 0;
+                    let is_own = label.text.starts_with(['_', '#'])
+                        || is_at_top && !INPUT_FIELDS.contains(&label.text.trim_matches('"'));
+                    if mark.text != "!" || is_own {
+                        continue;
+                    }
+                    let key = format!("{KEYS}: {{{}!: _, ...}}, ", label.text);
+                    if depth == 0 {
+                        insertions.push((first.start, key));
+                    } else {
+                        insertions.extend([(first.start, format!("{{{key}")), (end, "}".to_owned())]);
+                    }
+                }
+            }
+        }
+        insertions
+    }
+
+    /// The same, with a default for each clause of a comprehension. One that reads an absent field adds
     /// nothing either way, but without the default CUE checks no required field beside it.
     pub(super) fn with_settled_comprehensions(&self) -> String {
-        let mut insertions = BTreeMap::new();
+        let mut insertions = self.required_keys();
         for list in lists(&self.tokens) {
             for (index, keyword) in list.iter().enumerate() {
                 let closing = match keyword.text {
@@ -97,18 +158,19 @@ impl<'a> Rule<'a> {
                 };
                 let is_selector = index.checked_sub(1).is_some_and(|before| text_at(list, before) == ".");
                 let is_label = text_at(list, index + 1) == ":" || text_at(list, index + 2) == ":";
-                let mut after = list.iter().skip(index + 2);
-                let next = after.find(|token| token.is_struct() || token.is_separator() || is_clause(token));
-                if let Some(next) = next.filter(|_| !is_selector && !is_label) {
-                    insertions.insert(keyword.end(), " (*(");
-                    insertions.insert(next.start, closing);
+                let rest = list.get(index + 1..).unwrap_or_default();
+                let last = clause_end(rest).and_then(|end| rest.get(..end)?.last());
+                if let Some(last) = last.filter(|_| !is_selector && !is_label) {
+                    insertions.push((keyword.end(), " (*(".to_owned()));
+                    insertions.push((last.end(), closing.to_owned()));
                 }
             }
         }
-        self.with(&insertions)
+        self.with(insertions)
     }
 
-    fn with(&self, insertions: &BTreeMap<usize, &str>) -> String {
+    fn with(&self, mut insertions: Vec<(usize, String)>) -> String {
+        insertions.sort_by_key(|(offset, _)| *offset);
         let mut text = self.text.to_owned();
         for (offset, insertion) in insertions.iter().rev() {
             text.insert_str(*offset, insertion);
@@ -117,19 +179,58 @@ impl<'a> Rule<'a> {
     }
 }
 
-fn is_clause(token: &Token<'_>) -> bool {
+/// The last name of each reference, such as `P` of `#D.P`, and whether an index follows it.
+/// A reference to the input's data is left out.
+fn targets(expression: &[Token<'_>], is_indexed: bool) -> Vec<(String, bool)> {
+    let mut targets = Vec::new();
+    for list in lists(expression) {
+        for path in list.chunk_by(|left, right| left.text == "." || right.text == ".") {
+            let (Some(root), Some(last)) = (path.first(), path.last()) else { continue };
+            let next = text_at(list, list.partition_point(|token| token.start <= last.start));
+            let is_name = root.text.starts_with(|first: char| first.is_alphabetic() || "_#$".contains(first));
+            let is_data = INPUT_FIELDS.contains(&root.text) && !last.text.starts_with(['_', '#']);
+            if is_name && !is_data && !matches!(next, ":" | "?" | "!") {
+                targets.push((last.text.trim_matches('"').to_owned(), is_indexed || next.starts_with('[')));
+            }
+        }
+    }
+    targets
+}
+
+/// The labels of regular fields that have neither `?` nor `!`, at any depth.
+fn plain_labels<'t, 'a>(schema: &'t [Token<'a>]) -> Vec<&'t Token<'a>> {
+    let pairs = lists(schema).into_iter().flat_map(|list| list.windows(2));
+    let labels = pairs.filter(|pair| text_at(pair, 1) == ":").filter_map(<[_]>::first);
+    labels.filter(|label| !label.text.starts_with(['?', '!', '[', '_', '#'])).collect()
+}
+
+/// The values in a list or a struct that is written out.
+fn members_of<'t, 'a>(collection: &'t [Token<'a>]) -> Option<Vec<&'t [Token<'a>]>> {
+    let after_label = |field: &'t [Token<'a>]| field.splitn(2, |token| token.text == ":").nth(1);
+    match collection {
+        [group] if !group.inner.is_empty() => Some(
+            declarations(&group.inner).into_iter().map(|part| after_label(part).unwrap_or(part)).collect(),
+        ),
+        _ => after_label(collection).map(|value| vec![value]),
+    }
+}
+
+/// Where the expression of a clause ends: before a body, a separator or the next clause.
+fn clause_end(expression: &[Token<'_>]) -> Option<usize> {
+    let ends = |pair: &[Token<'_>]| {
+        matches!(pair, [last, next]
+            if !last.is_operator() && (next.is_struct() || next.is_separator() || is_clause(next)))
+    };
+    expression.windows(2).position(ends).map(|index| index + 1)
+}
+
+pub(super) fn is_clause(token: &Token<'_>) -> bool {
     matches!(token.text, "if" | "for" | "let")
 }
 
-/// The declarations of a struct, or the elements of a list. A line that ends in an operator goes on.
+/// The declarations of a struct, or the elements of a list.
 pub(super) fn declarations<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
-    let goes_on = |token: &Token<'_>| matches!(token.text, "|" | "&" | ":");
-    let chunks = tokens.chunk_by(|left, right| goes_on(left) || !right.is_separator());
-    let trim = |chunk: &'t [Token<'a>]| match chunk {
-        [first, rest @ ..] if first.is_separator() => rest,
-        _ => chunk,
-    };
-    chunks.map(trim).filter(|chunk| !chunk.is_empty()).collect()
+    tokens.split(Token::is_separator).filter(|declaration| !declaration.is_empty()).collect()
 }
 
 /// The words that are no labels, each with the text of the token after it.

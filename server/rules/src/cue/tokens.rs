@@ -20,6 +20,11 @@ impl Token<'_> {
         self.text.starts_with('{')
     }
 
+    /// Whether this is a character of an operator, so that an operand must follow.
+    pub(super) fn is_operator(&self) -> bool {
+        matches!(self.text, "|" | "&" | ":" | "+" | "-" | "*" | "/" | "<" | ">" | "=" | "~" | "!" | ".")
+    }
+
     pub(super) fn is_separator(&self) -> bool {
         matches!(self.text, "," | "\n")
     }
@@ -63,6 +68,10 @@ impl<'a> Reader<'a> {
             if closing.map_or(self.rest.is_empty(), |closing| self.eat(closing)) {
                 return Some(tokens);
             }
+            // A line that ends in an operator goes on.
+            if tokens.last().is_some_and(Token::is_operator) && self.eat("\n") {
+                continue;
+            }
             let start = self.offset();
             let inner = self.token(depth + 1)?;
             tokens.push(Token { start, text: self.text.get(start..self.offset())?, inner });
@@ -79,8 +88,10 @@ impl<'a> Reader<'a> {
         let is_in_word = |character: char| character.is_alphanumeric() || "_#$".contains(character);
         if self.rest.trim_start_matches('#').starts_with(['"', '\'']) {
             self.string(depth)?;
-        } else if self.eat("_|_") {
-            // Bottom is one word, and no disjunction.
+        } else if self.eat("_|_") || self.eat("...") {
+            // Each of these is one word, and holds no operator.
+        } else if self.rest.starts_with(|character: char| character.is_ascii_digit()) {
+            self.rest = self.rest.trim_start_matches(|character| is_in_word(character) || character == '.');
         } else if self.rest.starts_with(is_in_word) {
             self.rest = self.rest.trim_start_matches(is_in_word);
         } else {

@@ -8,7 +8,10 @@ fn assert_answers(table: &str, answer_to: impl Fn(&str) -> String) {
     for row in table.lines().filter(|row| !row.trim().is_empty()) {
         let (expected, text) = row.split_once("<-").unwrap();
         let answer = answer_to(&text.replace(";;", "\n"));
-        let reason = if expected.trim() == "pass" { "pass" } else { "rule-failed" };
+        let reason = match expected.trim() {
+            reason @ ("pass" | "rule-error") => reason,
+            _ => "rule-failed",
+        };
         if !answer.starts_with(reason) || !answer.contains(expected.trim()) || answer.contains(SECRET) {
             wrong.push(format!("{}\n    {answer}", row.trim()));
         }
@@ -59,6 +62,19 @@ fn what_an_attestations_rule_names_must_be_in_the_statement() {
         predicate.absent is missing <- {predicate: absent: 1}
         predicate.absent is missing <- if true {predicate: absent: 1}
         predicate.scanner.uri is not allowed <- #S: {predicate: {scanner: {}, ...}, ...};;#S
+        vulns is missing <- predicate: {_n: len([for v in predicate.vulns if v.s == "C" {v}]) & 0}
+        absent is missing <- predicate: {_ok: predicate.absent & <=0}
+        absent is missing <- predicate: _;;_checks: {_ok: predicate.absent & <=0}
+        version is missing <- predicate: packages: [...{version?: _, _ok: version & "1"}]
+        absent is missing <- predicate: _;;if predicate.n > 1 {_ok: predicate.absent & <=0}
+        _c.absent <- predicate: _;;_c: predicate & {absent!: 1}
+        pass <- predicate: {_n: len([for p in predicate.packages if p.name == "c" {p}]) & 0, _type: int}
+        pass <- _s: {n?: int, if n > 9 {bad: 1}};;predicate: _s
+        predicate.packages <- import "list";;predicate: {#P: {license: "MIT", ...}, packages: list.MatchN(>0, #P)}
+        predicate.packages <- import "list";;#D: P: {license: "MIT", ...};;predicate: packages: list.MatchN(>0, #D.P)
+        predicate.packages <- import "list";;_d: {p: {license: "MIT"}};;predicate: packages: list.MatchN(>0, _d["p"])
+        predicate.packages <- import "list";;for s in [{license: "MIT"}] {predicate: packages: list.MatchN(>0, s)}
+        pass <- import "list";;#D: {P: {name: _d.name, ...}};;_d: name: "b";;predicate: packages: list.MatchN(1, #D.P)
         other is missing <- other!: 1
         predicate.token does not meet line 2 <- predicate: n: 5;;predicate: token: "a"
     "##;
@@ -84,6 +100,22 @@ fn a_rule_over_spec_requires_only_what_it_marks_and_shows_no_value() {
         spec.a is missing <- spec: _;;if len(spec.containers) > 0 {spec: a!: 1}
         spec.a is missing <- spec: matchN(1, [{a!: 1}])
         _checked.a is missing <- spec: _;;_checked: spec & {a!: 1}
+        pass <- spec: containers!: _;;for c in spec.containers {;;if c.name == "x" &&;;;;c.image == "y" {bad: 1&2};;}
+        pass <- spec: containers!: _;;if 2 == {a: 1}.a {bad: 1&2}
+        pass <- spec: containers!: [...{name!: string, name: !="x"}] |;;null
+        pass <- #L: {most!: int};;_l: #L & {most: 3};;spec: containers!: [...{env!: _}]
+        rule-error <- spec: containers!: _;;in: 4;;half: in / 2;;other: 1
+        pass <- spec: containers!: [...close({name!: _, image!: _, env?: _, [string]: _})];;spec: volumes?: [{a!: 1}]
+        pass <- spec: _;;_c: [for c in spec.initContainers {c & {name!: _}}]
+        metadata.labels.team is missing <- metadata: labels: team!: string;;metadata: labels: team: =~"^[a-z]+$"
+        spec.containers.0.securityContext is missing <- spec: containers: [...{securityContext!: _, securityContext: runAsNonRoot: true}]
+        spec.hostUsers is missing <- #B: {hostUsers: false, ...};;spec: #B & {hostUsers!: _}
+        spec.a is missing <- for k in ["a"] {spec: (k)!: _};;spec: a: 1
+        pass <- spec: containers!: _;;ok: len([for c in spec.containers if c.securityContext.runAsUser > 0 {c}]) & 2
+        spec.a is missing <- spec: a!: _;;ok: len([for c in spec.containers if c.securityContext.runAsUser > 0 {c}]) & 2
+        _c.runAsNonRoot is missing <- spec: _;;_c: spec.securityContext & {runAsNonRoot!: true}
+        _c.runAsNonRoot is missing <- #S: {runAsNonRoot!: true};;spec: _;;_c: spec.securityContext & #S
+        spec.hostUsers is missing <- import "struct";;spec: struct.MinFields(5) & {hostUsers!: false}
         metadata.labels is missing <- metadata: labels!: _
         authorityMatches.build is missing <- authorityMatches: build!: _
         spec.containers.0.env.0.value does not meet <- spec: containers: [{env: [{value: "a" | "b"}]}]
