@@ -4,6 +4,8 @@ mod builtins;
 mod calls;
 mod negations;
 mod operators;
+mod reach;
+mod safety;
 mod syntax;
 mod types;
 
@@ -28,9 +30,26 @@ struct Response {
     warning: String,
 }
 
+/// With no input, the rule is only checked.
 pub(crate) fn run(text: &str, input: Option<&str>) -> Result<Ruling, String> {
+    let module = check(text, input.is_none())?;
+    let as_in_opa = with_opa_negations(text, &module)?;
+    let ruling = evaluate(&as_in_opa, input)?;
+    if ruling != Ruling::Pass || as_in_opa == text {
+        return Ok(ruling);
+    }
+    // In OPA's reading a `deny` rule with `not input.absent > 0` does not fire. As it is written it
+    // does, and its author may rely on that, so both readings must pass.
+    evaluate(text, input)
+}
+
+/// Compiles the text with OPA's operators and functions, and runs it if there is an input.
+fn evaluate(text: &str, input: Option<&str>) -> Result<Ruling, String> {
     let unsupported = builtins::FirstUnsupported::default();
-    let mut engine = load(text, &unsupported)?;
+    let module = module_of(&mut parse(text)?)?;
+    let mut engine = parse(&operators::as_calls(text, &module)?)?;
+    builtins::install(&mut engine, &unsupported).map_err(squeeze)?;
+    engine.compile_with_entrypoint(&format!("{PACKAGE}.{RULE}").into()).map_err(squeeze)?;
     let Some(input) = input else { return Ok(Ruling::Pass) };
     engine.set_input_json(input).map_err(|_| "its input is not JSON, or is nested too deeply")?;
     let answer = engine.eval_rule(format!("{PACKAGE}.{RULE}"));
@@ -55,28 +74,32 @@ pub(crate) fn run(text: &str, input: Option<&str>) -> Result<Ruling, String> {
     })
 }
 
-/// Checks the rule as it is written, and then compiles it with OPA's negations, operators and functions.
-fn load(text: &str, unsupported: &builtins::FirstUnsupported) -> Result<Engine, String> {
+/// Refuses what OPA would not compile. A new rule is checked whole. In one that is being evaluated, and
+/// may have been stored by an older version, only the parts that bear on the verdict are.
+fn check(text: &str, is_new: bool) -> Result<Ref<Module>, String> {
     let mut written = parse(text)?;
-    let mut module = module_of(&mut written)?;
+    let module = module_of(&mut written)?;
     let is_declared = |name: &str| written.has_declared_rule_rooted_at(FILE, name).unwrap_or(false);
     if written.get_packages().map_err(squeeze)? != [PACKAGE] || !is_declared(RULE) {
         return Err(format!("it must have `package sigstore` and a rule named {RULE}"));
     }
     calls::check(text, &is_declared)?;
-    types::check(&module, &is_declared)?;
+    let rules = if is_new { reach::all_rules(&module) } else { reach::rules_behind(&module, RULE) };
+    types::check(&module, &rules, &is_declared)?;
+    safety::check(&module, &rules)?;
+    Ok(module)
+}
 
+fn with_opa_negations(text: &str, module: &Ref<Module>) -> Result<String, String> {
     let mut text = text.to_owned();
+    let mut module = module.clone();
     let mut round = 0;
     while let Some(rewritten) = negations::move_operands(&text, &module, round)? {
         module = module_of(&mut parse(&rewritten)?)?;
         text = rewritten;
         round += 1;
     }
-    let mut engine = parse(&operators::as_calls(&text, &module)?)?;
-    builtins::install(&mut engine, unsupported).map_err(squeeze)?;
-    engine.compile_with_entrypoint(&format!("{PACKAGE}.{RULE}").into()).map_err(squeeze)?;
-    Ok(engine)
+    Ok(text)
 }
 
 fn module_of(engine: &mut Engine) -> Result<Ref<Module>, String> {

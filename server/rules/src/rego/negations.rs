@@ -66,7 +66,10 @@ fn split(
         let range = extent(text, operand.span());
         let name = format!("{PREFIX}{round}_{}", range.start);
         assignments += &format!("{name} := {}{modifiers}; ", text.get(range.clone())?);
-        negation.extend([text.get(copied..range.start)?, " ", &name]);
+        negation += text.get(copied..range.start)?;
+        // regorus takes a variable that stands alone as an index for a loop, and may run that loop first.
+        let is_index = negation.trim_end_matches([' ', '\t', '\r', '\n', '(']).ends_with('[');
+        negation += &if is_index { format!(" [{name}][0]") } else { format!(" {name}") };
         copied = range.end;
     }
     negation += text.get(copied..whole.end)?;
@@ -98,6 +101,7 @@ fn inside(term: &Expr) -> Vec<&Expr> {
 fn as_operand(term: &Expr) -> Vec<&Expr> {
     match term {
         Expr::Var { span, .. } if span.text() == "_" || span.text().starts_with(PREFIX) => Vec::new(),
+        Expr::RefBrack { refr, .. } if is_moved_index(refr) => Vec::new(),
         Expr::Array { .. } | Expr::Set { .. } | Expr::Object { .. } => operands_in_parts(term),
         Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => vec![term],
         Expr::ArithExpr { .. } | Expr::BinExpr { .. } => vec![term],
@@ -114,4 +118,10 @@ fn operands_in_parts(expr: &Expr) -> Vec<&Expr> {
         }
     }
     operands
+}
+
+/// Whether this is the array in which an earlier round has put a moved index.
+fn is_moved_index(expr: &Expr) -> bool {
+    let Expr::Array { items, .. } = expr else { return false };
+    matches!(items.as_slice(), [only] if only.span().text().starts_with(PREFIX))
 }

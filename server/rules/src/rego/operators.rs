@@ -1,9 +1,9 @@
 //! In OPA an operator is a built-in function, and one that fails leaves its expression undefined.
 //! regorus has no way to replace its operators, so `a + b` is rewritten as a call of our function.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use regorus::unstable::{ArithOp, BinOp, Expr, Module};
+use regorus::unstable::{ArithOp, BinOp, Expr, Literal, Module};
 
 use super::syntax::{Node, extent, roots};
 
@@ -30,9 +30,16 @@ pub(super) fn operation(expr: &Expr) -> Option<(&'static str, Vec<&Expr>)> {
 pub(super) fn as_calls(text: &str, module: &Module) -> Result<String, String> {
     // These are found by the operator's offset, since the tree may hold one expression twice.
     let mut operations = BTreeMap::new();
+    let mut collections = BTreeSet::new();
     let mut pending = roots(module);
     while let Some(node) = pending.pop() {
         pending.extend(node.children());
+        for statement in node.query().iter().flat_map(|query| &query.stmts) {
+            if let Literal::SomeIn { collection, .. } = &statement.literal {
+                let range = extent(text, collection.span());
+                collections.insert((range.start, range.end));
+            }
+        }
         let Node::Expr(expr) = node else { continue };
         let Some((name, operands)) = operation(expr) else { continue };
         let [.., lhs, _] = operands.as_slice() else { continue };
@@ -45,6 +52,11 @@ pub(super) fn as_calls(text: &str, module: &Module) -> Result<String, String> {
         // Of two operations that begin at one place, the later operator is the outer one.
         insertions.entry(range.start).or_default().insert_str(0, &format!(" {name}("));
         insertions.entry(range.end).or_default().insert(0, ')');
+    }
+    // `some x in null` is an error in regorus. The call makes it undefined, as it is in OPA.
+    for (start, end) in collections {
+        insertions.entry(start).or_default().insert_str(0, " __collection(");
+        insertions.entry(end).or_default().insert(0, ')');
     }
     let mut rewritten = String::new();
     let mut characters = text.char_indices().chain([(text.len(), '\n')]);

@@ -12,28 +12,91 @@ pub(super) enum Node<'a> {
 
 /// The bodies of the module's rules, and the expressions in their heads.
 pub(super) fn roots(module: &Module) -> Vec<Node<'_>> {
+    module.policy.iter().flat_map(|rule| rule_parts(rule)).collect()
+}
+
+pub(super) fn rule_parts(rule: &Rule) -> Vec<Node<'_>> {
     let mut nodes = Vec::new();
-    for rule in &module.policy {
-        let Rule::Spec { head, bodies, .. } = &**rule else { continue };
-        match head {
-            RuleHead::Compr { refr, assign, .. } | RuleHead::Func { refr, assign, .. } => {
-                nodes.push(Node::Expr(refr));
-                nodes.extend(assign.iter().map(|assign| Node::Expr(&assign.value)));
-            }
-            RuleHead::Set { refr, key, .. } => {
-                nodes.push(Node::Expr(refr));
-                nodes.extend(key.iter().map(|key| Node::Expr(key)));
-            }
+    let Rule::Spec { head, bodies, .. } = rule else { return nodes };
+    match head {
+        RuleHead::Compr { refr, assign, .. } | RuleHead::Func { refr, assign, .. } => {
+            nodes.push(Node::Expr(refr));
+            nodes.extend(assign.iter().map(|assign| Node::Expr(&assign.value)));
         }
-        for body in bodies {
-            nodes.extend(body.assign.iter().map(|assign| Node::Expr(&assign.value)));
-            nodes.push(Node::Query(&body.query));
+        RuleHead::Set { refr, key, .. } => {
+            nodes.push(Node::Expr(refr));
+            nodes.extend(key.iter().map(|key| Node::Expr(key)));
         }
+    }
+    for body in bodies {
+        nodes.extend(body.assign.iter().map(|assign| Node::Expr(&assign.value)));
+        nodes.push(Node::Query(&body.query));
     }
     nodes
 }
 
+/// The reference in a rule's head, such as `deny` or `limits.cpu`.
+pub(super) fn head_of(rule: &Rule) -> &Expr {
+    match rule {
+        Rule::Default { refr, .. } => refr,
+        Rule::Spec { head, .. } => match head {
+            RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. } | RuleHead::Set { refr, .. } => refr,
+        },
+    }
+}
+
+/// The name with which a reference begins.
+pub(super) fn root_name(reference: &Expr) -> Option<&str> {
+    match reference {
+        Expr::Var { span, .. } => Some(span.text()),
+        Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } => root_name(refr),
+        _ => None,
+    }
+}
+
+/// The variables in a function's parameters.
+pub(super) fn parameters(rule: &Rule) -> Vec<&str> {
+    let Rule::Spec { head: RuleHead::Func { args, .. }, .. } = rule else { return Vec::new() };
+    args.iter().flat_map(|parameter| variables(parameter)).collect()
+}
+
+/// The variables in an expression, outside its comprehensions.
+pub(super) fn variables(expr: &Expr) -> Vec<&str> {
+    match expr {
+        Expr::Var { span, .. } => vec![span.text()],
+        _ => subexpressions(expr).into_iter().flat_map(variables).collect(),
+    }
+}
+
+/// The direct parts of an expression. A comprehension is a scope of its own, and has none.
+pub(super) fn subexpressions(expr: &Expr) -> Vec<&Expr> {
+    if Node::Expr(expr).query().is_some() {
+        return Vec::new();
+    }
+    expression_parts(expr).into_iter().filter_map(Node::expr).collect()
+}
+
 impl<'a> Node<'a> {
+    pub(super) fn expr(self) -> Option<&'a Expr> {
+        match self {
+            Self::Expr(expr) => Some(expr),
+            Self::Query(_) => None,
+        }
+    }
+
+    /// The query whose variables are in scope in this node, if the node is a body or a comprehension.
+    pub(super) fn query(self) -> Option<&'a Query> {
+        match self {
+            Self::Query(query) => Some(query),
+            Self::Expr(
+                Expr::ArrayCompr { query, .. }
+                | Expr::SetCompr { query, .. }
+                | Expr::ObjectCompr { query, .. },
+            ) => Some(query),
+            Self::Expr(_) => None,
+        }
+    }
+
     pub(super) fn children(self) -> Vec<Self> {
         match self {
             Self::Query(query) => query.stmts.iter().flat_map(statement_parts).collect(),
@@ -42,7 +105,7 @@ impl<'a> Node<'a> {
     }
 }
 
-fn statement_parts(statement: &LiteralStmt) -> Vec<Node<'_>> {
+pub(super) fn statement_parts(statement: &LiteralStmt) -> Vec<Node<'_>> {
     let mut parts = match &statement.literal {
         Literal::SomeVars { .. } => Vec::new(),
         Literal::SomeIn { key, value, collection, .. } => {

@@ -47,6 +47,7 @@ pub(super) static BUILTINS: &[Builtin] = &[
     builtin("__or", &[SET, SET], SET, objects::union),
     builtin("__member", &[ANY, ANY], BOOLEAN, objects::is_member),
     builtin("__entry", &[ANY, ANY, ANY], BOOLEAN, objects::is_entry),
+    builtin("__collection", &[COLLECTION], COLLECTION, |call| call.value(0).cloned()),
     // Numbers.
     builtin("abs", &[NUMBER], NUMBER, delegate),
     builtin("ceil", &[NUMBER], NUMBER, numbers::to_whole),

@@ -28,7 +28,7 @@ impl Type {
         Self { kinds: 1 << index, items: u8::MAX }
     }
 
-    pub(super) const fn or(self, other: Self) -> Self {
+    pub(in crate::rego) const fn or(self, other: Self) -> Self {
         Self { kinds: self.kinds | other.kinds, items: self.items & other.items }
     }
 
