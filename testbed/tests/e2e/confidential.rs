@@ -23,7 +23,7 @@ fn with_env(object: Value, value: &str) -> Value {
 fn has_marker(text: &str, marker: &str) -> bool {
     let in_base64 = (0..3).map(|skip| {
         let whole_groups = (marker.len() - skip) / 3 * 3;
-        BASE64_STANDARD.encode(&marker[skip..skip + whole_groups])
+        BASE64_STANDARD.encode(&marker.as_bytes()[skip..skip + whole_groups])
     });
     in_base64.chain([marker.to_owned(), hex::encode(marker)]).any(|spelling| text.contains(&spelling))
 }
