@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow};
+use countersign_client::{Access, ClientCertificate, describe};
 use countersign_proto::v1::cluster_service_client::ClusterServiceClient;
 use countersign_proto::v1::{ListClustersRequest, RemoveClusterRequest};
-use countersign_proto::{Access, ClientCertificate, describe};
 use countersign_support::process::{parse_time, shutdown_token};
 use countersign_workload::ImageRef;
 use serde_json::json;

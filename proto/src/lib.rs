@@ -1,17 +1,6 @@
-//! The `countersign.v1` gRPC API, and the file that tells a client how to reach it.
+//! The `countersign.v1` gRPC API.
 
-mod access;
-mod connection;
-mod inventory;
-pub mod pace;
-mod retry;
-mod scope;
-
-pub use access::{Access, AccessError, ClientCertificate};
-pub use connection::{CLUSTER_UID_HEADER, Connection};
 pub use prost_types::{Duration as ProtoDuration, Timestamp as ProtoTime};
-pub use retry::{NoAnswer, call_by};
-pub use scope::{from_requirements, to_requirements};
 
 #[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
 pub mod v1 {
@@ -49,12 +38,6 @@ pub fn from_timestamp(time: prost_types::Timestamp) -> Option<jiff::Timestamp> {
 
 pub fn to_timestamp(time: jiff::Timestamp) -> prost_types::Timestamp {
     prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
-}
-
-/// Why a call failed: the service's own words, or the innermost cause of a failure on this side.
-pub fn describe(status: &tonic::Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |&cause| cause.source());
-    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
 fn serialize_time<S: serde::Serializer>(

@@ -73,7 +73,7 @@ pub struct Args {
     #[command(flatten)]
     pub telemetry: countersign_support::telemetry::TelemetryArgs,
     #[command(flatten)]
-    pub certificate: countersign_proto::ClientCertificate,
+    pub certificate: countersign_client::ClientCertificate,
     /// List the objects that ValidatingAdmissionPolicies match this often
     #[arg(long, env = "COUNTERSIGN_SCAN_OBJECTS_EVERY", default_value = "5m", value_name = "TIME", value_parser = parse_time)]
     pub scan_objects_every: std::time::Duration,

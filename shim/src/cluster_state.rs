@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::Connection;
-use countersign_proto::pace::Retry;
+use countersign_client::pace::Retry;
+use countersign_client::{Connection, from_reads, from_resource_match, from_stage};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
@@ -95,15 +95,15 @@ impl ClusterState {
                       }| PolicyScope {
             name,
             staging: Staging::new(
-                stages.into_iter().map(Into::into),
+                stages.into_iter().map(from_stage),
                 if enforced { Mode::Enforce } else { Mode::Warn },
             ),
             background,
             fingerprint,
             static_result,
             globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
-            resources: resources.into_iter().map(Into::into).collect(),
-            reads: reads.unwrap_or_default().into(),
+            resources: resources.into_iter().map(from_resource_match).collect(),
+            reads: from_reads(reads.unwrap_or_default()),
         };
         let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
@@ -143,7 +143,7 @@ impl ClusterState {
 
     /// The namespaces that are judged, for work where no API server applies the selector.
     pub fn selected_namespaces(&self) -> NamespaceScope {
-        let selector = countersign_proto::from_requirements(self.settings.namespace_selector.clone());
+        let selector = countersign_client::from_requirements(self.settings.namespace_selector.clone());
         NamespaceScope { selector, ..self.scope.clone() }
     }
 
@@ -235,7 +235,7 @@ impl Follower {
                 retry = Retry::default();
                 logged.clear();
             }
-            let cause = result.err().map(|status| countersign_proto::describe(&status));
+            let cause = result.err().map(|status| countersign_client::describe(&status));
             if let Some(cause) = cause.filter(|cause| *cause != logged) {
                 tracing::warn!("cannot follow the service, and will keep trying: {cause}");
                 logged = cause;

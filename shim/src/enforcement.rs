@@ -1,6 +1,6 @@
 //! Where a webhook of ours may deny a workload's Pods.
 
-use countersign_proto::from_requirements;
+use countersign_client::from_requirements;
 use countersign_proto::v1::{Intercept, Outcome, Requirement};
 use countersign_workload::{ImageRef, LabelSelector, Labels, Mode, Spellings, Workload, WorkloadKind};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;

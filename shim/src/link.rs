@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use countersign_proto::{Access, ClientCertificate, Connection};
+use countersign_client::{Access, ClientCertificate, Connection};
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::timeout;
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use axum_server::accept::NoDelayAcceptor;
+use countersign_client::{Access, Connection};
+use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
-use countersign_proto::{Access, Connection, MAX_MESSAGE_BYTES};
 use countersign_support::metrics::Exporter;
 use countersign_support::{files, process};
 use countersign_workload::Digest;

@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_support::pki::Identity;
 use countersign_testbed::http::runtime;
 use countersign_testbed::{free_address, wait_for};

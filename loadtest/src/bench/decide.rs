@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::http::uri::PathAndQuery;
-use countersign_proto::Connection;
+use countersign_client::Connection;
 use countersign_proto::v1::DecideRequest;
 use countersign_testbed::{Behaviour, Proxy};
 use futures::future::try_join_all;

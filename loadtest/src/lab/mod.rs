@@ -8,7 +8,7 @@ pub mod usage;
 use std::net::SocketAddr;
 
 use anyhow::Context as _;
-use countersign_proto::{Access, ClientCertificate};
+use countersign_client::{Access, ClientCertificate};
 use countersign_testbed::{Postgres, Service};
 use serde_json::{Value, json};
 use sqlx::PgPool;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use countersign_client::{Access, ClientCertificate, Connection};
 use countersign_proto::v1::GetScanProgressRequest;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
-use countersign_proto::{Access, ClientCertificate, Connection};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, ensure};
+use countersign_client::{Access, Connection, call_by, describe, pace};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::cluster_service_client::ClusterServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
@@ -12,7 +13,6 @@ use countersign_proto::v1::{
     AddClusterRequest, DecideRequest, DecideResponse, Event, GetPassesRequest, InventoryItem,
     ListOwnFindingsRequest, ReportRequest, SyncRequest, WatchRequest,
 };
-use countersign_proto::{Access, Connection, call_by, describe, pace};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use countersign_client::Connection;
 use countersign_policy::Problem;
-use countersign_proto::Connection;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_client::DocumentServiceClient;
 use countersign_proto::v1::{self, ApplyRequest, DeleteRequest, EditResponse, ListDocumentsRequest};

@@ -43,7 +43,7 @@ pub struct Cli {
     #[arg(long, global = true, env = "COUNTERSIGN_CONFIG", value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
     #[command(flatten)]
-    certificate: countersign_proto::ClientCertificate,
+    certificate: countersign_client::ClientCertificate,
     #[command(subcommand)]
     command: Command,
 }
@@ -173,7 +173,7 @@ impl Cli {
                 import::run(if is_set_up { Some(remote().await?) } else { None }, args).await
             }
             Command::Config => {
-                let access = countersign_proto::Access::read(&Remote::config_file(self.config.as_deref())?)?;
+                let access = countersign_client::Access::read(&Remote::config_file(self.config.as_deref())?)?;
                 output::print(access.to_yaml().trim_end()).map(|()| Answer::Yes)
             }
             Command::Completions { shell } => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use countersign_proto::{Access, ClientCertificate, Connection};
+use countersign_client::{Access, ClientCertificate, Connection};
 use tonic::{Code, Response, Status};
 
 use super::Refusal;
@@ -78,7 +78,7 @@ impl Remote {
     }
 
     pub fn explain(&self, status: &Status) -> anyhow::Error {
-        let (message, config) = (countersign_proto::describe(status), self.config.display());
+        let (message, config) = (countersign_client::describe(status), self.config.display());
         // Only a status that was made on this side has a source.
         if status.source().is_some() {
             return anyhow!("cannot reach the service at {} (from {config}): {message}", self.address);

@@ -3,10 +3,11 @@
 use std::io::IsTerminal as _;
 use std::time::Duration;
 
+use countersign_client::Connection;
+use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
 use countersign_proto::v1::rollout_service_client::RolloutServiceClient;
 use countersign_proto::v1::{self, Adoption, ExceptionUse, OpenFinding};
-use countersign_proto::{Connection, MAX_MESSAGE_BYTES};
 use countersign_workload::text::{brief, count};
 
 use super::listing::ListArgs;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_proto::Connection;
+use countersign_client::Connection;
 use countersign_proto::v1::rollout_service_client::RolloutServiceClient;
 use countersign_proto::v1::{Affected, DemoteRequest, PromoteRequest, PromoteResponse};
 use countersign_workload::text::{brief, count};

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context as _;
+use countersign_client::Access;
+use countersign_proto::ProtoDuration;
 use countersign_proto::v1::token_service_client::TokenServiceClient;
 use countersign_proto::v1::{
     AddClusterResponse, AddTokenRequest, ListTokensRequest, RevokeTokenRequest, RotateTokenRequest, Token,
 };
-use countersign_proto::{Access, ProtoDuration};
 use countersign_support::files::PrivateFile;
 use countersign_support::process::parse_time;
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_proto::v1::AddClusterResponse;
 use countersign_store::Store;
 

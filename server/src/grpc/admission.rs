@@ -1,7 +1,7 @@
 //! What shims call.
 
+use countersign_client::CLUSTER_UID_HEADER;
 use countersign_policy::{Place, Question, Subject};
-use countersign_proto::CLUSTER_UID_HEADER;
 use countersign_proto::v1::admission_service_server::AdmissionService;
 use countersign_proto::v1::{
     self, ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::CLUSTER_UID_HEADER;
+use countersign_client::CLUSTER_UID_HEADER;
 use countersign_store::{ClusterId, Role, Token};
 use futures::stream::{self, BoxStream, Stream, StreamExt as _};
 use tonic::Status;

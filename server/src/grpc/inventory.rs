@@ -22,7 +22,7 @@ impl InventoryService for Api {
         let snapshot = self.fleet.now();
         let labels = &snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?.labels;
         let readers = snapshot.policies.inventory_readers(labels);
-        changed.iter_mut().for_each(|item| item.keep_only_what_is_read(&readers));
+        changed.iter_mut().for_each(|item| countersign_client::keep_only_what_is_read(item, &readers));
         let report = InventoryReport {
             epoch: epoch_under(&readers, &epoch),
             sequence,

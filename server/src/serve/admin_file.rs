@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_store::{Role, Store, Token};
 use countersign_support::files::write_private;
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_client::{Connection, NoAnswer, call_by};
+use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
-use countersign_proto::{Connection, MAX_MESSAGE_BYTES, NoAnswer, call_by};
 use countersign_workload::{Covered, Digest, ImageSlot, Workload};
 use prost::Message as _;
 

@@ -1,6 +1,6 @@
 //! The verdict on an image without the service: from the policies' scopes, remembered passes and exceptions.
 
-use countersign_proto::NoAnswer;
+use countersign_client::NoAnswer;
 use countersign_proto::v1::{Finding, ImageVerdict, Outcome, PolicyPass, RememberedPass};
 use countersign_workload::text::headline;
 use countersign_workload::{ImageRef, Mode, ResourceMatch, Spellings};

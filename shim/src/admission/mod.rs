@@ -51,7 +51,7 @@ pub struct Webhooks {
     pub state: CurrentState,
     pub decisions: Decisions,
     pub objects: ObjectService,
-    pub connection: countersign_proto::Connection,
+    pub connection: countersign_client::Connection,
     pub directory: Arc<Directory>,
     pub handover: Arc<Handover>,
     pub recorder: Arc<Recorder>,

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use countersign_client::{Connection, NoAnswer, call_by};
 use countersign_proto::v1::object_service_client::ObjectServiceClient;
 use countersign_proto::v1::{self, Finding, Intercept, Outcome, ReviewRequest, ReviewResponse};
-use countersign_proto::{Connection, NoAnswer, call_by};
 use serde_json::Value;
 
 use super::Webhooks;

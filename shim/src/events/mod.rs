@@ -154,7 +154,7 @@ impl Recorder {
     async fn send(&self, report: ReportRequest) -> anyhow::Result<()> {
         let report = ReportRequest { sent_at: Some(to_timestamp(jiff::Timestamp::now())), ..report };
         let reply = timeout(UPLOAD_TIME, self.service.clone().report(report)).await?;
-        reply.map(drop).map_err(|status| anyhow!(countersign_proto::describe(&status)))
+        reply.map(drop).map_err(|status| anyhow!(countersign_client::describe(&status)))
     }
 
     fn add_tallies(&self, more: impl IntoIterator<Item = Tally>) {

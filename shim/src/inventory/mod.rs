@@ -8,8 +8,8 @@ mod sync;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use countersign_proto::Connection;
-use countersign_proto::pace::HEARTBEAT;
+use countersign_client::Connection;
+use countersign_client::pace::HEARTBEAT;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_workload::{Readers, Reads, WorkloadKind};
 use futures::StreamExt as _;

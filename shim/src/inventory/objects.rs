@@ -133,7 +133,9 @@ impl Objects {
             })
         };
         let mut items: Vec<InventoryItem> = namespace.families().into_iter().filter_map(item).collect();
-        items.iter_mut().for_each(|item| item.keep_only_what_is_read(&self.interest.readers));
+        items
+            .iter_mut()
+            .for_each(|item| countersign_client::keep_only_what_is_read(item, &self.interest.readers));
         items
     }
 }

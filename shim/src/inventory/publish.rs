@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use countersign_client::pace;
+use countersign_proto::from_timestamp;
 use countersign_proto::v1::{ListOwnFindingsRequest, OpenFinding};
-use countersign_proto::{from_timestamp, pace};
 use countersign_workload::Digest;
 use countersign_workload::text::shorten;
 use futures::TryStreamExt as _;

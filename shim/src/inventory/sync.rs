@@ -73,7 +73,7 @@ impl Reporter {
                 Err(status) => {
                     tracing::warn!(
                         "cannot report the workloads, and will keep trying: {}",
-                        countersign_proto::describe(&status)
+                        countersign_client::describe(&status)
                     );
                     return None;
                 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_proto::from_requirements;
+use countersign_client::from_requirements;
 use countersign_proto::v1::{self, JudgeObjectsRequest, ListedObject, ParamSource, Unlisted, WorkloadId};
 use countersign_workload::{Labels, NamespaceScope, Workload};
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -150,7 +150,7 @@ impl Scanner {
 
     async fn send(&self, page: JudgeObjectsRequest) -> anyhow::Result<()> {
         let reply = timeout(CALL_TIME, self.service.clone().judge_objects(page)).await?;
-        reply.map(drop).map_err(|status| anyhow::anyhow!(countersign_proto::describe(&status)))
+        reply.map(drop).map_err(|status| anyhow::anyhow!(countersign_client::describe(&status)))
     }
 }
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_client::{Connection, pace};
 use countersign_proto::v1::pass_service_client::PassServiceClient;
 use countersign_proto::v1::{GetPassesRequest, RememberedPasses};
-use countersign_proto::{Connection, pace};
 use countersign_support::files::write_private;
 use prost::Message as _;
 use tokio::sync::watch;

@@ -1,6 +1,6 @@
 //! The webhooks that a cluster's state calls for.
 
-use countersign_proto::to_requirements;
+use countersign_client::to_requirements;
 use countersign_proto::v1::settings::Workloads;
 use countersign_proto::v1::{Intercept, Outcome, Requirement};
 use countersign_workload::{LabelSelector, RESULTS_ANNOTATION, Reads, WorkloadKind};

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::process::Command;
 use std::time::Duration;
 
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_support::pki::Identity;
 
 use crate::support::*;

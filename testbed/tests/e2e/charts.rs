@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_testbed::chart::{self, Rendered, helm};
 
 use crate::support::*;

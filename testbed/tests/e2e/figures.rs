@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_client::{Access, Connection};
+use countersign_proto::to_timestamp;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_proto::v1::{
     Container, Event, Finding, InventoryItem, Outcome, ReportRequest, SyncRequest, WorkloadId,
 };
-use countersign_proto::{Access, Connection, to_timestamp};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom as _;
 use rand::{RngExt as _, SeedableRng as _};

@@ -1,6 +1,6 @@
 //! A leaked key, a stolen identity and a bad image.
 
-use countersign_proto::Access;
+use countersign_client::Access;
 
 use crate::support::*;
 

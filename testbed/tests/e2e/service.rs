@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt as _;
 
-use countersign_proto::Access;
+use countersign_client::Access;
 
 use crate::support::*;
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use countersign_client::{to_reads, to_requirements, to_resource_match, to_stage};
 use countersign_policy::{
     Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
     OnOutage, PolicySet, ScanScope, Workloads,
 };
-use countersign_proto::to_requirements;
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::Cluster;
 use countersign_workload::Labels;
@@ -31,9 +31,9 @@ pub(super) fn describe(
             name: policy.name.clone(),
             globs: policy.globs.iter().map(ToString::to_string).collect(),
             enforced: staging.mode(None) == Some(Mode::Enforce),
-            resources: policy.resources.iter().map(Into::into).collect(),
-            reads: Some(policy.reads().into()),
-            stages: staging.stages().iter().map(Into::into).collect(),
+            resources: policy.resources.iter().map(to_resource_match).collect(),
+            reads: Some(to_reads(policy.reads())),
+            stages: staging.stages().iter().map(to_stage).collect(),
             background: policy.background,
             fingerprint: policy
                 .fingerprint(|source| materials.get(&source).copied())

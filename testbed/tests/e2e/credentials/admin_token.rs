@@ -1,6 +1,6 @@
 //! The way back from a lost admin token.
 
-use countersign_proto::Access;
+use countersign_client::Access;
 use countersign_testbed::chart::Rendered;
 
 use crate::support::*;

@@ -6,7 +6,7 @@ mod removed_cluster;
 mod spool;
 mod summary;
 
-use countersign_proto::{Access, Connection};
+use countersign_client::{Access, Connection};
 
 use crate::support::*;
 

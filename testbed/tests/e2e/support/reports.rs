@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_proto::Access;
+use countersign_client::Access;
 
 use super::*;
 

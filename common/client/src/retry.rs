@@ -42,8 +42,14 @@ where
                     status.code(),
                     Code::ResourceExhausted | Code::InvalidArgument | Code::OutOfRange
                 );
-            return Err(NoAnswer { cause: crate::describe(&status), is_outage: !is_refusal });
+            return Err(NoAnswer { cause: describe(&status), is_outage: !is_refusal });
         }
         tries -= 1;
     }
+}
+
+/// Why a call failed: the service's own words, or the innermost cause of a failure on this side.
+pub fn describe(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |&cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
