@@ -1,28 +1,25 @@
 //! Policy documents, their validation, and the decision about an image. No I/O and no async:
 //! [`plan`] says which facts a decision needs, the caller fetches them, and [`decide`] judges.
 
-mod admission;
 mod batch;
 mod check;
+mod conflicts;
 mod documents;
 mod evidence;
 mod fingerprint;
-mod judge;
-mod objections;
+mod image;
 mod overreach;
 mod read;
 mod reason;
 mod set;
 mod trust;
+mod vap;
 
-pub use admission::{
-    Actions, Binding, Bound, CelPolicy, Failure, FailureKind, Intercept, NativePolicy, ParamRef, Request,
-    ResourceName, ResourceRule, Review, Reviewed, ScanScope,
-};
 pub use batch::{Batch, SourceFile};
 pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
+pub use conflicts::stray;
 pub use documents::{
     ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror,
     Mode, NoMatch, OnOutage, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
@@ -30,11 +27,10 @@ pub use documents::{
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
-pub use judge::{
+pub use image::{
     AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, Place,
     PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, advance, decide, plan,
 };
-pub use objections::stray;
 pub use overreach::CLUSTER_NAME_LABEL;
 pub use read::{Problem, Severity, read_manifests};
 pub use reason::Reason;
@@ -42,4 +38,8 @@ pub use set::PolicySet;
 pub use trust::{
     Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,
     TufRepository,
+};
+pub use vap::{
+    Actions, Binding, Bound, CelPolicy, Failure, FailureKind, Intercept, NativePolicy, ParamRef, Request,
+    ResourceName, ResourceRule, Review, Reviewed, ScanScope,
 };

@@ -8,12 +8,12 @@ use countersign_workload::{GlobIndex, Labels, Mode, Reader, Readers, Reads, Spel
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::admission::{Binding, Bound};
 use crate::documents::{
     ClusterSettings, Content, Demand, Document, DocumentId, Exception, ImagePolicy, NoMatch, Registries,
     Revocation, Revoked, Rollout,
 };
 use crate::read::Problem;
+use crate::vap::{Binding, Bound};
 
 #[derive(Debug, Default)]
 pub struct PolicySet {

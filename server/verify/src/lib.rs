@@ -1,16 +1,12 @@
-//! Finds an image's signatures and checks them. `fetch` does the I/O and trusts nothing; `check`
-//! does no I/O and turns what was fetched into evidence; `search` says where to look next.
+//! Finds an image's signatures in its registry, and checks them. Each kind of signature has a folder.
 
-mod check;
 mod config;
-mod fetch;
+mod cosign;
 mod index;
 pub mod limits;
 mod registry;
-mod search;
 
-pub use check::{Artifact, Trusted, check_root, verify_bundle};
 pub use config::config_files;
+pub use cosign::{Artifact, Search, Trusted, check_root, verify_bundle};
 pub use index::index_members;
 pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach};
-pub use search::Search;

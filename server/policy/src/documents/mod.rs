@@ -41,9 +41,9 @@ pub use rule::{Language, Level};
 pub use selector::parse as parse_selector;
 pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
 
-use crate::admission::{Binding, CelPolicy};
 use crate::read::{Cursor, Node, Problem, Report};
 use crate::trust::Supply;
+use crate::vap::{Binding, CelPolicy};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DocumentId {

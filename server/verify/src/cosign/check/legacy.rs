@@ -11,7 +11,7 @@ use super::legacy_log::{self, Logged};
 use super::signed::{Signed, Stamps};
 use super::trusted::Trusted;
 use super::{malformed, wrong_digest};
-use crate::fetch::Layer;
+use crate::cosign::fetch::Layer;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";

@@ -20,7 +20,7 @@ pub use bundle::{Artifact, verify_bundle};
 use statement::Statement;
 pub use trusted::{Trusted, check_root};
 
-use crate::fetch::{Found, Layer, SIGNATURE_PREDICATE};
+use crate::cosign::fetch::{Found, Layer, SIGNATURE_PREDICATE};
 
 pub(crate) fn check(
     found: &[(SignatureFormat, Arc<Found>)],

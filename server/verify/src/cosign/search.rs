@@ -7,8 +7,8 @@ use countersign_policy::{Check, Evidence, Fault, Reason, Rejection, SignatureFor
 use countersign_workload::{Credential, Digest, Repository};
 use futures::future::join_all;
 
-use crate::check::{self, Trusted};
-use crate::fetch::{Place, Sought};
+use crate::cosign::check::{self, Trusted};
+use crate::cosign::fetch::{Place, Sought};
 use crate::registry::{Reach, Route};
 
 const FORMATS: [SignatureFormat; 2] = [SignatureFormat::Legacy, SignatureFormat::Bundle];

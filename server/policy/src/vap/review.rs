@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::evaluate::{Evaluation, Failure, FailureKind, evaluate};
 use super::{Actions, Binding, Bound, CelPolicy, Request};
 use crate::documents::Exception;
-use crate::judge::{Outcome, Place};
+use crate::image::{Outcome, Place};
 use crate::set::PolicySet;
 
 #[derive(Clone, Copy)]

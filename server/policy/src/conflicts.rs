@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use crate::admission::Bound;
 use crate::documents::{Content, Document, Mode};
 use crate::read::{Problem, Severity};
 use crate::set::PolicySet;
+use crate::vap::Bound;
 
 const GO_NATIVE: &str = "give the policy a Rollout with delivery: native";
 

@@ -1,0 +1,9 @@
+//! cosign's signatures and attestations. `fetch` does the I/O and trusts nothing; `check` does no I/O and
+//! turns what was fetched into evidence; `search` says where to look next.
+
+mod check;
+mod fetch;
+mod search;
+
+pub use check::{Artifact, Trusted, check_root, verify_bundle};
+pub use search::Search;
