@@ -1,7 +1,7 @@
 //! What must hold for any input to the parsers. Each function panics where it does not.
 
 // The shim has no library to depend on.
-#[path = "../../shim/src/events/spool.rs"]
+#[path = "../../shim/src/reporting/events/spool.rs"]
 mod spool;
 
 use countersign_policy::{Batch, Document, PolicySet, SourceFile};

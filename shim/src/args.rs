@@ -8,7 +8,7 @@ use countersign_support::process::parse_time;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use url::Url;
 
-use crate::registration::Endpoint;
+use crate::cluster::registration::Endpoint;
 
 const DEFAULT_NAMESPACE: &str = "countersign-system";
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";

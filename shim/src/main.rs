@@ -1,23 +1,14 @@
 //! `countersign-shim`: forwards one cluster's admission requests to the central service.
 
-mod admission;
 mod args;
-mod certificate;
-mod cluster_state;
-mod directory;
-mod enforcement;
-mod events;
-mod home;
-mod inventory;
-mod kubernetes;
-mod link;
+mod cluster;
 mod metrics;
-mod objects;
-mod owner;
-mod passes;
 mod probes;
-mod registration;
+mod replica;
+mod reporting;
 mod run;
+mod service;
+mod webhook;
 
 use std::process::ExitCode;
 

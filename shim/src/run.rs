@@ -15,23 +15,23 @@ use countersign_workload::Digest;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::{self, BreakGlass, Decisions, ObjectService, PullSecrets, Webhooks};
 use crate::args::Args;
-use crate::certificate::Certificates;
-use crate::cluster_state::{CurrentState, Follower, Service};
-use crate::directory::Directory;
-use crate::events::Recorder;
-use crate::home::Home;
-use crate::inventory::Inventory;
-use crate::link;
+use crate::cluster::certificate::Certificates;
+use crate::cluster::directory::Directory;
+use crate::cluster::native::Installer;
+use crate::cluster::native::handover::Handover;
+use crate::cluster::owner::Owner;
+use crate::cluster::registration::{self, Configuration, Registrar};
 use crate::metrics::Metrics;
-use crate::objects::handover::Handover;
-use crate::objects::native::Installer;
-use crate::objects::scan::Scanner;
-use crate::owner::Owner;
-use crate::passes::keeper::Keeper;
 use crate::probes;
-use crate::registration::{self, Configuration, Registrar};
+use crate::replica::passes::sync::Keeper;
+use crate::replica::store::Home;
+use crate::reporting::events::Recorder;
+use crate::reporting::inventory::Inventory;
+use crate::reporting::scan::Scanner;
+use crate::service::link;
+use crate::service::state::{CurrentState, Follower, Service};
+use crate::webhook::{self, BreakGlass, Decisions, ObjectService, PullSecrets, Webhooks};
 
 /// After a signal, requests in progress have this long, and then unsent events have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -183,7 +183,7 @@ impl Shim {
             std::future::pending().await
         };
         tokio::select! {
-            result = server.serve(admission::routes(webhooks, mutating, validating).into_make_service()) => result?,
+            result = server.serve(webhook::routes(webhooks, mutating, validating).into_make_service()) => result?,
             () = registrar.keep_registered(self.states.clone(), registered.clone()) => {}
             () = certificates.rotate(args.rotate_certificate_after) => {}
             () = recorder.keep_uploading() => {}

@@ -1,0 +1,8 @@
+//! What the shim installs in its cluster, and what it looks up there.
+
+pub mod certificate;
+pub mod directory;
+pub mod kubernetes;
+pub mod native;
+pub mod owner;
+pub mod registration;

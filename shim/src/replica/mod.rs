@@ -1,0 +1,4 @@
+//! What a cluster's shims share with each other.
+
+pub mod passes;
+pub mod store;

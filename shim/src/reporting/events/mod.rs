@@ -1,0 +1,181 @@
+//! Events go to disk before the API server is answered, and from there to the service.
+
+mod backlog;
+mod handover;
+mod loss_count;
+mod spool;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use countersign_proto::to_timestamp;
+use countersign_proto::v1::{Event, ReportRequest, Tally};
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use backlog::Backlog;
+
+use crate::metrics::Metrics;
+use crate::service::state::Service;
+
+/// A disk that is slower than this does not hold up the answer.
+const WRITE_TIME: Duration = Duration::from_secs(1);
+const UPLOAD_TIME: Duration = Duration::from_secs(30);
+/// Events that come within this time of each other share an upload.
+const GATHER_TIME: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Recorder {
+    service: Service,
+    metrics: Metrics,
+    backlog: Arc<Mutex<Backlog>>,
+    /// Plain passes by policy. They are not worth a write to disk.
+    tallies: Mutex<BTreeMap<String, u64>>,
+    has_news: Arc<Notify>,
+    /// Tells of an event that is only in memory, and so should not wait for the next retry.
+    has_unspooled: Arc<Notify>,
+}
+
+impl Recorder {
+    pub fn open(state_dir: &Path, capacity: u64, service: Service, metrics: Metrics) -> Self {
+        let backlog = Arc::new(Mutex::new(Backlog::open(state_dir, capacity, metrics.clone())));
+        Self {
+            service,
+            metrics,
+            backlog,
+            tallies: Mutex::default(),
+            has_news: Arc::default(),
+            has_unspooled: Arc::default(),
+        }
+    }
+
+    /// An event that the spool cannot take is sent from memory. No failure stops the admission.
+    pub async fn record(&self, event: Event) {
+        let has_news = Arc::clone(&self.has_news);
+        let has_unspooled = Arc::clone(&self.has_unspooled);
+        let write = self.with_backlog(move |backlog| {
+            if !backlog.add(event) {
+                has_unspooled.notify_one();
+            }
+            has_news.notify_one();
+        });
+        timeout(WRITE_TIME, write).await.ok();
+    }
+
+    pub fn tally(&self, mut policies: BTreeSet<String>) {
+        if policies.is_empty() {
+            policies.insert(String::new());
+        }
+        self.add_tallies(policies.into_iter().map(|policy| Tally { policy, admitted: 1 }));
+        self.has_news.notify_one();
+    }
+
+    pub async fn keep_uploading(&self) {
+        let mut healthy = true;
+        loop {
+            let result = self.upload().await;
+            if let Some(error) = result.as_ref().err().filter(|_| healthy) {
+                tracing::warn!("cannot upload events, and will keep trying: {error:#}");
+            }
+            healthy = result.is_ok();
+            if healthy {
+                self.has_news.notified().await;
+            } else {
+                timeout(RETRY_INTERVAL, self.has_unspooled.notified()).await.ok();
+            }
+            sleep(GATHER_TIME).await;
+        }
+    }
+
+    /// Sends all there is. A segment is deleted only once the service has stored it.
+    pub async fn upload(&self) -> anyhow::Result<()> {
+        self.upload_memory().await?;
+        self.upload_counts().await?;
+        while let Some(segment) = self.with_backlog(|backlog| backlog.spool.oldest()).await?? {
+            let dropped = segment.damaged.try_into().unwrap_or(u32::MAX);
+            self.send(ReportRequest { events: segment.events, dropped, ..ReportRequest::default() }).await?;
+            self.with_backlog(move |backlog| backlog.spool.remove(segment.number)).await??;
+            if segment.damaged > 0 {
+                self.metrics.events_dropped.add(segment.damaged, &[]);
+                tracing::error!("{} events in the spool were damaged and are lost", segment.damaged);
+            }
+            if segment.was_newest {
+                break;
+            }
+            // A full spool takes a while to drain, and the memory must not fill meanwhile.
+            self.upload_memory().await?;
+        }
+        Ok(())
+    }
+
+    async fn upload_memory(&self) -> anyhow::Result<()> {
+        // New events may keep coming, and the spool must get its turn.
+        for _ in 0..backlog::BATCHES_IN_MEMORY {
+            let Some(events) = self.batch_from_memory().await? else { break };
+            let count = events.len();
+            if let Err(error) = self.send(ReportRequest { events, ..ReportRequest::default() }).await {
+                self.with_backlog(Backlog::settle).await?;
+                return Err(error);
+            }
+            self.with_backlog(move |backlog| backlog.remove_from_memory(count)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the tallies, and the number of lost events.
+    async fn upload_counts(&self) -> anyhow::Result<()> {
+        let dropped = self.lost().await?;
+        let tallies = std::mem::take(&mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner));
+        let tallies: Vec<Tally> =
+            tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
+        if tallies.is_empty() && dropped == 0 {
+            return Ok(());
+        }
+        let report = ReportRequest { tallies: tallies.clone(), dropped, ..ReportRequest::default() };
+        self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
+        Ok(self.with_backlog(move |backlog| backlog.remove_lost(dropped.into())).await?)
+    }
+
+    async fn batch_from_memory(&self) -> anyhow::Result<Option<Vec<Event>>> {
+        let events = self.with_backlog(|backlog| backlog.batch_from_memory()).await?;
+        Ok(if events.is_empty() { None } else { Some(events) })
+    }
+
+    /// As many of the lost events as one report can tell of.
+    async fn lost(&self) -> anyhow::Result<u32> {
+        let lost = self.with_backlog(|backlog| backlog.lost()).await?;
+        Ok(lost.try_into().unwrap_or(u32::MAX))
+    }
+
+    async fn send(&self, report: ReportRequest) -> anyhow::Result<()> {
+        let report = ReportRequest { sent_at: Some(to_timestamp(jiff::Timestamp::now())), ..report };
+        let reply = timeout(UPLOAD_TIME, self.service.clone().report(report)).await?;
+        reply.map(drop).map_err(|status| anyhow!(countersign_client::describe(&status)))
+    }
+
+    fn add_tallies(&self, more: impl IntoIterator<Item = Tally>) {
+        let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
+        for Tally { policy, admitted } in more {
+            *tallies.entry(policy).or_default() += admitted;
+        }
+    }
+
+    /// Does the work on a blocking thread, since it may wait for the disk.
+    fn with_backlog<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Backlog) -> T + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        let backlog = Arc::clone(&self.backlog);
+        let metrics = self.metrics.clone();
+        spawn_blocking(move || {
+            let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
+            let result = work(&mut backlog);
+            metrics.spool_bytes.record(backlog.bytes(), &[]);
+            result
+        })
+    }
+}

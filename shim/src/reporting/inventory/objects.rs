@@ -1,0 +1,211 @@
+//! The cluster's objects, and the workloads that they add up to.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use countersign_proto::v1::{Container, InventoryItem, Owner, WorkloadId};
+use countersign_workload::{ImageRef, Labels, Repository, Workload, WorkloadKind};
+use kube::ResourceExt as _;
+use kube::api::DynamicObject;
+use kube::runtime::watcher::Event;
+
+use super::Interest;
+use super::slim::Slim;
+use crate::cluster::kubernetes::built_in;
+
+/// None for Namespaces.
+pub(super) type Watched = Option<WorkloadKind>;
+
+pub(super) struct Objects {
+    interest: Interest,
+    own_namespace: String,
+    namespaces: HashMap<String, Namespace>,
+    /// Counts the lists of each kind. What the last list did not bring is gone.
+    lists: HashMap<&'static str, u32>,
+    /// Namespaces whose workloads may have changed.
+    pub dirty: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Namespace {
+    labels: Labels,
+    /// By kind and name, each with the list that it was last seen in.
+    objects: BTreeMap<(&'static str, String), (Slim, u32)>,
+}
+
+/// A top owner, and the objects under it.
+#[derive(Default)]
+struct Family<'a> {
+    api_version: String,
+    uid: &'a str,
+    /// None for a custom resource, which is not watched.
+    head: Option<&'a Slim>,
+    templates: Vec<&'a Slim>,
+    pods: Vec<&'a Slim>,
+}
+
+impl Objects {
+    pub fn new(interest: Interest, own_namespace: String) -> Self {
+        Self {
+            interest,
+            own_namespace,
+            namespaces: HashMap::new(),
+            lists: HashMap::new(),
+            dirty: BTreeSet::new(),
+        }
+    }
+
+    pub fn apply(&mut self, watched: Watched, event: Event<DynamicObject>) {
+        let Some(kind) = watched else {
+            if let Event::Apply(namespace) | Event::InitApply(namespace) = event {
+                self.namespaces
+                    .entry(namespace.name_any())
+                    .or_default()
+                    .labels
+                    .clone_from(namespace.labels());
+                self.dirty.insert(namespace.name_any());
+            } else if let Event::Delete(namespace) = event {
+                self.namespaces.remove(&namespace.name_any());
+                self.dirty.insert(namespace.name_any());
+            }
+            return;
+        };
+        let list = self.lists.entry(kind.kind).or_default();
+        match event {
+            Event::Init => *list += 1,
+            Event::InitDone => {
+                for (name, namespace) in &mut self.namespaces {
+                    namespace.objects.retain(|(of, _), (_, seen)| *of != kind.kind || seen == list);
+                    self.dirty.insert(name.clone());
+                }
+            }
+            Event::Apply(object) | Event::InitApply(object) => {
+                let (namespace, key) =
+                    (object.namespace().unwrap_or_default(), (kind.kind, object.name_any()));
+                let slim = Slim::new(
+                    &Workload::new(kind, serde_json::to_value(object).unwrap_or_default()),
+                    &self.interest,
+                );
+                let objects = &mut self.namespaces.entry(namespace.clone()).or_default().objects;
+                if objects.get(&key).is_none_or(|(old, _)| *old != slim) {
+                    self.dirty.insert(namespace);
+                }
+                objects.insert(key, (slim, *list));
+            }
+            Event::Delete(object) => {
+                let name = object.namespace().unwrap_or_default();
+                self.namespaces
+                    .get_mut(&name)
+                    .and_then(|namespace| namespace.objects.remove(&(kind.kind, object.name_any())));
+                self.dirty.insert(name);
+            }
+        }
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.namespaces.keys().cloned());
+    }
+
+    pub fn workloads(&self, name: &str) -> Vec<InventoryItem> {
+        let Some(namespace) = self.namespaces.get(name) else { return Vec::new() };
+        let item = |((kind, workload), family): ((&str, &str), Family<'_>)| {
+            let newest =
+                |among: &mut dyn Iterator<Item = &&Slim>| among.map(|slim| slim.created.clone()).max();
+            let live = newest(&mut family.templates.iter().filter(|slim| !slim.is_over))
+                .or_else(|| newest(&mut family.templates.iter()));
+            let stand_in = family.templates.iter().copied().find(|slim| Some(&slim.created) == live.as_ref());
+            let template = family.head.or(stand_in).or(family.pods.first().copied())?;
+            let of_namespace = namespace.labels.get(&self.interest.team_label).map(String::as_str);
+            Some(InventoryItem {
+                id: Some(WorkloadId {
+                    namespace: name.to_owned(),
+                    kind: kind.to_owned(),
+                    name: workload.to_owned(),
+                }),
+                uid: family.uid.to_owned(),
+                team: countersign_workload::team(template.team.as_deref(), of_namespace).to_owned(),
+                namespace_labels: namespace.labels.clone(),
+                exempt: name == self.own_namespace,
+                on_restart: distinct(template.as_written().iter().chain(family.injected(template))),
+                running: distinct(family.pods.iter().flat_map(|pod| &pod.containers)),
+                object: family.head.map(|head| head.excerpt.clone()).unwrap_or_default(),
+                pod: family.pods.first().unwrap_or(&template).pod_excerpt.clone(),
+                api_version: family.api_version,
+            })
+        };
+        let mut items: Vec<InventoryItem> = namespace.families().into_iter().filter_map(item).collect();
+        items
+            .iter_mut()
+            .for_each(|item| countersign_client::keep_only_what_is_read(item, &self.interest.readers));
+        items
+    }
+}
+
+impl Namespace {
+    fn families(&self) -> BTreeMap<(&str, &str), Family<'_>> {
+        let mut families = BTreeMap::<_, Family<'_>>::new();
+        for ((kind, name), (slim, _)) in &self.objects {
+            // One that has ended still shows what a custom controller would make next.
+            if slim.is_over && (*kind == "Pod" || slim.owner.is_none()) {
+                continue;
+            }
+            let (key, api_version, uid) = match self.top_of(slim) {
+                Some((owner, uid)) if built_in(owner).is_some() && self.find(owner, uid).is_none() => {
+                    continue;
+                }
+                Some((owner, uid)) => {
+                    ((owner.kind.as_str(), owner.name.as_str()), owner.api_version.clone(), uid)
+                }
+                None => (
+                    (*kind, name.as_str()),
+                    WorkloadKind::all()
+                        .find(|known| known.kind == *kind)
+                        .map(WorkloadKind::api_version)
+                        .unwrap_or_default(),
+                    &slim.uid,
+                ),
+            };
+            let family =
+                families.entry(key).or_insert_with(|| Family { api_version, uid, ..Family::default() });
+            family.head = family.head.or(slim.owner.is_none().then_some(slim));
+            if *kind == "Pod" { &mut family.pods } else { &mut family.templates }.push(slim);
+        }
+        families
+    }
+
+    /// As at admission, at most two steps up. An owner that is not here is being deleted, or is not seen yet.
+    fn top_of<'a>(&'a self, slim: &'a Slim) -> Option<&'a (Owner, String)> {
+        let nearest @ (owner, uid) = slim.owner.as_ref()?;
+        Some(self.find(owner, uid).and_then(|found| found.owner.as_ref()).unwrap_or(nearest))
+    }
+
+    fn find(&self, owner: &Owner, uid: &str) -> Option<&Slim> {
+        self.objects
+            .get(&(built_in(owner)?.kind, owner.name.clone()))
+            .map(|(slim, _)| slim)
+            .filter(|slim| slim.uid == uid)
+    }
+}
+
+impl<'a> Family<'a> {
+    /// The containers of its Pods that no template has, and so a webhook added or rewrote.
+    fn injected(&self, template: &'a Slim) -> impl Iterator<Item = &'a Container> {
+        let is_templated = move |container: &Container| {
+            self.templates
+                .iter()
+                .chain([&template])
+                .flat_map(|slim| &slim.containers)
+                .any(|known| known.name == container.name && repository(known) == repository(container))
+        };
+        self.pods.iter().flat_map(|pod| pod.as_written()).filter(move |container| !is_templated(container))
+    }
+}
+
+fn distinct<'a>(containers: impl Iterator<Item = &'a Container>) -> Vec<Container> {
+    let distinct: BTreeMap<_, _> =
+        containers.map(|container| ((&container.name, &container.image), container)).collect();
+    distinct.into_values().cloned().collect()
+}
+
+fn repository(container: &Container) -> Option<Repository> {
+    container.image.parse::<ImageRef>().ok().map(|image| image.repository().clone())
+}

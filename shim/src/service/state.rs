@@ -1,0 +1,268 @@
+//! What the service has told the shim about its cluster, kept current and kept on disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_client::pace::Retry;
+use countersign_client::{Connection, from_reads, from_resource_match, from_stage};
+use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
+use countersign_proto::v1::{self, Outcome, WatchRequest};
+use countersign_support::files::write_private;
+use countersign_workload::{
+    ExceptionScope, Glob, LabelSelector, Mode, NamespaceScope, Reader, Readers, Reads, ResourceMatch,
+    Staging, WorkloadName,
+};
+use prost::Message as _;
+use tokio::sync::watch;
+
+use crate::replica::store::Home;
+
+const WRITE_TIME: Duration = Duration::from_secs(1);
+
+pub const SUMMARY_PART: &str = "state";
+
+pub type Service = AdmissionServiceClient<Connection>;
+/// None until there is a revision, fresh or remembered.
+pub type CurrentState = watch::Receiver<Option<Arc<ClusterState>>>;
+
+pub struct ClusterState {
+    pub revision: i64,
+    pub settings: v1::Settings,
+    pub policies: Vec<PolicyScope>,
+    /// What any policy reads of an object.
+    pub reads: Reads,
+    pub readers: Readers,
+    /// The API server applies the selector, with fresher labels than the shim could have.
+    pub scope: NamespaceScope,
+    pub intercepts: Vec<v1::Intercept>,
+    /// The webhooks that native policies have until the API server enforces them.
+    pub stand_ins: Vec<v1::Intercept>,
+    pub native: Vec<v1::NativePolicy>,
+    pub scanned: Vec<v1::Resource>,
+    pub scan_scopes: Vec<v1::ScanScope>,
+    pub param_sources: Vec<v1::ParamSource>,
+    pub exceptions: Vec<Exception>,
+    pub revocations: Vec<v1::Revoked>,
+    /// As it came.
+    pub encoded: Vec<u8>,
+}
+
+pub struct Exception {
+    pub name: String,
+    pub policy: String,
+    /// In seconds since 1970.
+    pub expires: i64,
+    pub scope: ExceptionScope,
+}
+
+pub struct PolicyScope {
+    pub fingerprint: String,
+    /// Empty unless every image passes.
+    pub static_result: String,
+    pub name: String,
+    pub staging: Staging,
+    pub background: bool,
+    /// None stands for a glob that only a newer service can read, and matches everything.
+    pub globs: Vec<Option<Glob>>,
+    pub resources: Vec<ResourceMatch>,
+    pub reads: Reads,
+}
+
+impl ClusterState {
+    pub fn new(state: v1::ClusterState, own_namespace: &str) -> Self {
+        let encoded = state.encode_to_vec();
+        // One that cannot be read whole is left out, since a missing part would widen it.
+        let exception = |v1::LiveException { name, policy, expires, namespaces, workload, images }| {
+            let workload = workload.map(|owner| WorkloadName { kind: owner.kind, name: owner.name });
+            let images = images.iter().map(|glob| glob.parse().ok()).collect::<Option<_>>()?;
+            Some(Exception { name, policy, expires, scope: ExceptionScope { namespaces, workload, images } })
+        };
+        let settings = state.settings.unwrap_or_default();
+        let excluded =
+            settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
+        let policy = |v1::PolicyScope {
+                          name,
+                          globs,
+                          enforced,
+                          resources,
+                          reads,
+                          stages,
+                          background,
+                          fingerprint,
+                          static_result,
+                      }| PolicyScope {
+            name,
+            staging: Staging::new(
+                stages.into_iter().map(from_stage),
+                if enforced { Mode::Enforce } else { Mode::Warn },
+            ),
+            background,
+            fingerprint,
+            static_result,
+            globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
+            resources: resources.into_iter().map(from_resource_match).collect(),
+            reads: from_reads(reads.unwrap_or_default()),
+        };
+        let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
+        let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
+        Self {
+            // The API server has applied the namespace selector by the time that it calls.
+            readers: Readers::new(scope.clone(), policies.iter().map(PolicyScope::reader)),
+            stand_ins: state.stand_ins,
+            scan_scopes: state.scan_scopes,
+            revision: state.revision,
+            encoded,
+            exceptions: state.exceptions.into_iter().filter_map(exception).collect(),
+            revocations: state.revocations,
+            intercepts: state.intercepts,
+            native: state.native,
+            scanned: state.scanned,
+            param_sources: state.param_sources,
+            settings,
+            reads: policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
+            policies,
+            scope,
+        }
+    }
+
+    /// The fingerprints of those that name one of its signers.
+    pub fn revocations_of(&self, pass: &v1::RememberedPass) -> Vec<String> {
+        self.revocations
+            .iter()
+            .filter(|revocation| pass.signers.contains(&revocation.signer))
+            .map(|revocation| revocation.fingerprint.clone())
+            .collect()
+    }
+
+    /// The revision, if it has revocations.
+    pub fn revoked_at(&self) -> i64 {
+        if self.revocations.is_empty() { 0 } else { self.revision }
+    }
+
+    /// The namespaces that are judged, for work where no API server applies the selector.
+    pub fn selected_namespaces(&self) -> NamespaceScope {
+        let selector = countersign_client::from_requirements(self.settings.namespace_selector.clone());
+        NamespaceScope { selector, ..self.scope.clone() }
+    }
+
+    pub fn can_deny(&self) -> bool {
+        self.settings.no_match() == Outcome::Deny
+            || self.policies.iter().any(|policy| policy.staging.mode(None) == Some(Mode::Enforce))
+    }
+
+    /// The webhooks for the central policies, and for those native ones that are among `served`.
+    pub fn intercepts_with(&self, served: &BTreeSet<String>) -> Vec<v1::Intercept> {
+        let stand_ins = self.stand_ins.iter().filter(|stand_in| is_among(stand_in, served));
+        merge(self.intercepts.iter().chain(stand_ins))
+    }
+
+    /// What the webhook with this id serves. None if it is of another revision.
+    pub fn intercept(&self, id: &str, served: &BTreeSet<String>) -> Option<v1::Intercept> {
+        let central = self.intercepts.iter().find(|intercept| intercept.id == id);
+        // A webhook that no central policy has can only have been registered to stand in.
+        let stand_ins = self
+            .stand_ins
+            .iter()
+            .filter(|stand_in| stand_in.id == id && (central.is_none() || is_among(stand_in, served)));
+        merge(central.into_iter().chain(stand_ins)).pop()
+    }
+}
+
+impl PolicyScope {
+    /// Only the service knows whether a rule can read `env` values, and it stores none that it cannot.
+    pub fn reader(&self) -> Reader {
+        Reader {
+            globs: self.globs.clone(),
+            resources: self.resources.clone(),
+            staging: self.staging.clone(),
+            reads: self.reads,
+            reads_env: true,
+        }
+    }
+}
+
+fn is_among(stand_in: &v1::Intercept, served: &BTreeSet<String>) -> bool {
+    stand_in.bindings.values().any(|policy| served.contains(policy))
+}
+
+/// Joins the intercepts that have one id, and so one webhook.
+fn merge<'a>(intercepts: impl Iterator<Item = &'a v1::Intercept>) -> Vec<v1::Intercept> {
+    let mut by_id = BTreeMap::new();
+    for intercept in intercepts {
+        let merged = by_id.entry(&intercept.id).or_insert_with(|| intercept.clone());
+        merged.bindings.extend(intercept.bindings.clone());
+        merged.reads_namespace |= intercept.reads_namespace;
+        merged.skips_spec &= intercept.skips_spec;
+    }
+    by_id.into_values().collect()
+}
+
+pub struct Follower {
+    service: Service,
+    file: PathBuf,
+    own_namespace: String,
+    current: watch::Sender<Option<Arc<ClusterState>>>,
+    pub is_following: watch::Sender<bool>,
+}
+
+impl Follower {
+    /// Starts from the state folder or from the summary in the cluster, whichever is of the later revision.
+    pub async fn open(state_dir: &Path, service: Service, home: &Home) -> Self {
+        let (file, own_namespace) = (state_dir.join("cluster-state.pb"), home.namespace.clone());
+        let copies = [home.read(SUMMARY_PART).await, std::fs::read(&file).ok()].into_iter().flatten();
+        // An empty file decodes too, and would read as "nothing enforces".
+        let copies = copies
+            .filter_map(|bytes| v1::ClusterState::decode(bytes.as_slice()).ok())
+            .filter(|state| state.settings.is_some());
+        let remembered = copies.max_by_key(|state| state.revision);
+        let current =
+            watch::Sender::new(remembered.map(|state| Arc::new(ClusterState::new(state, &own_namespace))));
+        Self { service, file, own_namespace, current, is_following: watch::Sender::new(false) }
+    }
+
+    pub fn subscribe(&self) -> CurrentState {
+        self.current.subscribe()
+    }
+
+    pub async fn follow(&self) {
+        let mut retry = Retry::default();
+        let mut logged = String::new();
+        loop {
+            let result = self.watch().await;
+            if self.is_following.send_replace(false) {
+                retry = Retry::default();
+                logged.clear();
+            }
+            let cause = result.err().map(|status| countersign_client::describe(&status));
+            if let Some(cause) = cause.filter(|cause| *cause != logged) {
+                tracing::warn!("cannot follow the service, and will keep trying: {cause}");
+                logged = cause;
+            }
+            retry.wait().await;
+        }
+    }
+
+    async fn watch(&self) -> Result<(), tonic::Status> {
+        let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revoked_at());
+        let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned(), revoked_at };
+        let mut states = self.service.clone().watch(request).await?.into_inner();
+        while let Some(state) = states.message().await? {
+            self.is_following.send_replace(true);
+            tracing::info!("following revision {}", state.revision);
+            let (file, bytes) = (self.file.clone(), state.encode_to_vec());
+            // On disk first, since the service is then told that this shim has the revision.
+            if let Ok(Ok(Err(error))) = tokio::time::timeout(
+                WRITE_TIME,
+                tokio::task::spawn_blocking(move || write_private(&file, &bytes)),
+            )
+            .await
+            {
+                tracing::warn!("cannot write {}: {error}", self.file.display());
+            }
+            self.current.send_replace(Some(Arc::new(ClusterState::new(state, &self.own_namespace))));
+        }
+        Ok(())
+    }
+}

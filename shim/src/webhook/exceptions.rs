@@ -1,0 +1,107 @@
+//! Which exceptions a request may use. One that names a workload counts only for a checked owner.
+
+use countersign_proto::v1::{Finding, Outcome, Owner};
+use countersign_workload::text::{headline, one_line};
+use countersign_workload::{Spellings, WorkloadName};
+
+use super::context::Context;
+use super::ownership::Doubt;
+use crate::service::state::Exception;
+
+impl Context<'_> {
+    /// The workload whose exceptions count. Until [`Self::revise_owner`] has checked, it is the claimed one.
+    pub fn excepted_as(&self) -> Owner {
+        match self.checked_owner.get() {
+            None => self.owner.clone(),
+            Some(Ok(owner)) => owner.clone(),
+            Some(Err(_)) => Owner::default(),
+        }
+    }
+
+    /// The name of a live exception that covers the object and, for an image policy, the image.
+    pub fn exception(&self, policy: &str, image: Option<&Spellings>) -> Option<String> {
+        let workload = workload_name(self.excepted_as());
+        let found = self.live_exceptions(policy).find(|Exception { scope, .. }| {
+            scope.covers_workload(&self.request.namespace, &workload)
+                && image.map_or(scope.images.is_empty(), |image| scope.covers_image(image))
+        });
+        found.map(|exception| exception.name.clone())
+    }
+
+    /// Checks the claimed owner if one of the findings depends on it. Returns whether the claim was
+    /// wrong, so that the request must be judged again.
+    pub async fn revise_owner<'f>(&self, findings: impl IntoIterator<Item = &'f Finding>) -> bool {
+        let Some(claim) = self.claim.as_ref().filter(|claim| claim.needs_check()) else { return false };
+        if self.checked_owner.get().is_some() {
+            return false;
+        }
+        if !findings.into_iter().any(|finding| self.depends_on_owner(finding)) {
+            return false;
+        }
+        let check = claim.check(&self.directory.kubernetes, &self.request.namespace);
+        self.checked_owner.get_or_init(|| check).await;
+        self.excepted_as() != self.owner
+    }
+
+    /// Tells the requester why an exception did not count. A failed lookup makes the finding a fault.
+    pub fn explain_owner(&self, finding: &mut Finding) {
+        let Some(Err(doubt)) = self.checked_owner.get() else { return };
+        if finding.outcome() == Outcome::Allow || finding.reason == "revoked" {
+            return;
+        }
+        match doubt {
+            Doubt::Refuted(why) if self.is_named_by_exception(&finding.policy) => {
+                finding.message += &one_line(&format!(" The exception for its owner does not count: {why}."));
+            }
+            Doubt::Unchecked(cause) if self.may_have_exception(&finding.policy) => {
+                let what = if finding.image.is_empty() { &self.name } else { &finding.image };
+                let opening = headline("owner could not be checked", what, Some(&finding.policy));
+                finding.reason = "owner-unknown".to_owned();
+                finding.message = one_line(&format!(
+                    "{opening} It needs an exception, and its owner's was not found: {cause}. Try again, and tell your platform team if it goes on."
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn depends_on_owner(&self, finding: &Finding) -> bool {
+        if finding.exception.is_empty() {
+            return self.may_have_exception(&finding.policy);
+        }
+        // The service may know of an exception that this shim has not heard of yet.
+        let used = self.state.exceptions.iter().find(|exception| exception.name == finding.exception);
+        used.is_none_or(|exception| exception.scope.workload.is_some())
+    }
+
+    /// Where the top owner is not known, any workload's exception in the namespace may be the object's.
+    fn may_have_exception(&self, policy: &str) -> bool {
+        let may_be_higher = self.controller().is_some_and(|controller| {
+            *controller == self.owner && matches!(controller.kind.as_str(), "ReplicaSet" | "Job")
+        });
+        let is_for_a_neighbour = |Exception { scope, .. }: &Exception| {
+            scope.workload.as_ref().is_some_and(|named| scope.covers_workload(&self.request.namespace, named))
+        };
+        self.is_named_by_exception(policy)
+            || (may_be_higher && self.live_exceptions(policy).any(is_for_a_neighbour))
+    }
+
+    fn is_named_by_exception(&self, policy: &str) -> bool {
+        let workload = workload_name(self.owner.clone());
+        self.live_exceptions(policy).any(|Exception { scope, .. }| {
+            scope.workload.is_some() && scope.covers_workload(&self.request.namespace, &workload)
+        })
+    }
+
+    fn live_exceptions(&self, policy: &str) -> impl Iterator<Item = &Exception> {
+        let now = jiff::Timestamp::now().as_second();
+        self.state
+            .exceptions
+            .iter()
+            .filter(move |exception| exception.policy == policy && now < exception.expires)
+    }
+}
+
+fn workload_name(Owner { kind, name, .. }: Owner) -> WorkloadName {
+    WorkloadName { kind, name }
+}
