@@ -24,8 +24,8 @@ use crate::cluster::owner::Owner;
 use crate::cluster::registration::{self, Configuration, Registrar};
 use crate::metrics::Metrics;
 use crate::probes;
-use crate::replica::passes::sync::Keeper;
-use crate::replica::store::Home;
+use crate::replica::passes::sync::PassSync;
+use crate::replica::store::SharedStore;
 use crate::reporting::events::Recorder;
 use crate::reporting::inventory::Inventory;
 use crate::reporting::scan::Scanner;
@@ -45,8 +45,8 @@ struct Shim {
     service: Service,
     states: CurrentState,
     is_following: watch::Receiver<bool>,
-    home: Home,
-    keeper: Keeper,
+    store: SharedStore,
+    pass_sync: PassSync,
     directory: Arc<Directory>,
     handover: Arc<Handover>,
     metrics: Metrics,
@@ -70,16 +70,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let exporter = Exporter::new(&[])?;
     let is_identified = link::identify(&connection, &kubernetes, &state_dir).await;
     let fleet = Digest::sha256(format!("{cluster} {}", access.ca).as_bytes()).hex().to_owned();
-    let home = Home {
+    let store = SharedStore {
         kubernetes: kubernetes.clone(),
         namespace: args.namespace(),
         fleet,
         shim: own_name(&state_dir),
     };
-    home.make_namespace().await;
-    let (follower, keeper) = tokio::join!(
-        Follower::open(&state_dir, service.clone(), &home),
-        Keeper::open(&state_dir, home.clone())
+    store.make_namespace().await;
+    let (follower, pass_sync) = tokio::join!(
+        Follower::open(&state_dir, service.clone(), &store),
+        PassSync::open(&state_dir, store.clone())
     );
     let (directory, metrics) =
         (Arc::new(Directory::new(kubernetes.clone())), Metrics::new(&exporter.meter()));
@@ -92,8 +92,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         service,
         states: follower.subscribe(),
         is_following: follower.is_following.subscribe(),
-        home,
-        keeper,
+        store,
+        pass_sync,
         directory,
         metrics,
         shutdown,
@@ -108,12 +108,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         () = link::identify_later(&shim.connection, &shim.kubernetes, &shim.state_dir), if !is_identified => Ok(()),
         () = shim.connection.keep_probing() => Ok(()),
         () = link::follow_files(&shim.connection, &shim.args.join, &access, &shim.args.certificate) => Ok(()),
-        () = shim.keeper.follow_scans(shim.connection.clone(), shim.states.clone()) => Ok(()),
-        () = shim.keeper.keep_saved(shim.states.clone(), leads.subscribe()) => Ok(()),
-        () = shim.home.keep_electing(&leads) => Ok(()),
+        () = shim.pass_sync.follow_scans(shim.connection.clone(), shim.states.clone()) => Ok(()),
+        () = shim.pass_sync.keep_saved(shim.states.clone(), leads.subscribe()) => Ok(()),
+        () = shim.store.keep_electing(&leads) => Ok(()),
         () = shim.lead(leads.subscribe()) => Ok(()),
     };
-    tokio::join!(shim.keeper.save(), shim.home.resign());
+    tokio::join!(shim.pass_sync.save(), shim.store.resign());
     result
 }
 
@@ -136,7 +136,7 @@ impl Shim {
     async fn serve(&self, registered: &watch::Sender<Option<i64>>) -> anyhow::Result<()> {
         let Self { args, state_dir, kubernetes, service, metrics, .. } = self;
         let (endpoint, listener) = (args.endpoint()?, process::bind(args.listen, "--listen").await?);
-        let mut certificates = Certificates::open(state_dir, self.home.clone(), endpoint.host()).await?;
+        let mut certificates = Certificates::open(state_dir, self.store.clone(), endpoint.host()).await?;
         let recorder =
             Arc::new(Recorder::open(state_dir, args.spool_bytes, service.clone(), metrics.clone()));
         let mutating = Arc::new(Configuration::mutating(kubernetes, args.rotate_webhook_secret_after));
@@ -152,7 +152,7 @@ impl Shim {
             is_following: self.is_following.clone(),
         };
         let (passes, pull_secrets) = (
-            Arc::clone(&self.keeper.passes),
+            Arc::clone(&self.pass_sync.passes),
             args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())),
         );
         let webhooks = Webhooks {
@@ -160,7 +160,7 @@ impl Shim {
             decisions: Decisions::new(
                 self.connection.clone(),
                 passes,
-                BreakGlass::new(self.home.clone()),
+                BreakGlass::new(self.store.clone()),
                 pull_secrets,
                 metrics.clone(),
             ),
@@ -187,11 +187,11 @@ impl Shim {
             () = registrar.keep_registered(self.states.clone(), registered.clone()) => {}
             () = certificates.rotate(args.rotate_certificate_after) => {}
             () = recorder.keep_uploading() => {}
-            () = recorder.keep_taking_over(&self.home) => {}
+            () = recorder.keep_taking_over(&self.store) => {}
             () = drain => {}
         }
         if !matches!(tokio::time::timeout(DRAIN_TIME, recorder.upload()).await, Ok(Ok(()))) {
-            recorder.hand_over(&self.home, args.state_ends_with_pod).await;
+            recorder.hand_over(&self.store, args.state_ends_with_pod).await;
         }
         Ok(())
     }

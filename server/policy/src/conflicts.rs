@@ -33,7 +33,7 @@ impl PolicySet {
     }
 
     /// Why the service cannot evaluate a policy or a binding that it is to evaluate.
-    pub fn objection(&self, document: &Document) -> Option<Problem> {
+    pub fn conflict(&self, document: &Document) -> Option<Problem> {
         let central =
             |name: &str| self.cel_policies().find(|bound| bound.policy.name == name && !bound.is_native);
         match &document.content {

@@ -21,9 +21,9 @@ pub use check::{
 };
 pub use conflicts::stray;
 pub use documents::{
-    ClusterSettings, Demand, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror,
-    Mode, NoMatch, OnOutage, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
-    check_label, check_name, parse_selector,
+    ClusterSettings, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror, Mode,
+    NoMatch, OnOutage, Prerequisite, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted,
+    Workloads, check_label, check_name, parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::documents::{
-    ClusterSettings, Content, Demand, Document, DocumentId, Exception, ImagePolicy, NoMatch, Registries,
-    Revocation, Revoked, Rollout,
+    ClusterSettings, Content, Document, DocumentId, Exception, ImagePolicy, NoMatch, Prerequisite,
+    Registries, Revocation, Revoked, Rollout,
 };
 use crate::read::Problem;
 use crate::vap::{Binding, Bound};
@@ -32,7 +32,7 @@ pub struct PolicySet {
     /// These two are by the name of the policy.
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
-    demands: Vec<(DocumentId, Demand)>,
+    prerequisites: Vec<(DocumentId, Prerequisite)>,
 }
 
 impl PolicySet {
@@ -43,7 +43,9 @@ impl PolicySet {
         let mut bindings: Vec<Arc<Binding>> = Vec::new();
         for document in &all {
             let Ok(linked) = document.link(&all).map_err(|errors| problems.extend(errors)) else { continue };
-            set.demands.extend(linked.demands().iter().map(|demand| (linked.id().clone(), demand.clone())));
+            set.prerequisites.extend(
+                linked.prerequisites().iter().map(|prerequisite| (linked.id().clone(), prerequisite.clone())),
+            );
             match linked.content {
                 Content::ImagePolicy(policy) => set.policies.push(policy),
                 Content::Settings(settings) => set.settings.push(settings),
@@ -191,8 +193,8 @@ impl PolicySet {
     }
 
     /// What the documents need from outside, each with the document that needs it.
-    pub fn demands(&self) -> &[(DocumentId, Demand)] {
-        &self.demands
+    pub fn prerequisites(&self) -> &[(DocumentId, Prerequisite)] {
+        &self.prerequisites
     }
 
     /// The policies that read the objects in a cluster's inventory.

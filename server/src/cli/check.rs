@@ -92,7 +92,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
         Lifetimes::ONE_RUN,
         unexported,
     );
-    let problems = crate::engine::lint(policies.demands().iter().map(|(_, demand)| demand)).await;
+    let problems =
+        crate::engine::lint(policies.prerequisites().iter().map(|(_, prerequisite)| prerequisite)).await;
     if problems.iter().any(Problem::is_error) {
         return Err(refuse(problems).into());
     }

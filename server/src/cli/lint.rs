@@ -20,7 +20,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut batch = Batch::lint(&files::read(&args.files)?);
-    batch.problems.extend(crate::engine::lint(batch.documents.iter().flat_map(Document::demands)).await);
+    batch
+        .problems
+        .extend(crate::engine::lint(batch.documents.iter().flat_map(Document::prerequisites)).await);
     // Its policy may be in a file that was not given.
     let strays = batch.documents.iter().filter_map(|document| stray(document, batch.documents.iter()));
     batch.problems.extend(strays.map(|problem| Problem { severity: Severity::Warning, ..problem }));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::{Demand, Fault, Fingerprint, Material, PolicySet, Reason, Source};
+use countersign_policy::{Fault, Fingerprint, Material, PolicySet, Prerequisite, Reason, Source};
 use countersign_store::{Store, StoredMaterial};
 use countersign_support::process::causes;
 use countersign_trust::Fetcher;
@@ -77,7 +77,10 @@ impl Materials {
 
     /// Fetches what is due, and says how it went for each source.
     pub async fn refresh(&self, policies: &PolicySet) -> Vec<(String, Result<(), Fault>)> {
-        let sources = policies.demands().iter().filter_map(|(_, demand)| Demand::source(demand));
+        let sources = policies
+            .prerequisites()
+            .iter()
+            .filter_map(|(_, prerequisite)| Prerequisite::source(prerequisite));
         let sources: HashMap<_, _> = sources.map(|source| (source.fingerprint(), source)).collect();
         let refresh = async |(fingerprint, source): (Fingerprint, &Arc<Source>)| {
             let result = self.refresh_one(source, fingerprint).await;

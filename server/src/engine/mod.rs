@@ -1,12 +1,12 @@
 //! The one path to a verdict: plan, meet the needs, decide. Admission and `check` both take it.
 
-mod demands;
 mod evidence;
 mod indexes;
 mod lease;
 mod lifetimes;
 mod materials;
 mod memo;
+mod prerequisites;
 mod revoked_indexes;
 
 use std::collections::HashSet;
@@ -29,12 +29,12 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tracing::Instrument as _;
 
-pub use demands::lint;
 use evidence::{EvidenceCache, Job};
 use indexes::Indexes;
 pub use lifetimes::Lifetimes;
 pub use materials::Materials;
 use memo::Memo;
+pub use prerequisites::lint;
 pub use revoked_indexes::RevokedIndex;
 
 use crate::metrics::Metrics;
@@ -74,7 +74,7 @@ pub struct Renewal {
 }
 
 /// The work for one image.
-struct Errand {
+struct Lookup {
     reach: Reach,
     purpose: Purpose,
     refused: Vec<Arc<Evidence>>,
@@ -126,11 +126,11 @@ impl Engine {
         }
         let reach = Reach { scan_rate, forwarded: forwarded.into(), ..self.reach(question.policies) };
         let attempt = async |refused| {
-            let (errand, mut facts) = (
-                Errand { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
+            let (lookup, mut facts) = (
+                Lookup { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
                 Facts::default(),
             );
-            match tokio::time::timeout_at(deadline, self.gather(question, &errand, &mut facts)).await {
+            match tokio::time::timeout_at(deadline, self.gather(question, &lookup, &mut facts)).await {
                 Ok(verdict) => (verdict, true),
                 Err(_) => (decide(question, &facts), false),
             }
@@ -174,31 +174,31 @@ impl Engine {
         self.tags.get(key, async move { reach.resolve(&image).await }).await
     }
 
-    async fn gather(&self, question: &Question<'_>, errand: &Errand, facts: &mut Facts) -> Verdict {
+    async fn gather(&self, question: &Question<'_>, lookup: &Lookup, facts: &mut Facts) -> Verdict {
         let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
         loop {
             let new = match advance(question, facts) {
                 Ok(verdict) => return verdict,
                 Err(needs) => needs.into_iter().filter(|need| asked.insert(need.key())),
             };
-            pending.extend(new.map(|need| async move { (need.key(), self.meet(need, errand).await) }));
+            pending.extend(new.map(|need| async move { (need.key(), self.meet(need, lookup).await) }));
             let Some((key, answer)) = pending.next().await else { return decide(question, facts) };
             facts.learn(key, answer);
         }
     }
 
-    async fn meet(&self, need: Need, errand: &Errand) -> Result<Fact, Fault> {
-        let (key, reach) = (need.key(), errand.reach.clone());
+    async fn meet(&self, need: Need, lookup: &Lookup) -> Result<Fact, Fault> {
+        let (key, reach) = (need.key(), lookup.reach.clone());
         match need {
             Need::Digest(image) => self.digest_of(reach, image).await.map(Fact::Digest),
             Need::Material(source, _) => self.materials.get(&source, key).await.map(Fact::Material),
             Need::Evidence(repository, digest, check) => {
                 let key = EvidenceKey { repository, digest, fingerprint: reach.private_to_login(key) };
-                let search = errand
+                let search = lookup
                     .search
                     .get_or_init(|| Arc::new(Search::new(reach, key.repository.clone(), key.digest.clone())));
                 self.evidence
-                    .get(Job { key, check, search: Arc::clone(search) }, errand.purpose, &errand.refused)
+                    .get(Job { key, check, search: Arc::clone(search) }, lookup.purpose, &lookup.refused)
                     .await
                     .map(Fact::Evidence)
             }

@@ -43,7 +43,7 @@ impl Api {
         let mut problems = batch.problems.clone();
         if batch.is_valid() {
             // Fetching can take a while, so it is done before the fleet's documents are locked.
-            problems.extend(self.unmet_demands(&batch.documents).await);
+            problems.extend(self.unmet_prerequisites(&batch.documents).await);
         }
         if problems.iter().any(Problem::is_error) {
             return Ok(self.refusal(problems));
@@ -122,7 +122,7 @@ impl Api {
             after,
             selection: Selection::Background,
             is_of_running: false,
-            sieve: None,
+            prefilter: None,
             deadline,
         };
         let (clusters, mut ran_out) = (Vec::from_iter(snapshot.clusters.keys().copied()), false);
@@ -145,7 +145,7 @@ impl Api {
     }
 
     /// Only of what the batch changes, so that a source that is down does not block other edits.
-    async fn unmet_demands(&self, batch: &[Document]) -> Vec<Problem> {
+    async fn unmet_prerequisites(&self, batch: &[Document]) -> Vec<Problem> {
         let snapshot = self.fleet.now();
         let merged = snapshot
             .documents
@@ -158,12 +158,13 @@ impl Api {
         else {
             return Vec::new();
         };
-        let met: HashSet<_> = snapshot.policies.demands().iter().map(|(_, demand)| demand.key()).collect();
+        let met: HashSet<_> =
+            snapshot.policies.prerequisites().iter().map(|(_, prerequisite)| prerequisite.key()).collect();
         let new: Vec<_> = after
-            .demands()
+            .prerequisites()
             .iter()
-            .map(|(_, demand)| demand)
-            .filter(|demand| !met.contains(&demand.key()))
+            .map(|(_, prerequisite)| prerequisite)
+            .filter(|prerequisite| !met.contains(&prerequisite.key()))
             .collect();
         self.engine.unmet(new.into_iter()).await
     }

@@ -73,10 +73,10 @@ impl Edit {
     pub fn policies(&self) -> Result<PolicySet, Vec<Problem>> {
         let documents = || self.after.values().map(|owned| &owned.document);
         let policies = block_in_place(|| PolicySet::new(documents()))?;
-        let mut objections: Vec<Problem> =
-            documents().filter_map(|document| policies.objection(document)).collect();
-        objections.extend(self.gaps_in_delivery(&policies));
-        if objections.is_empty() { Ok(policies) } else { Err(objections) }
+        let mut conflicts: Vec<Problem> =
+            documents().filter_map(|document| policies.conflict(document)).collect();
+        conflicts.extend(self.gaps_in_delivery(&policies));
+        if conflicts.is_empty() { Ok(policies) } else { Err(conflicts) }
     }
 
     /// The document as it was when the edit began.

@@ -71,7 +71,7 @@ impl Api {
             after,
             selection: Selection::All,
             is_of_running: true,
-            sieve: None,
+            prefilter: None,
             deadline,
         };
         let mut met_fault = false;

@@ -9,7 +9,7 @@ use countersign_workload::ImageRef;
 use futures::{Stream, StreamExt as _, TryStreamExt as _, stream};
 use tokio::time::Instant;
 
-use super::Sieve;
+use super::Prefilter;
 use super::item::{Item, Judged};
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
@@ -28,7 +28,7 @@ pub struct Impact<'a> {
     /// Judge what runs, and not what a restart would.
     pub is_of_running: bool,
     /// With one, workloads whose images all pass are left out.
-    pub sieve: Option<Sieve<'a>>,
+    pub prefilter: Option<Prefilter<'a>>,
     pub deadline: Instant,
 }
 
@@ -88,8 +88,8 @@ impl<'a> Impact<'a> {
             let stored = self.store.workloads_of(cluster).await?;
             let mut items: Vec<_> =
                 stored.iter().filter_map(|stored| Item::read(self.snapshot, stored)).collect();
-            if let Some(sieve) = &self.sieve {
-                sieve.sift(self.engine, self.after, &mut items, self.deadline).await;
+            if let Some(prefilter) = &self.prefilter {
+                prefilter.retain_suspects(self.engine, self.after, &mut items, self.deadline).await;
             }
             countersign_store::Result::Ok(stream::iter(items).map(Ok))
         };

@@ -3,7 +3,7 @@
 mod impact;
 mod item;
 pub mod outcome;
-mod sieve;
+mod prefilter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use impact::Impact;
 pub use item::Item;
-pub use sieve::Sieve;
+pub use prefilter::Prefilter;
 
 use crate::engine::{Engine, Purpose, Renewal};
 use crate::fleet::{Fleet, Snapshot};

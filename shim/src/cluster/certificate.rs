@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Certificates {
-    home: Home,
+    store: SharedStore,
     ca: Identity,
     host: String,
     tls: RustlsConfig,
@@ -31,7 +31,7 @@ struct StoredCa {
 }
 
 impl Certificates {
-    pub async fn open(state_dir: &Path, home: Home, host: String) -> anyhow::Result<Self> {
+    pub async fn open(state_dir: &Path, store: SharedStore, host: String) -> anyhow::Result<Self> {
         let path = state_dir.join("ca.json");
         let stored = std::fs::read(&path).ok().and_then(|content| serde_json::from_slice(&content).ok());
         let stored = stored.map(|StoredCa { certificate, key }| Identity { certificate, key });
@@ -46,10 +46,10 @@ impl Certificates {
                 ca
             }
         };
-        let ca = home.shared_ca(&own).await.filter(is_usable).unwrap_or(own);
+        let ca = store.shared_ca(&own).await.filter(is_usable).unwrap_or(own);
         let Identity { certificate, key } = ca.issue(vec![host.clone()], LIFETIME)?;
         let tls = RustlsConfig::from_pem(certificate.into(), key.into()).await?;
-        Ok(Self { bundle: watch::Sender::new(ca.certificate.clone()), tls, home, ca, host })
+        Ok(Self { bundle: watch::Sender::new(ca.certificate.clone()), tls, store, ca, host })
     }
 
     /// The CA's certificate.
@@ -67,7 +67,7 @@ impl Certificates {
         loop {
             tokio::time::sleep(after.min(CHECK_INTERVAL)).await;
             let other = self
-                .home
+                .store
                 .shared_ca(&self.ca)
                 .await
                 .filter(|ca| ca.certificate != self.ca.certificate && is_usable(ca));

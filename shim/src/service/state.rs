@@ -17,7 +17,7 @@ use countersign_workload::{
 use prost::Message as _;
 use tokio::sync::watch;
 
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
 
@@ -209,9 +209,9 @@ pub struct Follower {
 
 impl Follower {
     /// Starts from the state folder or from the summary in the cluster, whichever is of the later revision.
-    pub async fn open(state_dir: &Path, service: Service, home: &Home) -> Self {
-        let (file, own_namespace) = (state_dir.join("cluster-state.pb"), home.namespace.clone());
-        let copies = [home.read(SUMMARY_PART).await, std::fs::read(&file).ok()].into_iter().flatten();
+    pub async fn open(state_dir: &Path, service: Service, store: &SharedStore) -> Self {
+        let (file, own_namespace) = (state_dir.join("cluster-state.pb"), store.namespace.clone());
+        let copies = [store.read(SUMMARY_PART).await, std::fs::read(&file).ok()].into_iter().flatten();
         // An empty file decodes too, and would read as "nothing enforces".
         let copies = copies
             .filter_map(|bytes| v1::ClusterState::decode(bytes.as_slice()).ok())

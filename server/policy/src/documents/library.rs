@@ -17,12 +17,12 @@ const USUAL_NAMESPACE: &str = "cosign-system";
 #[derive(Default)]
 pub(crate) struct Library<'a> {
     documents: Option<&'a [&'a Document]>,
-    demands: RefCell<Vec<Demand>>,
+    prerequisites: RefCell<Vec<Prerequisite>>,
 }
 
 /// Something that only I/O can check, with the place that asks for it.
 #[derive(Clone, Debug)]
-pub struct Demand {
+pub struct Prerequisite {
     pub wanted: Wanted,
     place: Problem,
 }
@@ -36,12 +36,12 @@ pub enum Wanted {
     Root(Arc<Material>),
 }
 
-impl Demand {
+impl Prerequisite {
     pub fn problem(&self, message: String) -> Problem {
         Problem { message, ..self.place.clone() }
     }
 
-    /// The same for demands that the same check would meet.
+    /// The same for prerequisites that the same check would meet.
     pub fn key(&self) -> Fingerprint {
         match &self.wanted {
             Wanted::Source(source) => source.fingerprint(),
@@ -63,25 +63,25 @@ impl Demand {
 
 impl<'a> Library<'a> {
     pub fn of(documents: &'a [&'a Document]) -> Self {
-        Self { documents: Some(documents), demands: RefCell::default() }
+        Self { documents: Some(documents), prerequisites: RefCell::default() }
     }
 
     pub fn is_linked(&self) -> bool {
         self.documents.is_some()
     }
 
-    pub fn into_demands(self) -> Vec<Demand> {
-        self.demands.into_inner()
+    pub fn into_prerequisites(self) -> Vec<Prerequisite> {
+        self.prerequisites.into_inner()
     }
 
-    pub fn demand(&self, at: &Cursor<'_>, wanted: Wanted) {
-        self.demands.borrow_mut().push(Demand { wanted, place: at.place() });
+    pub fn prerequisite(&self, at: &Cursor<'_>, wanted: Wanted) {
+        self.prerequisites.borrow_mut().push(Prerequisite { wanted, place: at.place() });
     }
 
     pub fn fetched(&self, at: &Cursor<'_>, source: Source) -> Supply {
         let supply = Supply::fetched(source);
         if let Supply::Fetched(source, _) = &supply {
-            self.demand(at, Wanted::Source(Arc::clone(source)));
+            self.prerequisite(at, Wanted::Source(Arc::clone(source)));
         }
         supply
     }

@@ -30,7 +30,7 @@ pub use exception::Exception;
 pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
-pub use library::{Demand, Wanted};
+pub use library::{Prerequisite, Wanted};
 pub(crate) use metadata::read_background;
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
@@ -61,7 +61,7 @@ pub struct Document {
     id: DocumentId,
     body: Value,
     pub(crate) content: Content,
-    demands: Vec<Demand>,
+    prerequisites: Vec<Prerequisite>,
     /// For reading it again once the documents that it refers to are known.
     file: String,
     node: Arc<Node>,
@@ -110,8 +110,8 @@ impl Document {
     }
 
     /// What it needs from outside, as far as that shows without the documents that it refers to.
-    pub fn demands(&self) -> &[Demand] {
-        &self.demands
+    pub fn prerequisites(&self) -> &[Prerequisite] {
+        &self.prerequisites
     }
 
     /// Reads what [`Document::body`] returned.
@@ -194,12 +194,12 @@ impl Document {
             namespace: metadata.namespace,
             name,
         };
-        let (file, demands) = (report.file().to_owned(), library.into_demands());
+        let (file, prerequisites) = (report.file().to_owned(), library.into_prerequisites());
         (report.error_count() == errors_before).then(|| Self {
             id,
             body: body.into(),
             content,
-            demands,
+            prerequisites,
             file,
             node,
         })

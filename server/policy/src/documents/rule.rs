@@ -86,9 +86,9 @@ impl Rule {
         };
         match &text {
             Supply::Given(_) if form == "configMapRef" && !library.is_linked() => {}
-            Supply::Given(text) => library.demand(&at, Wanted::Rule(language?, Arc::clone(text))),
+            Supply::Given(text) => library.prerequisite(&at, Wanted::Rule(language?, Arc::clone(text))),
             Supply::Fetched(source, _) => {
-                library.demand(&at, Wanted::RemoteRule(language?, Arc::clone(source)))
+                library.prerequisite(&at, Wanted::RemoteRule(language?, Arc::clone(source)))
             }
         }
         let object = Reads { labels: false, metadata, spec };

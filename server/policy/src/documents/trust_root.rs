@@ -14,7 +14,7 @@ pub(super) fn read(name: &str, top: &Fields<'_>, library: &Library<'_>) -> Optio
     let (form, at) = top.require("spec")?.fields(&forms)?.exactly_one(&forms)?;
     if form == "sigstoreKeys" {
         let root = Arc::new(Material::from(read_keys(&at)?.to_json()));
-        library.demand(&at, Wanted::Root(Arc::clone(&root)));
+        library.prerequisite(&at, Wanted::Root(Arc::clone(&root)));
         return Some(Supply::Given(root));
     }
     let origin_field = if form == "remote" { "mirror" } else { "mirrorFS" };

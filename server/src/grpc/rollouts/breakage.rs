@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::Target;
 use crate::grpc::{Api, errors};
-use crate::scan::{Impact, Sieve};
+use crate::scan::{Impact, Prefilter};
 
 /// A policy that is not scanned must have been quiet for this long.
 const QUIET_TIME: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -42,7 +42,7 @@ impl Api {
             after,
             selection,
             is_of_running: false,
-            sieve: Sieve::new(target.snapshot, target.policy, expires.is_some()),
+            prefilter: Prefilter::new(target.snapshot, target.policy, expires.is_some()),
             deadline,
         };
         let (impact, clusters) = (&impact, Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id)));

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Passes;
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 use crate::service::state::{ClusterState, CurrentState, SUMMARY_PART};
 
 const PART: &str = "passes";
@@ -23,20 +23,20 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
 const BYTES_PER_INTERVAL: usize = 4 << 20;
 
-pub struct Keeper {
+pub struct PassSync {
     pub passes: Arc<Passes>,
     file: PathBuf,
-    home: Home,
+    store: SharedStore,
 }
 
-impl Keeper {
-    pub async fn open(state_dir: &Path, home: Home) -> Self {
+impl PassSync {
+    pub async fn open(state_dir: &Path, store: SharedStore) -> Self {
         let file = state_dir.join("passes.pb");
         let stored = match std::fs::read(&file).ok().and_then(decode) {
-            None => home.read(PART).await.and_then(decode),
+            None => store.read(PART).await.and_then(decode),
             stored => stored,
         };
-        Self { passes: Arc::new(Passes::new(stored.unwrap_or_default())), file, home }
+        Self { passes: Arc::new(Passes::new(stored.unwrap_or_default())), file, store }
     }
 
     pub async fn follow_scans(&self, connection: Connection, mut states: CurrentState) {
@@ -49,7 +49,7 @@ impl Keeper {
             }
             if let Some(state) = state {
                 let request = GetPassesRequest {
-                    shim: self.home.shim.clone(),
+                    shim: self.store.shim.clone(),
                     revision: state.revision,
                     version: version.clone(),
                 };
@@ -87,7 +87,7 @@ impl Keeper {
             let mut has_news = false;
             if last_merge.elapsed() >= SUMMARY_INTERVAL {
                 last_merge = Instant::now();
-                match self.home.read(PART).await.and_then(decode) {
+                match self.store.read(PART).await.and_then(decode) {
                     Some(shared) => has_news = self.passes.merge(shared),
                     // The summary was deleted or damaged, or an earlier version left the passes out.
                     None => due = due.or(Some(next_allowed)),
@@ -123,9 +123,9 @@ impl Keeper {
     /// A shim that does not lead may be behind, so it leaves the state in the summary as it finds it.
     async fn share(&self, state: &ClusterState, passes: Vec<u8>, is_leading: bool) -> anyhow::Result<()> {
         if is_leading {
-            self.home.write(vec![(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await
+            self.store.write(vec![(SUMMARY_PART, state.encoded.clone()), (PART, passes)]).await
         } else {
-            self.home.amend(PART, passes).await
+            self.store.amend(PART, passes).await
         }
     }
 

@@ -9,13 +9,13 @@ use kube::api::PostParams;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Home, NAME, REQUEST_TIME};
+use super::{NAME, REQUEST_TIME, SharedStore};
 use crate::cluster::kubernetes::{cause, has_code, metadata};
 
 const LEASE_TIME: Duration = Duration::from_secs(15);
 const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 
-impl Home {
+impl SharedStore {
     /// Says in `leads` whether this shim is the one that tends the cluster. One that may not use leases takes itself to be alone.
     pub async fn keep_electing(&self, leads: &watch::Sender<bool>) {
         let (mut seen, mut held_at) = ((None, Instant::now()), None);

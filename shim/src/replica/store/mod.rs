@@ -22,7 +22,7 @@ const NAME: &str = "countersign-shim";
 const CA_NAME: &str = "countersign-shim-ca";
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 #[derive(Clone)]
-pub struct Home {
+pub struct SharedStore {
     pub kubernetes: kube::Client,
     pub namespace: String,
     /// Stands for the fleet and the cluster's name in it, so that another's summary is not taken for ours.
@@ -31,7 +31,7 @@ pub struct Home {
     pub shim: String,
 }
 
-impl Home {
+impl SharedStore {
     pub fn api<K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>>(
         &self,
     ) -> Api<K> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::packing::{CONFIG_MAP_BYTES, content_of, holder};
-use super::{Home, NAME, REQUEST_TIME};
+use super::{NAME, REQUEST_TIME, SharedStore};
 use crate::cluster::kubernetes::MANAGER;
 
 const LABEL: &str = "countersign.dev/summary-part";
@@ -34,7 +34,7 @@ impl Pieces {
     }
 }
 
-impl Home {
+impl SharedStore {
     pub(super) async fn read_pieces(&self, part: &str, pieces: &Pieces) -> anyhow::Result<Vec<u8>> {
         let mut packed = Vec::new();
         for name in pieces.names(part) {

@@ -9,13 +9,13 @@ use prost::Message as _;
 use tokio::time::timeout;
 
 use super::packing::{content_of, holder, pack, unpack};
-use super::{Home, REQUEST_TIME};
+use super::{REQUEST_TIME, SharedStore};
 use crate::cluster::kubernetes::has_code;
 
 /// Its value stands for the fleet and the cluster's name in it.
 const LABEL: &str = "countersign.dev/unsent-events";
 
-impl Home {
+impl SharedStore {
     /// Leaving the same report again changes nothing.
     pub async fn leave_report(&self, report: &ReportRequest) -> anyhow::Result<()> {
         let packed = pack(report.encode_to_vec()).await?;

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::packing::{CONFIG_MAP_BYTES, pack, unpack};
 use super::pieces::Pieces;
-use super::{Home, NAME, REQUEST_TIME};
+use super::{NAME, REQUEST_TIME, SharedStore};
 use crate::cluster::kubernetes::{MANAGER, metadata};
 
 /// Each part's entry holds the part, compressed, or else says where its [`Pieces`] are.
@@ -19,7 +19,7 @@ type Entries = BTreeMap<String, ByteString>;
 /// Pieces may be replaced while they are read.
 const READ_TRIES: usize = 3;
 
-impl Home {
+impl SharedStore {
     /// A part of the summary, whole.
     pub async fn read(&self, part: &str) -> Option<Vec<u8>> {
         for tries_left in (0..READ_TRIES).rev() {

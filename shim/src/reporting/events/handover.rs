@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use super::Recorder;
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 
 const HANDOVER_TIME: Duration = Duration::from_secs(5);
 /// The cluster's etcd is no place for a whole spool.
@@ -27,42 +27,42 @@ struct Progress {
 impl Recorder {
     /// The spool stays as it is, in case its folder lasts. The service stores each event only once.
     /// With `ends_with_pod` it will not last, so what cannot be left in the cluster is counted as lost.
-    pub async fn hand_over(&self, home: &Home, ends_with_pod: bool) {
+    pub async fn hand_over(&self, store: &SharedStore, ends_with_pod: bool) {
         let mut progress = Progress::default();
-        match timeout(HANDOVER_TIME, self.leave_backlog(home, &mut progress)).await {
+        match timeout(HANDOVER_TIME, self.leave_backlog(store, &mut progress)).await {
             Ok(Ok(())) => tracing::info!("left the unsent events in the cluster, for another shim to upload"),
             Ok(Err(error)) => tracing::error!("some unsent events are only in the state folder: {error:#}"),
             Err(_) => tracing::error!("some unsent events are only in the state folder: time ran out"),
         }
-        if ends_with_pod && let Err(error) = self.count_the_rest(home, progress).await {
+        if ends_with_pod && let Err(error) = self.count_the_rest(store, progress).await {
             tracing::error!("cannot leave the number of lost events in the cluster: {error:#}");
         }
     }
 
     /// Uploads what other shims have left.
-    pub async fn keep_taking_over(&self, home: &Home) {
+    pub async fn keep_taking_over(&self, store: &SharedStore) {
         loop {
-            if let Err(error) = self.take_over(home).await {
+            if let Err(error) = self.take_over(store).await {
                 tracing::debug!("cannot upload the events that another shim left: {error:#}");
             }
             sleep(LOOK_INTERVAL).await;
         }
     }
 
-    async fn leave_backlog(&self, home: &Home, progress: &mut Progress) -> anyhow::Result<()> {
+    async fn leave_backlog(&self, store: &SharedStore, progress: &mut Progress) -> anyhow::Result<()> {
         let lost = self.lost().await?;
-        leave_losses(home, lost).await?;
+        leave_losses(store, lost).await?;
         self.with_backlog(move |backlog| backlog.remove_lost(lost.into())).await?;
         while let Some(events) = self.batch_from_memory().await? {
             let count = events.len();
-            leave_events(home, events).await?;
+            leave_events(store, events).await?;
             self.with_backlog(move |backlog| backlog.remove_from_memory(count)).await?;
         }
         for _ in 0..MAX_SEGMENTS {
             let next = progress.next_segment;
             let segment = self.with_backlog(move |backlog| backlog.spool.oldest_from(next)).await??;
             let Some(segment) = segment else { return Ok(()) };
-            leave_events(home, segment.events).await?;
+            leave_events(store, segment.events).await?;
             progress.next_segment = segment.number.saturating_add(1);
             progress.damaged += segment.damaged;
             if segment.was_newest {
@@ -72,16 +72,16 @@ impl Recorder {
         anyhow::bail!("there are too many to leave in the cluster")
     }
 
-    async fn count_the_rest(&self, home: &Home, progress: Progress) -> anyhow::Result<()> {
+    async fn count_the_rest(&self, store: &SharedStore, progress: Progress) -> anyhow::Result<()> {
         let rest = self.with_backlog(move |backlog| backlog.spool.lines_from(progress.next_segment)).await?;
-        leave_losses(home, (rest + progress.damaged).try_into().unwrap_or(u32::MAX)).await
+        leave_losses(store, (rest + progress.damaged).try_into().unwrap_or(u32::MAX)).await
     }
 
-    async fn take_over(&self, home: &Home) -> anyhow::Result<()> {
-        while let Some((name, report)) = home.left_report().await? {
+    async fn take_over(&self, store: &SharedStore) -> anyhow::Result<()> {
+        while let Some((name, report)) = store.left_report().await? {
             self.send(ReportRequest { events: report.events, ..ReportRequest::default() }).await?;
             // Two shims may both upload it, but only one deletes it, and that one counts its losses.
-            if home.delete_report(&name).await? {
+            if store.delete_report(&name).await? {
                 self.with_backlog(move |backlog| backlog.add_lost(report.dropped.into())).await?;
                 self.has_news.notify_one();
             }
@@ -90,15 +90,15 @@ impl Recorder {
     }
 }
 
-async fn leave_events(home: &Home, events: Vec<Event>) -> anyhow::Result<()> {
-    home.leave_report(&ReportRequest { events, ..ReportRequest::default() }).await
+async fn leave_events(store: &SharedStore, events: Vec<Event>) -> anyhow::Result<()> {
+    store.leave_report(&ReportRequest { events, ..ReportRequest::default() }).await
 }
 
-async fn leave_losses(home: &Home, dropped: u32) -> anyhow::Result<()> {
+async fn leave_losses(store: &SharedStore, dropped: u32) -> anyhow::Result<()> {
     if dropped == 0 {
         return Ok(());
     }
     // The time keeps two equal counts from being taken for one report.
     let sent_at = Some(to_timestamp(Timestamp::now()));
-    home.leave_report(&ReportRequest { dropped, sent_at, ..ReportRequest::default() }).await
+    store.leave_report(&ReportRequest { dropped, sent_at, ..ReportRequest::default() }).await
 }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::reason_in;
 use crate::cluster::kubernetes::{MANAGED_BY, MANAGER, built_in, is_name, metadata, resource};
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 use crate::webhook::context::Context;
 
 const PREFIX: &str = "countersign-break-glass-";
@@ -28,7 +28,7 @@ const BAR_SECONDS: i64 = 600;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Grants {
-    home: Home,
+    store: SharedStore,
     last_sweep: Mutex<Option<Instant>>,
 }
 
@@ -54,8 +54,8 @@ pub(super) struct Grant {
 }
 
 impl Grants {
-    pub fn new(home: Home) -> Self {
-        Self { home, last_sweep: Mutex::default() }
+    pub fn new(store: SharedStore) -> Self {
+        Self { store, last_sweep: Mutex::default() }
     }
 
     /// Does nothing if the stored workload has this reason and Pod spec already.
@@ -103,7 +103,7 @@ impl Grants {
         );
         let (owner, controller) = (owner.ok()??, controller.ok()??);
         let reason = reason_in(&json!(owner))?;
-        let stored = self.home.api::<ConfigMap>().get_opt(&grant_name(&owner.uid()?)).await.ok()??;
+        let stored = self.store.api::<ConfigMap>().get_opt(&grant_name(&owner.uid()?)).await.ok()??;
         let grant = read(&stored)?;
         let name = full_name(namespace, owner_kind, &owner.name_any());
         let fits = grant.is_live()
@@ -134,12 +134,12 @@ impl Grants {
         if !is_name(namespace) || !is_name(name) {
             return Ok(None);
         }
-        Api::namespaced_with(self.home.kubernetes.clone(), namespace, &resource(kind)).get_opt(name).await
+        Api::namespaced_with(self.store.kubernetes.clone(), namespace, &resource(kind)).get_opt(name).await
     }
 
     /// Fails if another request writes meanwhile, so that no grant slips in over a bar.
     async fn store(&self, uid: &str, grant: Grant) -> anyhow::Result<()> {
-        let (api, name) = (self.home.api::<ConfigMap>(), grant_name(uid));
+        let (api, name) = (self.store.api::<ConfigMap>(), grant_name(uid));
         let earlier = api.get_opt(&name).await?;
         let bar = earlier.as_ref().and_then(read).filter(|earlier| earlier.is_bar() && earlier.is_live());
         if !grant.is_bar() && bar.is_some_and(|bar| bar.based_on >= grant.based_on) {

@@ -18,7 +18,7 @@ use grants::{Grant, Grants, spec_hash};
 
 use super::context::Context;
 use super::record::denies;
-use crate::replica::store::Home;
+use crate::replica::store::SharedStore;
 
 pub const ANNOTATION: &str = "countersign.dev/break-glass";
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
@@ -49,8 +49,8 @@ pub(super) fn reason_in(object: &Value) -> Option<String> {
 }
 
 impl BreakGlass {
-    pub fn new(home: Home) -> Self {
-        Self { kubernetes: home.kubernetes.clone(), grants: Grants::new(home) }
+    pub fn new(store: SharedStore) -> Self {
+        Self { kubernetes: store.kubernetes.clone(), grants: Grants::new(store) }
     }
 
     /// Turns into warnings the denials that break glass covers.

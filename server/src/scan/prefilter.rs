@@ -14,7 +14,7 @@ use crate::fleet::Snapshot;
 
 const PARALLEL_IMAGES: usize = 32;
 
-pub struct Sieve<'a> {
+pub struct Prefilter<'a> {
     policy: &'a str,
     /// The fleet's documents, with the policy enforced everywhere.
     strictest: PolicySet,
@@ -23,7 +23,7 @@ pub struct Sieve<'a> {
     passes: Mutex<HashMap<String, bool>>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> Prefilter<'a> {
     /// None for a policy under which an image can pass in one workload and fail in another.
     pub fn new(snapshot: &Snapshot, policy: &'a str, with_running: bool) -> Option<Self> {
         snapshot.policies.policies().find(|known| known.name == policy && known.judges_images_alone())?;
@@ -34,7 +34,7 @@ impl<'a> Sieve<'a> {
     }
 
     /// Keeps the workloads that have an image with a finding.
-    pub(super) async fn sift(
+    pub(super) async fn retain_suspects(
         &self,
         engine: &Engine,
         after: &PolicySet,
