@@ -1,7 +1,8 @@
 //! Keeps an inventory item to what policies may see. The shim does it before it sends one, and the
 //! service before it stores one.
 
-use countersign_workload::{Covered, Labels, Readers, WorkloadKind};
+use countersign_decision::{Covered, Readers};
+use countersign_workload::{Labels, WorkloadKind};
 
 use countersign_proto::v1::InventoryItem;
 

@@ -1,6 +1,7 @@
 //! Selectors and the like, to and from protobuf.
 
-use countersign_workload::{LabelSelector, Mode, Operator, Reads, Requirement, ResourceMatch, Stage};
+use countersign_decision::{Mode, Stage};
+use countersign_workload::{LabelSelector, Operator, Reads, Requirement, ResourceMatch};
 
 use countersign_proto::v1;
 

@@ -3,13 +3,10 @@
 use serde::Deserialize as _;
 use serde_json::Value;
 
-use crate::confidential::blank_env_values;
-use crate::excerpt::Reads;
-use crate::glob::{Glob, Spellings};
-use crate::image::ImageRef;
-use crate::object::WorkloadKind;
-use crate::scope::{Labels, NamespaceScope, ResourceMatch};
 use crate::staging::Staging;
+use countersign_workload::{
+    Glob, ImageRef, Labels, NamespaceScope, Reads, ResourceMatch, Spellings, WorkloadKind, blank_env_values,
+};
 
 /// The field of an excerpt that lists what was taken out, so that no rule takes it for absent.
 const WITHHELD: &str = "withheld";

@@ -50,12 +50,12 @@ impl Reason {
         self.words().code
     }
 
-    pub(crate) fn cause(self) -> &'static str {
+    pub fn cause(self) -> &'static str {
         self.words().cause
     }
 
     /// What to do about it. `IMAGE` stands for the image.
-    pub(crate) fn fix(self) -> &'static str {
+    pub fn fix(self) -> &'static str {
         self.words().fix
     }
 

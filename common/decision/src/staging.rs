@@ -1,7 +1,6 @@
 //! How strictly a policy holds in the namespaces of one cluster, and for whom it does not.
 
-use crate::glob::{Glob, Spellings, wildcard_match};
-use crate::scope::{LabelSelector, Labels};
+use countersign_workload::{Glob, LabelSelector, Labels, Spellings, wildcard_match};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -65,6 +64,17 @@ impl Staging {
             Some(labels) => self.0.iter().find(|stage| stage.namespaces.matches(labels))?.mode,
             None => self.0.iter().filter_map(|stage| stage.mode).max(),
         }
+    }
+
+    /// Where the policy is not off, as selectors that do not overlap.
+    pub fn regions(&self) -> Vec<(LabelSelector, Mode)> {
+        let (mut regions, mut rest) = (Vec::new(), vec![LabelSelector::default()]);
+        for stage in self.stages() {
+            let parts = rest.iter().map(|part| part.and(&stage.namespaces)).filter(LabelSelector::can_match);
+            regions.extend(parts.filter_map(|part| Some((part, stage.mode?))));
+            rest = rest.iter().flat_map(|part| part.minus(&stage.namespaces)).collect();
+        }
+        regions
     }
 }
 

@@ -166,7 +166,7 @@ impl From<&ImageRef> for Spellings {
 }
 
 /// Matches in time proportional to pattern × text, whatever the pattern.
-pub(crate) fn wildcard_match(pattern: &str, text: &str) -> bool {
+pub fn wildcard_match(pattern: &str, text: &str) -> bool {
     // reached[i]: the pattern read so far can consume exactly the first i bytes.
     let mut reached = vec![false; text.len() + 1];
     if let Some(start) = reached.first_mut() {

@@ -9,23 +9,19 @@ mod glob_index;
 mod image;
 mod logins;
 mod object;
-mod readers;
 mod regions;
 mod scope;
-mod staging;
 pub mod text;
 
 pub use confidential::{Confidential, blank_env_values};
 pub use digest::{Digest, DigestError};
 pub use excerpt::{RESULTS_ANNOTATION, Reads};
-pub use glob::{Glob, GlobError, Spellings};
+pub use glob::{Glob, GlobError, Spellings, wildcard_match};
 pub use glob_index::GlobIndex;
 pub use image::{ImageRef, ImageRefError, Registry, Repository};
 pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, Workload, WorkloadKind};
-pub use readers::{Covered, Reader, Readers, Sight};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
-pub use staging::{ExceptionScope, Mode, Stage, Staging, WorkloadName};
 
 /// The team of a workload whose labels name none.
 pub const UNOWNED: &str = "unowned";

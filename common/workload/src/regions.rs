@@ -2,7 +2,6 @@
 //! only one selector, and a selector has no "or".
 
 use crate::scope::{LabelSelector, Labels, Operator, Requirement};
-use crate::staging::{Mode, Staging};
 
 impl LabelSelector {
     /// Selectors that do not overlap, and together match what this does and `other` does not.
@@ -47,19 +46,6 @@ impl LabelSelector {
 
 /// Past this many, everything counts as matched.
 const MAX_PARTS: usize = 32;
-
-impl Staging {
-    /// Where the policy is not off, as selectors that do not overlap.
-    pub fn regions(&self) -> Vec<(LabelSelector, Mode)> {
-        let (mut regions, mut rest) = (Vec::new(), vec![LabelSelector::default()]);
-        for stage in self.stages() {
-            let parts = rest.iter().map(|part| part.and(&stage.namespaces)).filter(LabelSelector::can_match);
-            regions.extend(parts.filter_map(|part| Some((part, stage.mode?))));
-            rest = rest.iter().flat_map(|part| part.minus(&stage.namespaces)).collect();
-        }
-        regions
-    }
-}
 
 fn opposite(requirement: &Requirement) -> Requirement {
     let operator = match requirement.operator {

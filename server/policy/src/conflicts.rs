@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::documents::{Content, Document, Mode};
+use crate::documents::{Content, Document};
 use crate::read::{Problem, Severity};
 use crate::set::PolicySet;
 use crate::vap::Bound;
+use countersign_decision::Mode;
 
 const GO_NATIVE: &str = "give the policy a Rollout with delivery: native";
 

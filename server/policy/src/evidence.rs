@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::check::SignatureFormat;
-use crate::reason::Reason;
 use crate::trust::Material;
+use countersign_decision::Reason;
 
 const MAX_DETAIL_LENGTH: usize = 600;
 

@@ -10,7 +10,6 @@ mod fingerprint;
 mod image;
 mod overreach;
 mod read;
-mod reason;
 mod set;
 mod trust;
 mod vap;
@@ -21,9 +20,9 @@ pub use check::{
 };
 pub use conflicts::stray;
 pub use documents::{
-    ClusterSettings, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror, Mode,
-    NoMatch, OnOutage, Prerequisite, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted,
-    Workloads, check_label, check_name, parse_selector,
+    ClusterSettings, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror, NoMatch,
+    OnOutage, Prerequisite, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
+    check_label, check_name, parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
@@ -33,7 +32,6 @@ pub use image::{
 };
 pub use overreach::CLUSTER_NAME_LABEL;
 pub use read::{Problem, Severity, read_manifests};
-pub use reason::Reason;
 pub use set::PolicySet;
 pub use trust::{
     Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,

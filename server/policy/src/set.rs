@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use countersign_workload::{GlobIndex, Labels, Mode, Reader, Readers, Reads, Spellings, Staging};
+use countersign_decision::{Mode, Reader, Readers, Staging};
+use countersign_workload::{GlobIndex, Labels, Reads, Spellings};
 use jiff::Timestamp;
 use serde_json::Value;
 

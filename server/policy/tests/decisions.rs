@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use countersign_decision::Reason;
 use countersign_policy::*;
 use countersign_workload::Digest;
 use serde_json::{Value, json};

@@ -9,7 +9,8 @@ mod worker;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use countersign_policy::{Fault, Language, Level, Reason, Ruling};
+use countersign_decision::Reason;
+use countersign_policy::{Fault, Language, Level, Ruling};
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::Command;
 use tokio::sync::Semaphore;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_decision::WorkloadName;
 use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Request, Subject, read_manifests};
-use countersign_workload::{Workload, WorkloadName};
+use countersign_workload::Workload;
 use futures::{StreamExt as _, stream};
 use serde_json::Value;
 use tokio::time::Instant;

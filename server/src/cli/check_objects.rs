@@ -1,9 +1,9 @@
 //! The part of `countersign check` that holds manifests against ValidatingAdmissionPolicies.
 
+use countersign_decision::WorkloadName;
 use countersign_manifest::{complete, resource_of};
 use countersign_policy::{Place, PolicySet, Request, ResourceName, Review};
 use countersign_proto::v1::{Explanation, Outcome, PolicyExplanation};
-use countersign_workload::WorkloadName;
 use serde_json::{Value, json};
 
 use super::explain::Explained;

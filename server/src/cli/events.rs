@@ -1,6 +1,6 @@
 //! `countersign events`.
 
-use countersign_policy::Reason;
+use countersign_decision::Reason;
 use countersign_proto::v1::event_service_client::EventServiceClient;
 use countersign_proto::v1::{self, ListEventsRequest};
 use countersign_proto::{MAX_MESSAGE_BYTES, from_timestamp};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use countersign_policy::{Check, Evidence, Fault, Fingerprint, Reason};
+use countersign_decision::Reason;
+use countersign_policy::{Check, Evidence, Fault, Fingerprint};
 use countersign_store::{EvidenceKey, Freshness, Store, StoredEvidence};
 use countersign_verify::{Search, Trusted};
 use countersign_workload::Registry;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::{Fault, Fingerprint, Material, PolicySet, Prerequisite, Reason, Source};
+use countersign_decision::Reason;
+use countersign_policy::{Fault, Fingerprint, Material, PolicySet, Prerequisite, Source};
 use countersign_store::{Store, StoredMaterial};
 use countersign_support::process::causes;
 use countersign_trust::Fetcher;

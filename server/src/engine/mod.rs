@@ -14,9 +14,10 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use countersign_decision::Reason;
 use countersign_policy::{
-    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Reason, Ruling, Verdict,
-    advance, decide,
+    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Ruling, Verdict, advance,
+    decide,
 };
 use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};

@@ -1,6 +1,7 @@
 //! What shims call.
 
 use countersign_client::CLUSTER_UID_HEADER;
+use countersign_decision::WorkloadName;
 use countersign_policy::{Place, Question, Subject};
 use countersign_proto::v1::admission_service_server::AdmissionService;
 use countersign_proto::v1::{
@@ -8,7 +9,7 @@ use countersign_proto::v1::{
 };
 use countersign_support::telemetry;
 use countersign_workload::text::{one_line, shorten};
-use countersign_workload::{Credential, Workload, WorkloadKind, WorkloadName};
+use countersign_workload::{Credential, Workload, WorkloadKind};
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use serde_json::json;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use countersign_decision::Reason;
 use countersign_policy::{
-    Batch, Document, Kind, Outcome, PolicySet, Problem, Reason, Selection, SourceFile, check_name, stray,
+    Batch, Document, Kind, Outcome, PolicySet, Problem, Selection, SourceFile, check_name, stray,
 };
 use countersign_proto::v1::{self, Affected, ApplyRequest, Change, EditResponse};
 use tokio::time::Instant;

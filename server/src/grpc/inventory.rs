@@ -1,10 +1,10 @@
 //! Stores what shims report of their workloads.
 
+use countersign_decision::Readers;
 use countersign_policy::Fingerprint;
 use countersign_proto::v1::inventory_service_server::InventoryService;
 use countersign_proto::v1::{InventoryItem, ListOwnFindingsRequest, SyncRequest, SyncResponse, WorkloadId};
 use countersign_store::{Filter, InventoryReport, ReportedWorkload, WorkloadKey};
-use countersign_workload::Readers;
 use prost::Message as _;
 use tonic::{Request, Response, Status};
 

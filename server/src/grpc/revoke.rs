@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_policy::{Document, Kind, Outcome, PolicySet, Reason, Selection};
+use countersign_decision::Reason;
+use countersign_policy::{Document, Kind, Outcome, PolicySet, Selection};
 use countersign_proto::v1::{Affected, RevokeRequest, RevokeResponse};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use countersign_decision::WorkloadName;
 use countersign_policy::{Place, PolicySet, Question, Selection, Subject, Verdict, Workloads};
 use countersign_proto::v1::{Container, InventoryItem, RunningImage};
 use countersign_store::{Cluster, StoredWorkload};
-use countersign_workload::{ImageRef, Workload, WorkloadKind, WorkloadName};
+use countersign_workload::{ImageRef, Workload, WorkloadKind};
 use futures::future::join_all;
 use prost::Message as _;
 use tokio::time::Instant;

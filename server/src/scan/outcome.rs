@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use countersign_policy::{Finding, Mode, Reason, Reviewed};
+use countersign_decision::{Mode, Reason};
+use countersign_policy::{Finding, Reviewed};
 use countersign_store::{PolicyOutcome, ScanFinding, State};
 use countersign_workload::text::{one_line, shorten};
 

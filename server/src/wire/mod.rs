@@ -3,9 +3,8 @@
 mod explanation;
 mod revocations;
 
-use countersign_policy::{
-    DocumentId, Finding, Mode, Outcome, PolicyReport, Problem, Reason, Reviewed, Severity, Verdict,
-};
+use countersign_decision::{Mode, Reason};
+use countersign_policy::{DocumentId, Finding, Outcome, PolicyReport, Problem, Reviewed, Severity, Verdict};
 use countersign_proto::v1;
 use countersign_workload::text::{one_line, shorten};
 

@@ -1,6 +1,7 @@
 //! An image's config files by platform, as a rule with `fetchConfigFile` reads them.
 
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Digest, Repository};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde_json::{Map, Value};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Digest, Repository};
 
 use crate::limits;

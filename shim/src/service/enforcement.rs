@@ -1,8 +1,9 @@
 //! Where a webhook of ours may deny a workload's Pods.
 
 use countersign_client::from_requirements;
+use countersign_decision::Mode;
 use countersign_proto::v1::{Intercept, Outcome, Requirement};
-use countersign_workload::{ImageRef, LabelSelector, Labels, Mode, Spellings, Workload, WorkloadKind};
+use countersign_workload::{ImageRef, LabelSelector, Labels, Spellings, Workload, WorkloadKind};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use k8s_openapi::apimachinery::pkg::apis::meta;
 use serde::Deserialize;

@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use countersign_client::pace::Retry;
 use countersign_client::{Connection, from_reads, from_resource_match, from_stage};
+use countersign_decision::{ExceptionScope, Mode, Reader, Readers, Staging, WorkloadName};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, Outcome, WatchRequest};
 use countersign_support::files::write_private;
-use countersign_workload::{
-    ExceptionScope, Glob, LabelSelector, Mode, NamespaceScope, Reader, Readers, Reads, ResourceMatch,
-    Staging, WorkloadName,
-};
+use countersign_workload::{Glob, LabelSelector, NamespaceScope, Reads, ResourceMatch};
 use prost::Message as _;
 use tokio::sync::watch;
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::{Connection, NoAnswer, call_by};
+use countersign_decision::Covered;
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
-use countersign_workload::{Covered, Digest, ImageSlot, Workload};
+use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
 
 use super::degraded::Offline;

@@ -1,9 +1,10 @@
 //! The verdict on an image without the service: from the policies' scopes, remembered passes and exceptions.
 
 use countersign_client::NoAnswer;
+use countersign_decision::Mode;
 use countersign_proto::v1::{Finding, ImageVerdict, Outcome, PolicyPass, RememberedPass};
 use countersign_workload::text::headline;
-use countersign_workload::{ImageRef, Mode, ResourceMatch, Spellings};
+use countersign_workload::{ImageRef, ResourceMatch, Spellings};
 
 use super::Call;
 use crate::replica::passes::{self, Passes};

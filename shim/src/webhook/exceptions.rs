@@ -1,8 +1,9 @@
 //! Which exceptions a request may use. One that names a workload counts only for a checked owner.
 
+use countersign_decision::WorkloadName;
 use countersign_proto::v1::{Finding, Outcome, Owner};
+use countersign_workload::Spellings;
 use countersign_workload::text::{headline, one_line};
-use countersign_workload::{Spellings, WorkloadName};
 
 use super::context::Context;
 use super::ownership::Doubt;

@@ -7,11 +7,12 @@ use countersign_workload::Repository;
 
 use super::library::Library;
 use super::rule::{Level, Rule};
-use super::{Kind, Mode, signer};
+use super::{Kind, signer};
 use crate::check::{Anchors, Criteria, Location, SignatureFormat, WantedAttestation};
 use crate::fingerprint::Fingerprint;
 use crate::read::{Cursor, Fields};
 use crate::trust::Supply;
+use countersign_decision::Mode;
 
 /// The fields that say how signatures are found and checked.
 const SIGNED_FIELDS: [&str; 5] = ["attestations", "source", "ctlog", "rfc3161timestamp", "signatureFormat"];

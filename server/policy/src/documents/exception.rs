@@ -1,6 +1,7 @@
 //! `Exception`: lets some workloads fail one policy, for a reason and for a time.
 
-use countersign_workload::{ExceptionScope, LabelSelector, Labels, WorkloadName};
+use countersign_decision::{ExceptionScope, WorkloadName};
+use countersign_workload::{LabelSelector, Labels};
 use jiff::Timestamp;
 
 use super::{check_name, selector, settings};

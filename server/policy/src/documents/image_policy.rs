@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use countersign_workload::{Glob, Mode, Reads, ResourceMatch, WorkloadKind};
+use countersign_decision::Mode;
+use countersign_workload::{Glob, Reads, ResourceMatch, WorkloadKind};
 
 use super::authority::{Authority, Trust};
 use super::library::Library;

@@ -24,7 +24,6 @@ use countersign_workload::Registry;
 use serde_json::{Map, Value, json};
 
 pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
-pub use countersign_workload::Mode;
 use data::Data;
 pub use exception::Exception;
 pub use image_policy::ImagePolicy;

@@ -1,9 +1,10 @@
 //! `Rollout`: a policy's mode by cluster and namespace.
 
-use countersign_workload::{LabelSelector, Labels, Operator, Requirement, Stage, Staging};
+use countersign_decision::{Mode, Stage, Staging};
+use countersign_workload::{LabelSelector, Labels, Operator, Requirement};
 use serde_json::{Value, json};
 
-use super::{Mode, selector};
+use super::selector;
 use crate::read::{Cursor, Fields};
 
 #[derive(Clone, Debug, Default)]

@@ -2,11 +2,12 @@
 
 use regex::Regex;
 
+use super::Kind;
 use super::library::Library;
-use super::{Kind, Mode};
 use crate::check::{Anchors, Identity, Matcher, Signer};
 use crate::read::{Cursor, Fields};
 use crate::trust::{Certificates, HashAlgorithm, PublicKey, RootParts, Source, Supply};
+use countersign_decision::Mode;
 
 const KEY_FORMS: [&str; 3] = ["data", "kms", "secretRef"];
 const PUBLIC_DOMAIN: &str = ".sigstore.dev";

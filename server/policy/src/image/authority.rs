@@ -8,7 +8,7 @@ use super::walk::Walk;
 use crate::check::Check;
 use crate::documents::{Authority, RequiredAttestation, Signed, Trust};
 use crate::evidence::{Evidence, Rejection, Signature};
-use crate::reason::Reason;
+use countersign_decision::Reason;
 
 pub(super) fn assess(walk: &mut Walk<'_>, Authority { name, trust }: &Authority) -> AuthorityReport {
     let (result, evidence) = match trust {

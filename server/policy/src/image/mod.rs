@@ -21,9 +21,10 @@ pub use verdict::{
 };
 use walk::Walk;
 
-use crate::documents::{Exception, ImagePolicy, Mode, NoMatch};
+use crate::documents::{Exception, ImagePolicy, NoMatch};
 use crate::evidence::Rejection;
-use crate::reason::Reason;
+use countersign_decision::Mode;
+use countersign_decision::Reason;
 
 /// The needs that can be met now. Meet them and ask again, until there are none.
 pub fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_workload::Sight;
+use countersign_decision::Sight;
 use serde_json::{Map, Value, json};
 
 use super::authority;
@@ -11,7 +11,7 @@ use super::verdict::{AuthorityReport, PolicyResult};
 use super::walk::Walk;
 use crate::documents::{ImagePolicy, Rule, Trust};
 use crate::evidence::Rejection;
-use crate::reason::Reason;
+use countersign_decision::Reason;
 
 pub(super) fn assess(
     walk: &mut Walk<'_>,

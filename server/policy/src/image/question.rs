@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use countersign_workload::{Labels, Mode, ResourceMatch, Workload, WorkloadKind, WorkloadName};
+use countersign_decision::{Mode, WorkloadName};
+use countersign_workload::{Labels, ResourceMatch, Workload, WorkloadKind};
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use countersign_workload::Digest;
 use super::walk::Walk;
 use crate::documents::{Revocation, Revoked};
 use crate::evidence::Rejection;
-use crate::reason::Reason;
+use countersign_decision::Reason;
 
 pub(super) enum DigestStatus {
     /// Nothing is revoked, or the image is a tag that no policy has had resolved.

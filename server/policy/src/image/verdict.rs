@@ -7,9 +7,10 @@ use countersign_workload::ImageRef;
 use countersign_workload::text::{headline, one_line};
 use serde::Serialize;
 
-use crate::documents::{Exception, Mode};
+use crate::documents::Exception;
 use crate::evidence::{Evidence, Rejection, Signature};
-use crate::reason::Reason;
+use countersign_decision::Mode;
+use countersign_decision::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {

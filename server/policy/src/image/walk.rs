@@ -9,8 +9,8 @@ use super::question::Question;
 use crate::check::Check;
 use crate::documents::Rule;
 use crate::evidence::{Evidence, Rejection};
-use crate::reason::Reason;
 use crate::trust::{Material, Supply};
+use countersign_decision::Reason;
 
 pub(super) struct Walk<'a> {
     pub question: &'a Question<'a>,

@@ -1,6 +1,7 @@
 //! Reads a `ValidatingAdmissionPolicyBinding`.
 
-use countersign_workload::{LabelSelector, Mode};
+use countersign_decision::Mode;
+use countersign_workload::LabelSelector;
 use serde_json::Value;
 
 use super::matching::Match;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use countersign_workload::{LabelSelector, Labels, Mode};
+use countersign_decision::Mode;
+use countersign_workload::{LabelSelector, Labels};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 

@@ -6,7 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_workload::{ExceptionScope, WorkloadKind, WorkloadName};
+use countersign_decision::{ExceptionScope, WorkloadName};
+use countersign_workload::WorkloadKind;
 use serde_json::{Value, json};
 
 use crate::documents::Exception;

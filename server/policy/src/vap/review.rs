@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use countersign_workload::{Labels, Mode};
+use countersign_decision::Mode;
+use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde_json::Value;
 

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use countersign_decision::WorkloadName;
 use countersign_policy::{Document, Exception, Problem, Severity};
 use countersign_proto::v1::InventoryItem;
 use countersign_store::{ClusterId, FoundWorkload, WorkloadSearch};
-use countersign_workload::{ImageRef, Spellings, WorkloadName};
+use countersign_workload::{ImageRef, Spellings};
 use prost::Message as _;
 
 use crate::fleet::Snapshot;

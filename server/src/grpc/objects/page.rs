@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_decision::WorkloadName;
 use countersign_policy::{Bound, Place, Request as CelRequest, ResourceName, Review, Reviewed};
 use countersign_proto::v1::{self, JudgeObjectsRequest};
 use countersign_store::{Cluster, JudgedObject, ScanProblems};
-use countersign_workload::WorkloadName;
 use jiff::Timestamp;
 use serde_json::Value;
 use tonic::Status;

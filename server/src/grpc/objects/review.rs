@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_decision::WorkloadName;
 use countersign_policy::{Binding, Bound, Outcome, Place, Request as CelRequest, Review, Reviewed};
 use countersign_proto::v1::{self, ReviewRequest, ReviewResponse};
 use countersign_store::Cluster;
-use countersign_workload::WorkloadName;
 use jiff::Timestamp;
 use serde_json::json;
 use tonic::Status;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use countersign_policy::{Fingerprint, Mode, Outcome, PolicySet, Selection};
+use countersign_decision::Mode;
+use countersign_policy::{Fingerprint, Outcome, PolicySet, Selection};
 use countersign_proto::v1::{self, Affected};
 use countersign_store::Filter;
 use jiff::{SignedDuration, Timestamp};

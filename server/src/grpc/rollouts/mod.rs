@@ -2,7 +2,8 @@
 
 mod breakage;
 
-use countersign_policy::{Document, Mode, Reason, parse_selector};
+use countersign_decision::{Mode, Reason};
+use countersign_policy::{Document, parse_selector};
 use countersign_proto::v1::rollout_service_server::RolloutService;
 use countersign_proto::v1::{
     self, DemoteRequest, PromoteRequest, PromoteResponse, RescanRequest, RescanResponse,

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use countersign_client::{to_reads, to_requirements, to_resource_match, to_stage};
+use countersign_decision::Mode;
 use countersign_policy::{
-    Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, Mode, NativePolicy, NoMatch,
-    OnOutage, PolicySet, ScanScope, Workloads,
+    Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, NativePolicy, NoMatch, OnOutage,
+    PolicySet, ScanScope, Workloads,
 };
 use countersign_proto::v1::{self, ClusterState, Outcome, settings};
 use countersign_store::Cluster;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use countersign_policy::{Check, Evidence, Fault, Reason, Rejection, SignatureFormat};
+use countersign_decision::Reason;
+use countersign_policy::{Check, Evidence, Fault, Rejection, SignatureFormat};
 use countersign_workload::{Credential, Digest, Repository};
 use futures::future::join_all;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Credential, Repository};
 use http_auth::ChallengeRef;
 use moka::future::Cache;

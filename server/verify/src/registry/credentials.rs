@@ -4,7 +4,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Credential, Logins, Registry, Repository};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt as _;

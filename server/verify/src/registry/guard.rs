@@ -4,7 +4,8 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use countersign_policy::{Fault, Reason, Registries};
+use countersign_decision::Reason;
+use countersign_policy::{Fault, Registries};
 use countersign_workload::Registry;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};

@@ -4,7 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Credential, Registry};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::sync::Cache;

@@ -10,7 +10,8 @@ mod token_host;
 mod transport;
 
 use bytes::Bytes;
-use countersign_policy::{Fault, Reason};
+use countersign_decision::Reason;
+use countersign_policy::Fault;
 use countersign_workload::{Digest, Registry};
 use futures::future::OptionFuture;
 use reqwest::header::LINK;

@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use countersign_policy::{Fault, Fingerprint, Reason, Registries, RegistrySettings};
+use countersign_decision::Reason;
+use countersign_policy::{Fault, Fingerprint, Registries, RegistrySettings};
 use countersign_workload::{Credential, Digest, ImageRef, Logins, Registry, Repository};
 
 use super::Client;

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use countersign_client::Connection;
 use countersign_client::pace::HEARTBEAT;
+use countersign_decision::Readers;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
-use countersign_workload::{Readers, Reads, WorkloadKind};
+use countersign_workload::{Reads, WorkloadKind};
 use futures::StreamExt as _;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject};

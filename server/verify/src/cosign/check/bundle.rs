@@ -1,6 +1,7 @@
 //! A Sigstore bundle. `sigstore-verify` checks its log entries and that they are about this signature.
 
-use countersign_policy::{PublicKey, Reason, Rejection, Signature, SignatureFormat, Signer};
+use countersign_decision::Reason;
+use countersign_policy::{PublicKey, Rejection, Signature, SignatureFormat, Signer};
 use countersign_workload::Digest;
 use jiff::Timestamp;
 use sigstore_verify::types::bundle::{Rfc3161Timestamp, VerificationMaterialContent};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use countersign_policy::{Identity, PublicKey, Reason, Rejection};
+use countersign_decision::Reason;
+use countersign_policy::{Identity, PublicKey, Rejection};
 use jiff::Timestamp;
 use sigstore_verify::crypto::parse_certificate_info;
 use sigstore_verify::types::DerCertificate;

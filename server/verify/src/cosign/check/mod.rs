@@ -13,7 +13,8 @@ mod trusted;
 
 use std::sync::Arc;
 
-use countersign_policy::{Attestation, Criteria, Evidence, Reason, Rejection, SignatureFormat};
+use countersign_decision::Reason;
+use countersign_policy::{Attestation, Criteria, Evidence, Rejection, SignatureFormat};
 use countersign_workload::Digest;
 
 pub use bundle::{Artifact, verify_bundle};

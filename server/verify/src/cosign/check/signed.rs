@@ -1,6 +1,7 @@
 //! The steps of verification that both formats share.
 
-use countersign_policy::{PublicKey, Reason, Rejection, Signature, SignatureFormat, Signer};
+use countersign_decision::Reason;
+use countersign_policy::{PublicKey, Rejection, Signature, SignatureFormat, Signer};
 use countersign_workload::Digest;
 use jiff::Timestamp;
 use sigstore_verify::tsa::verify_timestamp_for_authority;

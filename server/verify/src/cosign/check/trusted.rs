@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use countersign_policy::{Anchors, Fault, Material, PublicKey, Reason, RootParts};
+use countersign_decision::Reason;
+use countersign_policy::{Anchors, Fault, Material, PublicKey, RootParts};
 use sigstore_verify::Verifier;
 use sigstore_verify::trust_root::TrustedRoot;
 
