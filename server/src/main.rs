@@ -1,6 +1,7 @@
 //! `countersign`: the central service and its command line.
 
 mod cli;
+mod counts;
 mod engine;
 mod fleet;
 mod grpc;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use countersign_proto::v1::event_service_server::EventService;
 use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
 use countersign_proto::{from_timestamp, to_timestamp};
-use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store, in_time};
+use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::{SignedDuration, Timestamp};
@@ -43,23 +43,17 @@ async fn store_and_count(
         new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
     }
     let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
-    let count = |policy: &str, outcome, times| {
+    let label = |policy: &str| {
         let exists = policy.is_empty() || snapshot.policies.is_scanned(policy).is_some();
-        metrics.admissions(&cluster.name, if exists { policy } else { DELETED_POLICY }, outcome, times);
+        if exists { policy } else { DELETED_POLICY }.to_owned()
     };
     for (event, _) in report.events.iter().zip(&rows).filter(|(_, row)| new.remove(&row.uid)) {
         for (policy, outcome) in outcome_by_policy(event) {
-            count(policy, outcome, 1);
+            metrics.admissions(&cluster.name, &label(policy), outcome, 1);
         }
     }
-    // After the events, which a retry would not find new, and before the tallies, which it would repeat.
-    if report.dropped > 0 {
-        in_time(store.count_dropped(cluster.id, report.dropped.into())).await.map_err(errors::database)?;
-    }
-    for tally in &report.tallies {
-        count(&tally.policy, Outcome::Allow, tally.admitted);
-    }
-    Ok(())
+    // This may fail, so it comes after the events, which a retry would not find new.
+    crate::counts::record(store, metrics, cluster, report, label).await.map_err(errors::database)
 }
 
 /// What to add to a time by the shim's clock to get ours. An earlier version's shim does not say.

@@ -124,6 +124,7 @@ async fn serve(
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
         () = upkeep::fold_tallies(&store) => Ok(()),
+        () = upkeep::write_receipts(&store) => Ok(()),
         () = upkeep::end_silent_sessions(&store) => Ok(()),
         () = upkeep::follow_clock(&store, args.scans.scan_every) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),

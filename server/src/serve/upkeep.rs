@@ -12,6 +12,7 @@ use crate::fleet::Fleet;
 use crate::metrics::{Figures, Metrics};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(2);
+const RECEIPT_INTERVAL: Duration = Duration::from_secs(1);
 const SESSION_INTERVAL: Duration = Duration::from_secs(2);
 /// The connection that looks for silent sessions may be silent too.
 const SESSION_QUERY_TIME: Duration = Duration::from_secs(5);
@@ -74,6 +75,15 @@ pub(super) async fn fold_tallies(store: &Store) {
     }
 }
 
+pub(super) async fn write_receipts(store: &Store) {
+    loop {
+        if let Err(error) = store.write_queued_receipts().await {
+            tracing::debug!("cannot write the receipts for shims' counts: {error}");
+        }
+        sleep(RECEIPT_INTERVAL).await;
+    }
+}
+
 pub(super) async fn end_silent_sessions(store: &Store) {
     loop {
         match timeout(SESSION_QUERY_TIME, store.end_silent_sessions()).await {
@@ -128,5 +138,5 @@ pub(super) async fn prune(store: &Store, evidence: Duration, events: Duration) {
 async fn prune_once(store: &Store, evidence: Duration, events: Duration) -> countersign_store::Result<()> {
     while in_time(store.prune_evidence(evidence)).await? > 0 {}
     while in_time(store.prune_events(events)).await? > 0 {}
-    Ok(())
+    in_time(store.prune_receipts()).await
 }

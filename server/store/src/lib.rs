@@ -13,6 +13,7 @@ mod inventory;
 mod locks;
 mod materials;
 mod objects;
+mod receipts;
 mod reports;
 mod scans;
 mod search;
@@ -32,6 +33,7 @@ pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadK
 pub use locks::StuckLock;
 pub use materials::StoredMaterial;
 pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding, ScanProblems};
+pub use receipts::Receipt;
 pub use reports::{
     Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };
@@ -59,6 +61,7 @@ pub struct Store {
     pool: PgPool,
     /// Changes to the fleet queue for one lock. They have connections of their own, so that queries go on.
     change_pool: PgPool,
+    receipts: receipts::ReceiptQueue,
 }
 
 impl Store {
@@ -75,6 +78,7 @@ impl Store {
         Ok(Self {
             pool: connections::for_queries(options.clone()),
             change_pool: connections::for_changes(options),
+            receipts: receipts::ReceiptQueue::default(),
         })
     }
 }

@@ -30,6 +30,7 @@ mod limits;
 mod losses;
 mod manual;
 mod native;
+mod one_answer;
 mod outages;
 mod owners;
 mod pods;

@@ -113,7 +113,7 @@ impl Backlog {
         }
     }
 
-    /// Takes on losses that another shim could not report.
+    /// Takes on losses from a damaged spool, or that another shim could not report.
     pub fn add_lost(&mut self, count: u64) {
         self.lost = self.lost.saturating_add(count);
         self.save_loss_count();

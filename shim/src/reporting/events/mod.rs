@@ -1,23 +1,25 @@
 //! Events go to disk before the API server is answered, and from there to the service.
 
 mod backlog;
+mod counts;
 mod handover;
 mod loss_count;
 mod spool;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::anyhow;
 use countersign_proto::to_timestamp;
-use countersign_proto::v1::{Event, ReportRequest, Tally};
+use countersign_proto::v1::{Event, ReportRequest};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use backlog::Backlog;
+use counts::Counts;
 
 use crate::metrics::Metrics;
 use crate::service::state::Service;
@@ -33,8 +35,7 @@ pub struct Recorder {
     service: Service,
     metrics: Metrics,
     backlog: Arc<Mutex<Backlog>>,
-    /// Plain passes by policy. They are not worth a write to disk.
-    tallies: Mutex<BTreeMap<String, u64>>,
+    counts: Arc<Mutex<Counts>>,
     has_news: Arc<Notify>,
     /// Tells of an event that is only in memory, and so should not wait for the next retry.
     has_unspooled: Arc<Notify>,
@@ -47,7 +48,7 @@ impl Recorder {
             service,
             metrics,
             backlog,
-            tallies: Mutex::default(),
+            counts: Arc::default(),
             has_news: Arc::default(),
             has_unspooled: Arc::default(),
         }
@@ -70,7 +71,9 @@ impl Recorder {
         if policies.is_empty() {
             policies.insert(String::new());
         }
-        self.add_tallies(policies.into_iter().map(|policy| Tally { policy, admitted: 1 }));
+        for policy in policies {
+            lock(&self.counts).add_pass(policy);
+        }
         self.has_news.notify_one();
     }
 
@@ -96,12 +99,10 @@ impl Recorder {
         self.upload_memory().await?;
         self.upload_counts().await?;
         while let Some(segment) = self.with_backlog(|backlog| backlog.spool.oldest()).await?? {
-            let dropped = segment.damaged.try_into().unwrap_or(u32::MAX);
-            self.send(ReportRequest { events: segment.events, dropped, ..ReportRequest::default() }).await?;
-            self.with_backlog(move |backlog| backlog.spool.remove(segment.number)).await??;
+            self.send(ReportRequest { events: segment.events, ..ReportRequest::default() }).await?;
+            self.remove_segment(segment.number, segment.damaged).await?;
             if segment.damaged > 0 {
-                self.metrics.events_dropped.add(segment.damaged, &[]);
-                tracing::error!("{} events in the spool were damaged and are lost", segment.damaged);
+                self.upload_counts().await?;
             }
             if segment.was_newest {
                 break;
@@ -110,6 +111,19 @@ impl Recorder {
             self.upload_memory().await?;
         }
         Ok(())
+    }
+
+    /// The segment's damaged lines become lost events.
+    async fn remove_segment(&self, number: u64, damaged: u64) -> anyhow::Result<()> {
+        if damaged > 0 {
+            self.metrics.events_dropped.add(damaged, &[]);
+            tracing::error!("{damaged} events in the spool were damaged and are lost");
+        }
+        let removal = self.with_backlog(move |backlog| {
+            backlog.add_lost(damaged);
+            backlog.spool.remove(number)
+        });
+        Ok(removal.await??)
     }
 
     async fn upload_memory(&self) -> anyhow::Result<()> {
@@ -128,16 +142,26 @@ impl Recorder {
 
     /// Sends the tallies, and the number of lost events.
     async fn upload_counts(&self) -> anyhow::Result<()> {
-        let dropped = self.lost().await?;
-        let tallies = std::mem::take(&mut *self.tallies.lock().unwrap_or_else(PoisonError::into_inner));
-        let tallies: Vec<Tally> =
-            tallies.into_iter().map(|(policy, admitted)| Tally { policy, admitted }).collect();
-        if tallies.is_empty() && dropped == 0 {
-            return Ok(());
+        let has_unconfirmed = lock(&self.counts).has_unconfirmed();
+        if has_unconfirmed {
+            self.send_next_counts().await?;
         }
-        let report = ReportRequest { tallies: tallies.clone(), dropped, ..ReportRequest::default() };
-        self.send(report).await.inspect_err(|_| self.add_tallies(tallies))?;
-        Ok(self.with_backlog(move |backlog| backlog.remove_lost(dropped.into())).await?)
+        self.send_next_counts().await
+    }
+
+    /// The counts change only while the backlog is held, so that both agree on which losses are reported.
+    async fn send_next_counts(&self) -> anyhow::Result<()> {
+        let counts = Arc::clone(&self.counts);
+        let report = self.with_backlog(move |backlog| lock(&counts).next_report(backlog.lost())).await?;
+        let Some(report) = report else { return Ok(()) };
+        self.send(report).await?;
+
+        let counts = Arc::clone(&self.counts);
+        let confirmation = self.with_backlog(move |backlog| {
+            let reported = lock(&counts).confirm();
+            backlog.remove_lost(reported);
+        });
+        Ok(confirmation.await?)
     }
 
     async fn batch_from_memory(&self) -> anyhow::Result<Option<Vec<Event>>> {
@@ -157,13 +181,6 @@ impl Recorder {
         reply.map(drop).map_err(|status| anyhow!(countersign_client::describe(&status)))
     }
 
-    fn add_tallies(&self, more: impl IntoIterator<Item = Tally>) {
-        let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
-        for Tally { policy, admitted } in more {
-            *tallies.entry(policy).or_default() += admitted;
-        }
-    }
-
     /// Does the work on a blocking thread, since it may wait for the disk.
     fn with_backlog<T: Send + 'static>(
         &self,
@@ -172,10 +189,14 @@ impl Recorder {
         let backlog = Arc::clone(&self.backlog);
         let metrics = self.metrics.clone();
         spawn_blocking(move || {
-            let mut backlog = backlog.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut backlog = lock(&backlog);
             let result = work(&mut backlog);
             metrics.spool_bytes.record(backlog.bytes(), &[]);
             result
         })
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,3 @@
+//! A question has one answer, whichever way it takes.
+
+mod counts;
