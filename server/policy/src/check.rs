@@ -7,14 +7,18 @@ use countersign_workload::{Logins, Repository};
 use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::documents::{Registries, Revocation, Revoked};
+use crate::evidence::{Evidence, Signature};
 use crate::fingerprint::Fingerprint;
 use crate::trust::{HashAlgorithm, Material};
 
 /// An authority with its trust material at hand.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Check {
     pub criteria: Arc<Criteria>,
     pub anchors: Anchors<Arc<Material>>,
+    /// A signature that one of these covers does not end the search. Only [`Check::past_revoked`] sets them.
+    revocations: Vec<Revocation>,
     fingerprint: Fingerprint,
 }
 
@@ -105,12 +109,61 @@ impl Check {
         criteria: Arc<Criteria>,
         anchors: Anchors<Arc<Material>>,
     ) -> Self {
-        Self { fingerprint: Fingerprint::join([known, anchors.fingerprint()]), criteria, anchors }
+        let fingerprint = Fingerprint::join([known, anchors.fingerprint()]);
+        Self { criteria, anchors, revocations: Vec::new(), fingerprint }
     }
 
     /// Stands for the criteria and the trust material, and not for the policy's name or mode.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    /// Whether the evidence has all that this check asks for, so that the search can end.
+    pub fn is_met_by(&self, evidence: &Evidence) -> bool {
+        self.criteria.is_met_by(evidence, |signature| {
+            !self.revocations.iter().any(|revocation| revocation.covers(signature))
+        })
+    }
+
+    /// The check that searches on, if this one's search ended at a signer who is revoked. Its evidence
+    /// is cached under a key of its own, so a revocation costs other images nothing.
+    pub(crate) fn past_revoked(&self, found: &Evidence, revocations: &[&Revocation]) -> Option<Self> {
+        let stands =
+            |signature: &Signature| !revocations.iter().any(|revocation| revocation.covers(signature));
+        if !found.is_complete || self.criteria.is_met_by(found, stands) {
+            return None;
+        }
+        let revocations: Vec<Revocation> = revocations
+            .iter()
+            .filter(|revocation| matches!(revocation.revoked, Revoked::Signer(_)))
+            .map(|&revocation| revocation.clone())
+            .collect();
+        let revoked = Fingerprint::join(revocations.iter().map(|revocation| revocation.fingerprint));
+        Some(Self {
+            revocations,
+            fingerprint: Fingerprint::join([self.fingerprint, revoked]),
+            ..self.clone()
+        })
+    }
+}
+
+impl Criteria {
+    /// Whether there is more than one place to look for an image's signatures: several sources, or a mirror.
+    pub(crate) fn has_several_places(&self, image: &Repository, registries: &Registries) -> bool {
+        let [only] = self.locations.as_slice() else { return true };
+        let repository = only.repository.as_ref().unwrap_or(image);
+        registries.get(repository.registry()).is_some_and(|settings| !settings.mirrors.is_empty())
+    }
+
+    /// Whether all that is asked for is among the signatures and attestations that `counts` accepts.
+    fn is_met_by(&self, evidence: &Evidence, counts: impl Fn(&Signature) -> bool) -> bool {
+        if self.attestations.is_empty() {
+            return evidence.signatures.iter().any(counts);
+        }
+        self.attestations.iter().all(|wanted| {
+            let mut found = evidence.attestations.iter();
+            found.any(|found| found.predicate_type == wanted.predicate_type && counts(&found.signature))
+        })
     }
 }
 

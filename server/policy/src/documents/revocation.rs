@@ -9,7 +9,7 @@ use crate::fingerprint::Fingerprint;
 use crate::read::Fields;
 use crate::trust::PublicKey;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Revocation {
     pub name: String,
     /// Stands for all that it says.
@@ -19,7 +19,7 @@ pub struct Revocation {
     signed_after: Option<Timestamp>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Revoked {
     Digest(Digest),
     /// As [`Signature::signers`] names it.

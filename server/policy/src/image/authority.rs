@@ -28,10 +28,20 @@ pub(super) fn assess(walk: &mut Walk<'_>, Authority { name, trust }: &Authority)
 fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Arc<Evidence>, Rejection> {
     // Both are asked for before either can fail, so that they are fetched together.
     let (digest, anchors) = (walk.digest(), signed.anchors.try_map(|supply| walk.material(supply)));
-    walk.evidence(
-        digest?,
-        Check::with_fingerprint(signed.fingerprint, Arc::clone(&signed.criteria), anchors?),
-    )
+    let digest = digest?;
+    let check = Check::with_fingerprint(signed.fingerprint, Arc::clone(&signed.criteria), anchors?);
+    let policies = walk.question.policies;
+    if !signed.criteria.has_several_places(walk.image.repository(), policies.registries()) {
+        return walk.evidence(digest, check);
+    }
+    let evidence = walk.evidence(digest.clone(), check.clone())?;
+    let revocations: Vec<_> = policies.revocations().collect();
+    let Some(further) = check.past_revoked(&evidence, &revocations) else { return Ok(evidence) };
+    // Unless a good signature turns up the image stays revoked, since an exception could admit a mere fault.
+    match walk.evidence(digest, further) {
+        Ok(more) if more.is_complete => Ok(more),
+        _ => Ok(evidence),
+    }
 }
 
 fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<AuthorityMatch, Rejection> {

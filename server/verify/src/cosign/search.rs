@@ -48,7 +48,7 @@ impl Search {
                 let is_origin = stop.is_origin;
                 match stop.visit(|route| self.visit(route, &location.tag_prefix, check, trusted)).await {
                     Ok(visit) => {
-                        check::merge(&mut evidence, visit.evidence, &check.criteria);
+                        check::merge(&mut evidence, visit.evidence, check);
                         fault_here =
                             visit.fault.or(fault_here.filter(|_| !is_origin && !evidence.is_complete));
                         answered = Some((visit.route, &location.tag_prefix));
@@ -88,10 +88,11 @@ impl Search {
             join_all(formats.map(|format| async move { (format, place.get(format, sought(check)).await) }))
                 .await;
         let fault = found.iter().find_map(|(_, found)| found.fault.clone());
-        let (digest, criteria, trusted) =
-            (self.digest.clone(), Arc::clone(&check.criteria), Arc::clone(trusted));
+        let digest = self.digest.clone();
+        let check = Arc::clone(check);
+        let trusted = Arc::clone(trusted);
         let evidence =
-            tokio::task::spawn_blocking(move || check::check(&found, &digest, &criteria, &trusted)).await;
+            tokio::task::spawn_blocking(move || check::check(&found, &digest, &check, &trusted)).await;
         let evidence =
             evidence.map_err(|_| Fault::new(Reason::Timeout, "The verification was interrupted"))?;
         match fault {

@@ -14,7 +14,7 @@ mod trusted;
 use std::sync::Arc;
 
 use countersign_decision::Reason;
-use countersign_policy::{Attestation, Criteria, Evidence, Rejection, SignatureFormat};
+use countersign_policy::{Attestation, Check, Criteria, Evidence, Rejection, SignatureFormat};
 use countersign_workload::Digest;
 
 pub use bundle::{Artifact, verify_bundle};
@@ -26,24 +26,24 @@ use crate::cosign::fetch::{Found, Layer, SIGNATURE_PREDICATE};
 pub(crate) fn check(
     found: &[(SignatureFormat, Arc<Found>)],
     digest: &Digest,
-    criteria: &Criteria,
+    check: &Check,
     trusted: &Trusted,
 ) -> Evidence {
     let mut evidence = Evidence::default();
     for (format, found) in found {
         evidence.rejections.extend(found.malformed.iter().map(malformed));
         for layer in &found.layers {
-            if let Err(why) = check_layer(&mut evidence, *format, layer, digest, criteria, trusted) {
+            if let Err(why) = check_layer(&mut evidence, *format, layer, digest, &check.criteria, trusted) {
                 evidence.rejections.push(why);
             }
         }
     }
-    merge(&mut evidence, Evidence::default(), criteria);
+    merge(&mut evidence, Evidence::default(), check);
     evidence
 }
 
 /// The order of what was found has no bearing on the result.
-pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, criteria: &Criteria) {
+pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, check: &Check) {
     evidence.signatures.extend(more.signatures);
     evidence.signatures.sort();
     evidence.signatures.dedup();
@@ -53,11 +53,7 @@ pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, criteria: &Criteria
     evidence.rejections.extend(more.rejections);
     evidence.rejections.sort();
     evidence.rejections.dedup();
-    let has = |kind: &str| evidence.attestations.iter().any(|found| found.predicate_type == kind);
-    evidence.is_complete = match criteria.attestations.as_slice() {
-        [] => !evidence.signatures.is_empty(),
-        wanted => wanted.iter().all(|wanted| has(&wanted.predicate_type)),
-    };
+    evidence.is_complete = check.is_met_by(evidence);
 }
 
 fn check_layer(
