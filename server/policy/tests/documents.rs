@@ -137,6 +137,8 @@ fn the_way_a_file_is_saved_or_exported_changes_nothing() {
         with_mark.clone().into_bytes(),
         with_mark.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         with_mark.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        POLICY.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        POLICY.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         format!("---\n# empty\n---\n{POLICY}---\n{POLICY}---\n").into_bytes(),
         POLICY.replace("mode: warn", "<<: &shared {mode: warn}").into_bytes(),
         serde_json::json!({"apiVersion": "v1", "kind": "List", "items": [exported]}).to_string().into_bytes(),

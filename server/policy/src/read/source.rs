@@ -1,6 +1,7 @@
 //! Decodes a file and splits it into documents.
 
 use countersign_workload::text::shorten;
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
 use super::node::{Node, Shape};
@@ -55,20 +56,19 @@ pub(crate) fn parse(content: &[u8], report: &Report) -> Vec<Node> {
     }
 }
 
-/// On failure, gives the line of the first bad byte, or 0.
+/// On failure, gives the line of the first bad byte.
 fn decode(content: &[u8]) -> Result<String, u64> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| -> Result<String, u64> {
-        let (pairs, []) = bytes.as_chunks() else { return Err(0) };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 0)
+    // encoding_rs goes by the byte order mark alone, and YAML allows UTF-16 without one.
+    let if_unmarked = match content {
+        [_, 0, ..] => UTF_16LE,
+        [0, _, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let text = match content {
-        [0xFF, 0xFE, ..] | [_, 0, ..] => utf16(content, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, _, ..] => utf16(content, u16::from_be_bytes)?,
-        _ => String::from_utf8(content.to_vec()).map_err(|error| {
-            let valid = content.iter().take(error.utf8_error().valid_up_to());
-            valid.filter(|&&byte| byte == b'\n').count() as u64 + 1
-        })?,
-    };
+    let (text, _, is_malformed) = if_unmarked.decode(content);
+    if is_malformed {
+        let readable = text.chars().take_while(|&character| character != char::REPLACEMENT_CHARACTER);
+        return Err(readable.filter(|&character| character == '\n').count() as u64 + 1);
+    }
     // Files joined with `cat` have a byte order mark at the start of later lines too.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
