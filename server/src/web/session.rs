@@ -5,6 +5,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse as _, Redirect, Response};
+use cookie::{Cookie, SameSite};
 use countersign_store::Role;
 use maud::html;
 use serde::Deserialize;
@@ -13,7 +14,6 @@ use super::{Site, layout};
 use crate::token;
 
 const COOKIE: &str = "countersign_token";
-const COOKIE_TERMS: &str = "HttpOnly; SameSite=Lax";
 
 #[derive(Deserialize)]
 pub(super) struct Login {
@@ -21,18 +21,19 @@ pub(super) struct Login {
 }
 
 pub(super) async fn require(State(site): State<Site>, request: Request, next: Next) -> Response {
-    if tokens(request.headers()).any(|token| site.admits(token)) {
+    if tokens(request.headers()).any(|token| site.admits(&token)) {
         next.run(request).await
     } else {
         form(None)
     }
 }
 
-fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+fn tokens(headers: &HeaderMap) -> impl Iterator<Item = String> {
     let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     let in_header = values(header::AUTHORIZATION).filter_map(|value| value.strip_prefix("Bearer "));
-    let pairs = values(header::COOKIE).flat_map(|value| value.split(';'));
-    in_header.chain(pairs.filter_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('=')))
+    let cookies = values(header::COOKIE).flat_map(Cookie::split_parse).flatten();
+    let in_cookie = cookies.filter(|cookie| cookie.name() == COOKIE).map(|cookie| cookie.value().to_owned());
+    in_header.map(str::to_owned).chain(in_cookie)
 }
 
 pub(super) async fn log_in(
@@ -44,18 +45,23 @@ pub(super) async fn log_in(
     if !site.admits(token) {
         return form(Some("That token cannot read this fleet."));
     }
-    let secure = if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") {
-        "; Secure"
-    } else {
-        ""
-    };
-    ([(header::SET_COOKIE, format!("{COOKIE}={token}; {COOKIE_TERMS}{secure}"))], Redirect::to("."))
-        .into_response()
+    let mut cookie = session_cookie(token);
+    cookie.set_secure(headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https"));
+    go_home_with(&cookie)
 }
 
 pub(super) async fn log_out() -> Response {
-    ([(header::SET_COOKIE, format!("{COOKIE}=; {COOKIE_TERMS}; Max-Age=0"))], Redirect::to("."))
-        .into_response()
+    let mut cookie = session_cookie("");
+    cookie.make_removal();
+    go_home_with(&cookie)
+}
+
+fn session_cookie(token: &str) -> Cookie<'_> {
+    Cookie::build((COOKIE, token)).http_only(true).same_site(SameSite::Lax).build()
+}
+
+fn go_home_with(cookie: &Cookie<'_>) -> Response {
+    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(".")).into_response()
 }
 
 impl Site {
