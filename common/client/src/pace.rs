@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
+
 /// An inventory report that says nothing has changed.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 const PASSES: Duration = Duration::from_secs(5);
@@ -10,8 +12,9 @@ pub const ALL_PASSES: Duration = Duration::from_secs(600);
 /// Findings are published again, which repairs reports and notices that their CRD has been installed.
 pub const FINDINGS: Duration = Duration::from_secs(120);
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+/// Jitter makes each pause up to twice as long as these.
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_millis(1500);
 
 /// Until the next `GetPasses`. A revision wakes every shim at once, and at a fixed interval they would stay in step.
 pub fn until_passes() -> Duration {
@@ -19,18 +22,18 @@ pub fn until_passes() -> Duration {
 }
 
 /// The growing pause before each new `Watch`.
-pub struct Retry(Duration);
+pub struct Retry(ExponentialBackoff);
 
 impl Default for Retry {
     fn default() -> Self {
-        Self(FIRST_RETRY)
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY);
+        // Without jitter, a whole fleet would come back to a restarted service at once.
+        Self(pauses.with_jitter().without_max_times().build())
     }
 }
 
 impl Retry {
-    /// Spread out, or a whole fleet would come back to a restarted service at once.
     pub async fn wait(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
-        self.0 = (self.0 * 2).min(LONGEST_RETRY);
+        tokio::time::sleep(self.0.next().unwrap_or(LONGEST_RETRY)).await;
     }
 }

@@ -126,6 +126,7 @@ impl Scanner {
         let results = outcome::by_policy(&judged);
         let passes = results.iter().all(|result| result.state == State::Passing);
         let attempts = if passes { 0 } else { job.attempts.saturating_add(1) };
+        // The attempts are counted in Postgres, across replicas, so a back-off crate has no state to keep.
         let retry = FIRST_RETRY.saturating_mul(1 << job.attempts.clamp(0, 16));
         let expiries = judged
             .iter()

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use bytes::{Bytes, BytesMut};
 use countersign_decision::Reason;
 use countersign_policy::Fault;
@@ -19,7 +20,13 @@ use super::reach::Route;
 use super::{ClientError, ReadError, oci};
 use crate::limits;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(900);
+/// The pauses between the attempts at one request.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_factor(4.0)
+    .with_max_delay(LONGEST_PAUSE)
+    .with_max_times(limits::ATTEMPTS as usize - 1);
 
 pub(super) struct Transport {
     hosts: Hosts,
@@ -46,25 +53,23 @@ impl Transport {
     /// Any reply but one that asks us to come back later.
     #[tracing::instrument(name = "registry", level = "debug", skip_all, fields(otel.kind = "client", %method, host = host(url), path = url.path()))]
     pub async fn send(&self, route: &Route, method: Method, url: &Url) -> Result<Reply, Fault> {
-        let mut attempt = 1;
+        let mut pauses = PAUSES.build();
         loop {
             self.hosts.take_turn(route).await?;
-            let delay = FIRST_RETRY * attempt * attempt;
+            let pause = pauses.next();
             let fault = match self.send_authorized(route, &method, url).await {
                 Ok(reply) if reply.is_transient() => {
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS {
-                        self.hosts.pause(route, Instant::now() + reply.retry_after().unwrap_or(delay));
+                        let wait = reply.retry_after().or(pause).unwrap_or(LONGEST_PAUSE);
+                        self.hosts.pause(route, Instant::now() + wait);
                     }
                     reply.fault()
                 }
                 Err(fault) if fault.reason == Reason::RegistryUnreachable => fault,
                 settled => return settled,
             };
-            if attempt == limits::ATTEMPTS {
-                return Err(fault);
-            }
-            tokio::time::sleep(delay).await;
-            attempt += 1;
+            let Some(pause) = pause else { return Err(fault) };
+            tokio::time::sleep(pause).await;
         }
     }
 

@@ -1,4 +1,5 @@
 //! The Lease by which one of a cluster's shims leads.
+//! It is our own because `kube-lease-manager` trusts the holder's clock, and needs the right to `patch`.
 
 use std::time::Duration;
 
