@@ -87,11 +87,6 @@ impl Shim {
         bind(cluster, &chart, "Cluster")
     }
 
-    /// Gives the shim its own namespace, where its replicas meet and it keeps its summary.
-    pub fn grant_home(cluster: &Cluster) -> anyhow::Result<()> {
-        bind(cluster, &render(&[])?, "")
-    }
-
     /// A second replica, with the same join file and a state folder of its own. It is not started.
     pub fn twin(&self) -> anyhow::Result<Self> {
         let twin = Self {

@@ -11,13 +11,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::telemetry::TelemetryArgs;
-
-/// Logs as text. A program with flags starts its [`TelemetryArgs`] instead.
-pub fn init_logging() {
-    TelemetryArgs::default().start("countersign").map(std::mem::forget).ok();
-}
-
 /// Makes rustls use aws-lc-rs, whichever other provider a dependency has compiled in.
 pub fn init_tls() {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
