@@ -37,9 +37,18 @@ fn it_shows_in_a_dry_run_with_the_same_bytes_each_time() {
         json!({"image-policy": {"authorityMatches": {"official-cosign-key": {"signatures": [{"id": ""}]}}}});
     let entry = json!({"index": 0, "name": "", "image": "", "field": "", "result": "", "resultMsg": "", "policyResults": matches});
     assert_eq!(shape(&results_of(&pod)), json!([entry]));
-    if let Some(example) = shared_data("examples/results-annotation.json") {
-        assert_eq!(shape(&parse(text_of(&pod))), shape(&parse(&std::fs::read_to_string(example).unwrap())));
-    }
+}
+
+#[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
+fn it_has_the_shape_of_policy_controllers() {
+    let example = shared_data("examples/results-annotation.json");
+    let authority = with(key(&RELEASE), "/name", "official-cosign-key".into());
+    let fleet = Fleet::start(&[policy("image-policy", "enforce", "**", authority)]);
+    let cluster = fleet.join("prod");
+    let image = fleet.signed("app").tagged();
+    let pod = cluster.kubectl(&format!("run app --image {image} --dry-run=server -o json")).admitted();
+    assert_eq!(shape(&parse(text_of(&pod))), shape(&parse(&std::fs::read_to_string(example).unwrap())));
 }
 
 #[test]

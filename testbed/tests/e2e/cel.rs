@@ -5,9 +5,10 @@ use reqwest::Method;
 use crate::support::*;
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_there() {
     const POLICY: &str = "ports.dataplane.gateway-operator.konghq.com";
-    let Some(example) = shared_data("examples/dataplane-ports.yaml") else { return };
+    let example = shared_data("examples/dataplane-ports.yaml");
     let data_plane = |name: &str, port: u16| {
         let proxy =
             json!({"name": "proxy", "env": [{"name": "KONG_PORT_MAPS", "value": "80:8000,443:8443"}]});

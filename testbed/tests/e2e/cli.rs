@@ -120,12 +120,19 @@ fn check_gives_the_services_verdict_with_no_service() {
     assert_exit(&check("enforce", &[&good.tagged()]), 2, "registry unreachable");
 }
 
+#[track_caller]
+fn assert_lints_clean(path: &std::path::Path) {
+    let output = run(countersign(&std::env::temp_dir()).unwrap().args(["lint", "-f"]).arg(path), "").unwrap();
+    assert_exit(&output, 0, "0 errors, 0 warnings");
+}
+
 #[test]
 fn the_examples_are_valid() {
-    let folders = [Some(tools::repository_root().join("examples")), shared_data("examples/inline-key.yaml")];
-    for path in folders.into_iter().flatten() {
-        let output =
-            run(countersign(&std::env::temp_dir()).unwrap().args(["lint", "-f"]).arg(path), "").unwrap();
-        assert_exit(&output, 0, "0 errors, 0 warnings");
-    }
+    assert_lints_clean(&tools::repository_root().join("examples"));
+}
+
+#[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
+fn a_third_partys_example_is_valid() {
+    assert_lints_clean(&shared_data("examples/inline-key.yaml"));
 }

@@ -25,8 +25,9 @@ fn lint(file: &Path) -> Output {
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn every_conformance_vector_gives_its_result_by_file_and_by_digest() {
-    let Some(suite) = shared_data("sigstore-conformance") else { return };
+    let suite = shared_data("sigstore-conformance");
     let mut wrong = Vec::new();
     for vector in entries(&suite).into_iter().filter(|path| path.is_dir()) {
         let given = |name: &str| Some(vector.join(name)).filter(|path| path.exists());
@@ -58,16 +59,18 @@ fn every_conformance_vector_gives_its_result_by_file_and_by_digest() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn lint_accepts_what_policy_controller_accepts() {
-    let Some(valid) = shared_data("policy-controller/valid") else { return };
-    let files = entries(&valid).into_iter().chain(shared_data("examples/warn-keyless.yaml"));
+    let valid = shared_data("policy-controller/valid");
+    let files = entries(&valid).into_iter().chain([shared_data("examples/warn-keyless.yaml")]);
     let refused: Vec<_> = files.map(|file| lint(&file)).filter(|output| !output.is_ok()).collect();
     assert!(refused.is_empty(), "{refused:#?}");
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn lint_refuses_what_policy_controller_refuses_and_names_the_field() {
-    let Some(invalid) = shared_data("policy-controller/invalid") else { return };
+    let invalid = shared_data("policy-controller/invalid");
     let mut wrong = Vec::new();
     for file in entries(&invalid) {
         let (output, text) = (lint(&file), std::fs::read_to_string(&file).unwrap());

@@ -7,9 +7,9 @@ use crate::support::*;
 const OPT_IN: &str = "policy.sigstore.dev/include=true";
 
 /// policy-controller itself does not run, so its CRDs go without their conversion webhook.
-fn with_policy_controller(objects: &[Value]) -> Option<Cluster> {
+fn with_policy_controller(objects: &[Value]) -> Cluster {
     let (schemas, cluster) =
-        (shared_data("policy-controller/schema")?, Cluster::start(Controllers::Off).unwrap());
+        (shared_data("policy-controller/schema"), Cluster::start(Controllers::Off).unwrap());
     let create = |objects: &[Value]| {
         cluster
             .kubectl(
@@ -29,7 +29,7 @@ fn with_policy_controller(objects: &[Value]) -> Option<Cluster> {
         cluster.kubectl(&["get", "clusterimagepolicies,trustroots"], "").unwrap().is_ok()
     });
     create(objects).ok().unwrap();
-    Some(cluster)
+    cluster
 }
 
 fn at_home(object: Value) -> Value {
@@ -63,13 +63,14 @@ fn apply(fleet: &Fleet, imported: Output) -> String {
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn two_clusters_with_clashing_names_keep_their_own_verdicts() {
     let lenient = at_home(
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-policy-controller"}, "data": {"no-match-policy": "allow"}}),
     );
     let vendor = policy("vendor", "enforce", "127.0.0.1:*/vendor/**", always("pass"));
-    let Some(east) = with_policy_controller(&trusting(&RELEASE)) else { return };
-    let west = with_policy_controller(&[trusting(&STRANGER), vec![lenient, vendor]].concat()).unwrap();
+    let east = with_policy_controller(&trusting(&RELEASE));
+    let west = with_policy_controller(&[trusting(&STRANGER), vec![lenient, vendor]].concat());
     let fleet = Fleet::start(&[]);
     let together = import(&fleet, &[("east", &east), ("west", &west)]).ok().unwrap();
 
@@ -149,14 +150,12 @@ fn two_clusters_with_clashing_names_keep_their_own_verdicts() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn what_a_policy_names_comes_along_and_what_is_missing_is_named() {
     let rule = json!({"type": "rego", "configMapRef": {"name": "rules", "key": "all"}});
     let authority = json!({"key": {"data": RELEASE.public_key}, "ctlog": {"trustRootRef": "private"}, "source": [{"signaturePullSecrets": [{"name": "login"}]}]});
-    let Some(cluster) =
-        with_policy_controller(&[with(policy("signed", "enforce", "**", authority), "/spec/policy", rule)])
-    else {
-        return;
-    };
+    let cluster =
+        with_policy_controller(&[with(policy("signed", "enforce", "**", authority), "/spec/policy", rule)]);
     let fleet = Fleet::start(&[]);
     assert_exit(
         &import(&fleet, &[("east", &cluster)]),

@@ -65,7 +65,9 @@ fn warns_about_an_unsigned_image(user: Option<u32>) {
 }
 
 #[test]
-fn as_this_user() {
+#[cfg_attr(not(is_root), ignore = "the tests were not built by root")]
+fn as_root() {
+    assert!(Uid::effective().is_root(), "root built this test, so root must run it");
     warns_about_an_unsigned_image(None);
 }
 

@@ -37,8 +37,9 @@ fn a_deny_rule_does_not_vanish_when_its_message_is_malformed() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn the_reported_policy_with_a_malformed_message_denies_root() {
-    let Some(file) = shared_data("cases/rego-sprintf.yaml") else { return };
+    let file = shared_data("cases/rego-sprintf.yaml");
     let fleet = Fleet::start(&[]);
     fleet.cli(&format!("apply -f {}", file.display()));
     let cluster = cluster_with_tenant(&fleet);

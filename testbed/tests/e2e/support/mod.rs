@@ -64,13 +64,11 @@ pub fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
 }
 
-/// Third-party test data, which is kept beside the repository. Says so when it is absent.
-pub fn shared_data(path: &str) -> Option<PathBuf> {
+/// Third-party test data, which is kept beside the repository. A test that reads it must be ignored
+/// under `not(has_shared_data)`, which `build.rs` decides.
+#[track_caller]
+pub fn shared_data(path: &str) -> PathBuf {
     let path = tools::repository_root().join("../shared/data").join(path);
-    if !path.exists() {
-        // The test harness would swallow `eprintln!`.
-        let note = format!("skipped: {} is absent\n", path.display());
-        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
-    }
-    path.exists().then_some(path)
+    assert!(path.exists(), "{} is absent", path.display());
+    path
 }
