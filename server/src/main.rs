@@ -1,16 +1,20 @@
 //! `countersign`: the central service and its command line.
 
+mod app;
 mod cli;
 mod counts;
 mod engine;
+mod expiry;
 mod fleet;
 mod grpc;
 mod metrics;
 mod scan;
 mod serve;
+mod sources;
 mod token;
 mod web;
 mod wire;
+mod workload;
 
 use std::process::ExitCode;
 

@@ -9,7 +9,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
 
-use crate::serve::Expiry;
+use crate::expiry::Expiry;
 
 /// For the metrics whose labels grow with the fleet.
 pub const SERIES_LIMITS: &[(&str, usize)] = &[

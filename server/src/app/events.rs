@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use countersign_proto::v1::event_service_server::EventService;
-use countersign_proto::v1::{self, ListEventsRequest, Outcome, ReportRequest};
-use countersign_proto::{from_timestamp, to_timestamp};
-use countersign_store::{ClusterId, Event, EventFinding, ListedEvent, Store};
+use countersign_proto::from_timestamp;
+use countersign_proto::v1::{self, Outcome, ReportRequest};
+use countersign_store::{ClusterId, Event, EventFinding, Filter, ListedEvent, Store};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::{SignedDuration, Timestamp};
-use tonic::{Request, Response, Status};
 
-use super::{Api, auth, errors, reports};
+use super::{App, Error, Result};
 use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
 
@@ -22,11 +20,36 @@ const DELETED_POLICY: &str = "(deleted)";
 /// A report may be this long on its way, so a smaller difference says nothing of the shim's clock.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(60);
 
-/// Runs on a task of its own, so that a shim that leaves cannot come between storing and counting.
-pub(super) async fn record(api: &Api, cluster: ClusterId, report: ReportRequest) -> Result<(), Status> {
-    let (store, snapshot, metrics) = (api.store.clone(), api.fleet.now(), api.metrics.clone());
-    let work = async move { store_and_count(&store, &snapshot, &metrics, cluster, &report).await };
-    tokio::spawn(work).await.map_err(errors::internal)?
+impl App {
+    /// Runs on a task of its own, so that a shim that leaves cannot come between storing and counting.
+    pub async fn record_events(&self, cluster: ClusterId, report: ReportRequest) -> Result<()> {
+        let store = self.store.clone();
+        let snapshot = self.fleet.now();
+        let metrics = self.metrics.clone();
+        let work = async move { store_and_count(&store, &snapshot, &metrics, cluster, &report).await };
+        tokio::spawn(work).await.map_err(Error::internal)?
+    }
+
+    /// The events are read a page at a time, as the caller takes them.
+    pub async fn list_events(
+        &self,
+        filter: Filter,
+        limit: Option<u32>,
+    ) -> Result<BoxStream<'static, Result<ListedEvent>>> {
+        if let Some(name) = &filter.cluster
+            && !self.store.has_had_cluster(name).await?
+        {
+            return Err(Error::NoCluster(name.clone()));
+        }
+        let start = (self.store.clone(), filter, None, limit.unwrap_or(u32::MAX));
+        let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
+            let page = store.events(&filter, after, left.min(PAGE_SIZE)).await?;
+            let Some(last) = page.last().map(ListedEvent::cursor) else { return Result::Ok(None) };
+            let next = (store, filter, Some(last), left.saturating_sub(PAGE_SIZE));
+            Ok(Some((stream::iter(page).map(Ok), next)))
+        });
+        Ok(pages.try_flatten().boxed())
+    }
 }
 
 async fn store_and_count(
@@ -35,14 +58,14 @@ async fn store_and_count(
     metrics: &Metrics,
     cluster: ClusterId,
     report: &ReportRequest,
-) -> Result<(), Status> {
+) -> Result<()> {
     let correction = clock_correction(report);
     let rows: Vec<Event> = report.events.iter().map(|event| to_row(event, correction)).collect();
     let mut new = HashSet::new();
     if !rows.is_empty() {
-        new.extend(store.add_events(cluster, &rows).await.map_err(errors::database)?);
+        new.extend(store.add_events(cluster, &rows).await?);
     }
-    let cluster = snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?;
+    let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
     let label = |policy: &str| {
         let exists = policy.is_empty() || snapshot.policies.is_scanned(policy).is_some();
         if exists { policy } else { DELETED_POLICY }.to_owned()
@@ -53,7 +76,7 @@ async fn store_and_count(
         }
     }
     // This may fail, so it comes after the events, which a retry would not find new.
-    crate::counts::record(store, metrics, cluster, report, label).await.map_err(errors::database)
+    Ok(crate::counts::record(store, metrics, cluster, report, label).await?)
 }
 
 /// What to add to a time by the shim's clock to get ours. An earlier version's shim does not say.
@@ -103,59 +126,5 @@ fn to_row(event: &v1::Event, clock_correction: SignedDuration) -> Event {
         revision: event.revision,
         degraded: event.degraded,
         findings: event.findings.iter().map(finding).collect(),
-    }
-}
-
-fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
-    let outcome = |word: &str| {
-        let mut outcomes = [Outcome::Allow, Outcome::Warn, Outcome::Deny].into_iter();
-        outcomes.find(|outcome| outcome.word() == word).unwrap_or_default().into()
-    };
-    let finding = |EventFinding { policy, image, reason, message, result, container, exception }| {
-        v1::Finding { policy, image, reason, message, outcome: outcome(&result), container, exception }
-    };
-    v1::Event {
-        id: event.uid,
-        time: Some(to_timestamp(event.time)),
-        cluster,
-        namespace: event.namespace,
-        kind: event.kind,
-        name: event.name,
-        user: event.username,
-        workload_kind: event.workload_kind,
-        workload_name: event.workload_name,
-        team: event.team,
-        outcome: outcome(&event.result),
-        findings: event.findings.into_iter().map(finding).collect(),
-        passed_policies: Vec::new(),
-        revision: event.revision,
-        degraded: event.degraded,
-    }
-}
-
-#[tonic::async_trait]
-impl EventService for Api {
-    type ListEventsStream = BoxStream<'static, Result<v1::Event, Status>>;
-
-    async fn list_events(
-        &self,
-        request: Request<ListEventsRequest>,
-    ) -> Result<Response<Self::ListEventsStream>, Status> {
-        let caller = auth::caller(&request)?;
-        let ListEventsRequest { cluster, namespace, team, policy, limit } = request.into_inner();
-        let filter = reports::filter([cluster, namespace, team, policy]);
-        if let Some(name) = &filter.cluster
-            && !self.store.has_had_cluster(name).await.map_err(errors::database)?
-        {
-            return Err(errors::no_cluster(name));
-        }
-        let start = (self.store.clone(), filter, None, if limit == 0 { u32::MAX } else { limit });
-        let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
-            let page = store.events(&filter, after, left.min(PAGE_SIZE)).await.map_err(errors::database)?;
-            let Some(last) = page.last().map(ListedEvent::cursor) else { return Ok::<_, Status>(None) };
-            let next = (store, filter, Some(last), left.saturating_sub(PAGE_SIZE));
-            Ok(Some((stream::iter(page).map(from_row).map(Ok), next)))
-        });
-        Ok(Response::new(auth::while_valid(&self.fleet, caller, pages.try_flatten())))
     }
 }

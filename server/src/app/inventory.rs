@@ -2,27 +2,22 @@
 
 use countersign_decision::Readers;
 use countersign_policy::Fingerprint;
-use countersign_proto::v1::inventory_service_server::InventoryService;
-use countersign_proto::v1::{InventoryItem, ListOwnFindingsRequest, SyncRequest, SyncResponse, WorkloadId};
-use countersign_store::{Filter, InventoryReport, ReportedWorkload, WorkloadKey};
+use countersign_proto::v1::{InventoryItem, SyncRequest, SyncResponse, WorkloadId};
+use countersign_store::{ClusterId, InventoryReport, ReportedWorkload, WorkloadKey};
 use prost::Message as _;
-use tonic::{Request, Response, Status};
 
-use super::reports::Findings;
-use super::{Api, auth, errors};
+use super::{App, Error, Result};
 use crate::wire::storable;
 
-#[tonic::async_trait]
-impl InventoryService for Api {
-    type ListOwnFindingsStream = Findings;
-
-    async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncResponse>, Status> {
-        let cluster = auth::cluster(&request)?;
-        let SyncRequest { epoch, sequence, mut changed, removed, whole } = request.into_inner();
+impl App {
+    pub async fn sync_inventory(&self, cluster: ClusterId, request: SyncRequest) -> Result<SyncResponse> {
+        let SyncRequest { epoch, sequence, mut changed, removed, whole } = request;
         let snapshot = self.fleet.now();
-        let labels = &snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?.labels;
+        let labels = &snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?.labels;
         let readers = snapshot.policies.inventory_readers(labels);
-        changed.iter_mut().for_each(|item| countersign_client::keep_only_what_is_read(item, &readers));
+        for item in &mut changed {
+            countersign_client::keep_only_what_is_read(item, &readers);
+        }
         let report = InventoryReport {
             epoch: epoch_under(&readers, &epoch),
             sequence,
@@ -30,24 +25,10 @@ impl InventoryService for Api {
             removed: removed.iter().map(key).collect(),
             is_whole: whole,
         };
-        let version = self.store.sync_inventory(cluster, &report).await.map_err(errors::database)?;
-        let (start_over, (findings_version, rescan)) = (version.is_none(), version.unwrap_or_default());
-        Ok(Response::new(SyncResponse { start_over, findings_version, rescan }))
-    }
-
-    async fn list_own_findings(
-        &self,
-        request: Request<ListOwnFindingsRequest>,
-    ) -> Result<Response<Findings>, Status> {
-        let snapshot = self.fleet.now();
-        let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        self.findings(
-            auth::caller(&request)?,
-            &Filter { cluster: Some(cluster.name.clone()), ..Filter::default() },
-            "failing",
-            None,
-        )
-        .await
+        let Some((findings_version, rescan)) = self.store.sync_inventory(cluster, &report).await? else {
+            return Ok(SyncResponse { start_over: true, ..SyncResponse::default() });
+        };
+        Ok(SyncResponse { start_over: false, findings_version, rescan })
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use countersign_store::ClusterId;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use tonic::Status;
+
+use super::{App, Error, Result};
 
 /// A cluster may send this many seconds' worth at once, as when a node's Pods all restart.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
@@ -20,6 +21,13 @@ pub struct Load {
 /// A request in progress.
 pub(super) struct Turn<'a>(&'a Load, ClusterId);
 
+impl App {
+    /// Counts a request of the cluster's as in progress, unless it must be shed.
+    pub(super) fn take_turn(&self, cluster: ClusterId) -> Result<Turn<'_>> {
+        self.load.admit(cluster).inspect_err(|_| self.metrics.shed())
+    }
+}
+
 impl Load {
     pub fn new(capacity: NonZeroU32, rate: NonZeroU32) -> Self {
         let quota = Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
@@ -31,17 +39,15 @@ impl Load {
     }
 
     /// Each busy cluster has an equal share of the capacity, and one share is kept for a cluster that is not busy yet.
-    pub(super) fn admit(&self, cluster: ClusterId) -> Result<Turn<'_>, Status> {
-        self.rates
-            .check_key(&cluster)
-            .map_err(|_| Status::resource_exhausted("this cluster is over its rate (--cluster-rate)"))?;
+    fn admit(&self, cluster: ClusterId) -> Result<Turn<'_>> {
+        if self.rates.check_key(&cluster).is_err() {
+            return Err(Error::OverRate);
+        }
         let mut in_progress = self.lock();
         let share = (self.capacity / (in_progress.len() + 1)).max(1);
         let own = in_progress.entry(cluster).or_default();
         if *own >= share {
-            return Err(Status::resource_exhausted(
-                "this cluster has its full share of requests in progress (--max-requests)",
-            ));
+            return Err(Error::OverShare);
         }
         *own += 1;
         Ok(Turn(self, cluster))

@@ -1,152 +1,98 @@
-//! Adoption, findings and exceptions.
+//! Adoption, findings and exceptions, for the commands and the web page alike.
 
-use countersign_proto::to_timestamp;
-use countersign_proto::v1::report_service_server::ReportService;
-use countersign_proto::v1::{
-    self, GetAdoptionRequest, GetAdoptionResponse, GetScanProgressRequest, ListExceptionsRequest,
-    ListExceptionsResponse, ListFindingsRequest, ScanProgress,
+use countersign_store::{
+    Adoption, ClusterId, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };
-use countersign_store::{Adoption, Counts, ExceptionUse, Filter, OpenFinding, Token};
-use futures::stream::{self, BoxStream, StreamExt as _};
-use tonic::{Request, Response, Status};
+use jiff::Timestamp;
 
-use super::{Api, auth, errors};
-use crate::wire;
+use super::{App, Error, Result};
+use crate::wire::storable;
 
-pub(super) type Findings = BoxStream<'static, Result<v1::OpenFinding, Status>>;
+/// Adoption can be broken down by any of these. The first is the default.
+pub const DIMENSIONS: [&str; 5] = ["cluster", "fleet", "namespace", "team", "policy"];
+/// Findings can be listed in any of these states. The first is the default.
+pub const FINDING_STATES: [&str; 3] = ["failing", "excepted", "unknown"];
+const TREND_DAYS: i32 = 90;
 
-#[tonic::async_trait]
-impl ReportService for Api {
-    type ListFindingsStream = Findings;
+/// How far the fleet has come, and where to work next.
+pub struct Overview {
+    pub fleet: Counts,
+    pub awaiting_scan: i64,
+    pub clusters: Vec<Adoption>,
+    pub teams: Vec<Adoption>,
+    /// The trend has a row for each day, up to today.
+    pub trend: Vec<Adoption>,
+    pub readiness: Vec<Readiness>,
+    pub quiet: Vec<PolicyQuiet>,
+    pub images: Vec<ImageToSign>,
+    pub exceptions: Vec<ExceptionUse>,
+}
 
-    async fn get_adoption(
-        &self,
-        request: Request<GetAdoptionRequest>,
-    ) -> Result<Response<GetAdoptionResponse>, Status> {
-        let by = one_of(&request.get_ref().by, &["cluster", "fleet", "namespace", "team", "policy"])?;
-        let item = |Adoption {
-                        name,
-                        counts: Counts { total, passing, failing, excepted, uncovered, unknown, stale },
-                    }| {
-            v1::Adoption { name, total, passing, failing, excepted, uncovered, unknown, stale }
-        };
-        let items = self.store.adoption(by).await.map_err(errors::database)?;
-        Ok(Response::new(GetAdoptionResponse { items: items.into_iter().map(item).collect() }))
+/// Makes a filter of what a user typed. A part that is empty matches everything.
+pub fn filter(cluster: &str, namespace: &str, team: &str, policy: &str) -> Filter {
+    let part = |text: &str| Some(storable(text)).filter(|text| !text.is_empty());
+    Filter { cluster: part(cluster), namespace: part(namespace), team: part(team), policy: part(policy) }
+}
+
+impl App {
+    pub async fn adoption(&self, dimension: &str) -> Result<Vec<Adoption>> {
+        Ok(self.store.adoption(dimension).await?)
     }
 
-    async fn list_findings(
-        &self,
-        request: Request<ListFindingsRequest>,
-    ) -> Result<Response<Findings>, Status> {
-        let caller = auth::caller(&request)?;
-        let ListFindingsRequest { cluster, namespace, team, policy, state, limit } = request.into_inner();
-        let filter = filter([cluster, namespace, team, policy]);
+    /// Fails if the filter names a cluster that the fleet does not have.
+    pub fn require_cluster(&self, filter: &Filter) -> Result<()> {
         if let Some(name) = &filter.cluster
             && self.fleet.now().cluster_named(name).is_none()
         {
-            return Err(errors::no_cluster(name));
+            return Err(Error::NoCluster(name.clone()));
         }
-        let state = one_of(&state, &["failing", "excepted", "unknown"])?;
-        self.findings(caller, &filter, state, Some(limit).filter(|limit| *limit > 0)).await
+        Ok(())
     }
 
-    async fn list_exceptions(
+    pub async fn findings(
         &self,
-        _: Request<ListExceptionsRequest>,
-    ) -> Result<Response<ListExceptionsResponse>, Status> {
-        let item = |ExceptionUse { name, policy, reason, expires, expired, expiring, uses, last_used }| {
-            v1::ExceptionUse {
-                name,
-                policy,
-                reason,
-                expires: Some(to_timestamp(expires)),
-                status: if expired {
-                    "expired"
-                } else if expiring {
-                    "expiring"
-                } else {
-                    "active"
-                }
-                .to_owned(),
-                uses,
-                last_used: last_used.map(to_timestamp),
-            }
-        };
-        let items = self.store.exceptions().await.map_err(errors::database)?;
-        Ok(Response::new(ListExceptionsResponse { items: items.into_iter().map(item).collect() }))
-    }
-
-    async fn get_scan_progress(
-        &self,
-        _: Request<GetScanProgressRequest>,
-    ) -> Result<Response<ScanProgress>, Status> {
-        let (workloads, awaiting_scan) = self.store.scan_progress().await.map_err(errors::database)?;
-        Ok(Response::new(ScanProgress { workloads, awaiting_scan }))
-    }
-}
-
-impl Api {
-    pub(super) async fn findings(
-        &self,
-        caller: std::sync::Arc<Token>,
         filter: &Filter,
         state: &str,
         limit: Option<u32>,
-    ) -> Result<Response<Findings>, Status> {
-        let found = self.store.findings(filter, state, limit).await.map_err(errors::database)?;
-        Ok(Response::new(auth::while_valid(&self.fleet, caller, stream::iter(found).map(finding).map(Ok))))
+    ) -> Result<Vec<OpenFinding>> {
+        Ok(self.store.findings(filter, state, limit).await?)
     }
-}
 
-/// Makes a filter of a request's cluster, namespace, team and policy.
-pub(super) fn filter(parts: [String; 4]) -> Filter {
-    let [cluster, namespace, team, policy] =
-        parts.map(|text| Some(wire::storable(&text)).filter(|text| !text.is_empty()));
-    Filter { cluster, namespace, team, policy }
-}
-
-fn finding(found: OpenFinding) -> v1::OpenFinding {
-    let OpenFinding {
-        cluster,
-        namespace,
-        kind,
-        name,
-        api_version,
-        uid,
-        team,
-        policy,
-        mode,
-        container,
-        image,
-        reason,
-        message,
-        state,
-        exception,
-        since,
-    } = found;
-    let since = since.map(to_timestamp);
-    v1::OpenFinding {
-        cluster,
-        namespace,
-        kind,
-        name,
-        team,
-        policy,
-        mode,
-        container,
-        image,
-        reason,
-        message,
-        state,
-        exception,
-        since,
-        api_version,
-        uid,
+    /// Lists what fails in one cluster, for its shim.
+    pub async fn own_findings(&self, cluster: ClusterId) -> Result<Vec<OpenFinding>> {
+        let snapshot = self.fleet.now();
+        let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
+        let filter = Filter { cluster: Some(cluster.name.clone()), ..Filter::default() };
+        self.findings(&filter, "failing", None).await
     }
-}
 
-/// The first choice is the default.
-fn one_of(text: &str, choices: &[&'static str]) -> Result<&'static str, Status> {
-    let found = choices.iter().copied().find(|choice| text.is_empty() || *choice == text);
-    found.ok_or_else(|| Status::invalid_argument(format!("{text:?} is not one of: {}", choices.join(", "))))
+    pub async fn exceptions(&self) -> Result<Vec<ExceptionUse>> {
+        Ok(self.store.exceptions().await?)
+    }
+
+    /// Returns how many workloads there are, and how many of them await a scan.
+    pub async fn scan_progress(&self) -> Result<(i64, i64)> {
+        Ok(self.store.scan_progress().await?)
+    }
+
+    /// `most_images` limits the list of images to sign.
+    pub async fn overview(&self, most_images: u32) -> Result<Overview> {
+        let store = &self.store;
+        let (clusters, teams, readiness) =
+            tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness())?;
+        let (mut trend, images, exceptions, quiet) = tokio::try_join!(
+            store.trend(TREND_DAYS),
+            store.images_to_sign(most_images),
+            store.exceptions(),
+            store.quiet_days()
+        )?;
+        let ((_, awaiting_scan), fleet) = tokio::try_join!(store.scan_progress(), store.adoption("fleet"))?;
+        let fleet = fleet.into_iter().next().map(|fleet| fleet.counts).unwrap_or_default();
+
+        // Today's history lags by minutes, and the trend should agree with the other figures.
+        let today = Timestamp::now().strftime("%F").to_string();
+        trend.retain(|day| day.name != today);
+        trend.push(Adoption { name: today, counts: fleet.clone() });
+        Ok(Overview { fleet, awaiting_scan, clusters, teams, trend, readiness, quiet, images, exceptions })
+    }
 }

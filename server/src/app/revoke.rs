@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use countersign_decision::Reason;
-use countersign_policy::{Document, Kind, Outcome, PolicySet, Selection};
-use countersign_proto::v1::{Affected, RevokeRequest, RevokeResponse};
+use countersign_policy::{Document, DocumentId, Kind, Outcome, PolicySet, Selection};
+use futures::TryStreamExt as _;
+use serde_json::Value;
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::Status;
 
-use super::Api;
-use super::edit::Edit;
-use super::errors::{database, unfit};
+use super::documents::{Change, Edit};
+use super::preview::{Affected, Comparison, Moment, Preview};
+use super::{App, Error, Result};
 use crate::fleet::Snapshot;
-use crate::scan::Impact;
+use crate::workload::{self, Judged, Unjudged};
 
 const HEARING_TIME: Duration = Duration::from_secs(3);
 const HEARING_POLL: Duration = Duration::from_millis(100);
@@ -20,79 +21,83 @@ const COUNT_TIME: Duration = Duration::from_secs(30);
 /// After that, for what the cache can answer. With both, the answer still comes within a command's minute.
 const LISTING_TIME: Duration = Duration::from_secs(20);
 
-/// The running workloads that a revocation hits.
-#[derive(Default)]
-struct Hits {
-    affected: Vec<Affected>,
-    is_complete: bool,
+/// What came of `revoke`.
+pub struct Revoked {
+    pub revision: i64,
+    pub change: Change,
+    pub hits: Hits,
+    /// These shims have not heard of the revocation yet.
+    pub unheard: Vec<String>,
 }
 
-impl Api {
-    pub(super) async fn make_revocation(
-        &self,
-        author: &str,
-        request: RevokeRequest,
-    ) -> Result<RevokeResponse, Status> {
-        let body = serde_json::from_str(&request.document)
-            .map_err(|_| Status::invalid_argument("the document is not JSON"))?;
-        let document = Document::from_body(&body).map_err(unfit)?;
-        if document.id().kind != Kind::Revocation {
-            return Err(Status::invalid_argument("the document is not a Revocation"));
-        }
-        let (snapshot, mut edit, id) = (self.fleet.now(), Edit::begin(self).await?, document.id().clone());
-        edit.put(document, None);
-        let (after, changes) = (edit.policies().map_err(unfit)?, vec![edit.change(&id)]);
-        // It takes effect first, since listing what it hits can take a while.
-        let revision =
-            if request.dry_run { edit.abandon() } else { edit.commit(self, author, "revoke").await? };
+/// The running workloads that a revocation hits.
+#[derive(Default)]
+pub struct Hits {
+    pub affected: Vec<Affected>,
+    /// These workloads may be hit too.
+    pub unjudged: Unjudged,
+}
 
-        let tell_shims = async { request.dry_run || self.tell_shims_of_indexes(&after).await };
-        let (hits, has_read_indexes) = tokio::join!(self.hits(&snapshot, &after), tell_shims);
-        let Hits { affected, is_complete } = match hits {
+impl App {
+    pub async fn revoke(&self, author: &str, body: &Value, dry_run: bool) -> Result<Revoked> {
+        let document = Document::from_body(body).map_err(Error::UnfitDocuments)?;
+        let id = document.id().clone();
+        if id.kind != Kind::Revocation {
+            return Err(Error::input("the document is not a Revocation"));
+        }
+        let snapshot = self.fleet.now();
+        let mut edit = Edit::begin(self).await?;
+        edit.put(document.clone(), None);
+        let after = edit.policies().map_err(Error::UnfitDocuments)?;
+        let change = edit.change(&id);
+        // It takes effect first, since listing what it hits can take a while.
+        let revision = if dry_run { edit.abandon() } else { edit.commit(self, author, "revoke").await? };
+
+        let tell_shims = async { dry_run || self.tell_shims_of_indexes(&after).await };
+        let (hits, has_read_indexes) = tokio::join!(self.hits(&snapshot, &after, &document), tell_shims);
+        let mut hits = match hits {
             Ok(hits) => hits,
-            Err(error) if request.dry_run => return Err(database(error)),
+            Err(error) if dry_run => return Err(error.into()),
             // It has taken effect, so a list that cannot be made is no failure to revoke.
             Err(error) => {
                 tracing::warn!("cannot list what a revocation hits: {error}");
-                Hits::default()
+                Hits::cut_short()
             }
         };
-        let unheard = if request.dry_run { Vec::new() } else { self.unheard_shims(revision).await? };
-        let incomplete = !(is_complete && has_read_indexes);
-        Ok(RevokeResponse { revision, changes, affected, incomplete, unheard })
+        hits.unjudged.is_cut_short |= !has_read_indexes;
+        let unheard = if dry_run { Vec::new() } else { self.unheard_shims(revision).await? };
+        Ok(Revoked { revision, change, hits, unheard })
     }
 
-    async fn hits(&self, snapshot: &Snapshot, after: &PolicySet) -> countersign_store::Result<Hits> {
+    async fn hits(
+        &self,
+        snapshot: &Snapshot,
+        after: &PolicySet,
+        revocation: &Document,
+    ) -> countersign_store::Result<Hits> {
         let deadline = Instant::now() + COUNT_TIME;
-        let clusters = Vec::from_iter(snapshot.clusters.keys().copied());
-        let impact = Impact {
-            store: &self.store,
-            engine: &self.engine,
+        let alone = without_other_revocations(snapshot, revocation);
+        let preview = Preview {
+            app: self,
             snapshot,
             after,
             selection: Selection::All,
-            is_of_running: true,
+            moment: Moment::Running,
             prefilter: None,
             deadline,
         };
-        let mut met_fault = false;
-        let listing = impact.collect(&clusters, |shift| {
-            let reasons = || {
-                shift.after.iter().flat_map(|judged| &judged.verdict.findings).map(|finding| finding.reason)
-            };
-            met_fault |= reasons().any(Reason::is_fault);
-            // An image that cannot be read may list a revoked digest, so it is denied from now on too.
-            let (before, after) = shift.outcomes();
-            let is_newly_denied = before != Outcome::Deny
-                && after == Outcome::Deny
-                && !reasons().any(|reason| reason == Reason::Timeout);
-            let is_hit = is_newly_denied || reasons().any(|reason| reason == Reason::Revoked);
-            std::future::ready(is_hit.then(|| shift.describe()))
-        });
-        let Ok(affected) = timeout_at(deadline + LISTING_TIME, listing).await else {
-            return Ok(Hits::default());
+        let listing = async {
+            let mut hits = Hits::default();
+            let mut comparisons = preview.compare(snapshot.clusters.keys().copied());
+            while let Some(comparison) = comparisons.try_next().await? {
+                hits.unjudged += Unjudged::of(&comparison.after);
+                if is_hit(&preview, &comparison, alone.as_ref().unwrap_or(after)).await {
+                    hits.affected.push(Affected::of(&comparison));
+                }
+            }
+            Ok(hits)
         };
-        Ok(Hits { affected: affected?, is_complete: !met_fault })
+        timeout_at(deadline + LISTING_TIME, listing).await.unwrap_or_else(|_| Ok(Hits::cut_short()))
     }
 
     /// The background does the same, but the command should not return before it is done.
@@ -103,14 +108,12 @@ impl Api {
         read.unwrap_or(false)
     }
 
-    async fn unheard_shims(&self, revision: i64) -> Result<Vec<String>, Status> {
+    async fn unheard_shims(&self, revision: i64) -> Result<Vec<String>> {
         let give_up = Instant::now() + HEARING_TIME;
         loop {
             let behind = self.store.shims_behind(revision).await.map_err(|error| {
                 tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
-                Status::unavailable(format!(
-                    "it is revoked, as revision {revision}, but it is not known which shims have heard of it; see `countersign doctor`"
-                ))
+                Error::RevocationUnconfirmed { revision }
             })?;
             if behind.is_empty() || Instant::now() >= give_up {
                 return Ok(behind);
@@ -118,4 +121,44 @@ impl Api {
             sleep(HEARING_POLL).await;
         }
     }
+}
+
+impl Hits {
+    fn cut_short() -> Self {
+        Self { affected: Vec::new(), unjudged: Unjudged::cut_short() }
+    }
+}
+
+/// Returns the fleet's policies with this as their only revocation, or None if it is the only one anyway.
+fn without_other_revocations(snapshot: &Snapshot, revocation: &Document) -> Option<PolicySet> {
+    let is_revocation = |id: &DocumentId| id.kind == Kind::Revocation;
+    let stored = snapshot.documents.iter().map(|(document, _)| document);
+    if !stored.clone().any(|other| is_revocation(other.id()) && other.id() != revocation.id()) {
+        return None;
+    }
+    let others = stored.filter(|document| !is_revocation(document.id()));
+    block_in_place(|| PolicySet::new(others.chain([revocation]))).ok()
+}
+
+/// `alone` has the new revocation and no other.
+async fn is_hit(preview: &Preview<'_>, comparison: &Comparison<'_>, alone: &PolicySet) -> bool {
+    // An image that cannot be read may list a revoked digest, so it is denied from now on too.
+    let (before, after) = comparison.outcomes();
+    if before != Outcome::Deny && after == Outcome::Deny && Unjudged::of(&comparison.after).timed_out == 0 {
+        return true;
+    }
+    let revoked = count_revoked(&comparison.after);
+    if revoked == 0 {
+        return false;
+    }
+    if revoked > count_revoked(&comparison.before) {
+        return true;
+    }
+    // It was revoked already, which may be the work of another revocation.
+    let item = &comparison.item;
+    count_revoked(&item.judge(preview.judge_by(alone), item.judged_now()).await) > 0
+}
+
+fn count_revoked(judged: &[Judged]) -> usize {
+    workload::findings(judged).filter(|finding| finding.reason == Reason::Revoked).count()
 }

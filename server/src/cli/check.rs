@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_decision::WorkloadName;
-use countersign_policy::{Batch, Place, PolicySet, Problem, Question, Request, Subject, read_manifests};
-use countersign_workload::Workload;
+use countersign_policy::{Batch, Place, PolicySet, Problem, Request, Selection, read_manifests};
+use countersign_workload::{Workload, WorkloadKind};
 use futures::{StreamExt as _, stream};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::explain::{self, Explained};
 use super::output::{self, Format, OutputArgs};
-use super::{Answer, Refusal, SourceArgs, check_objects, files};
+use super::{Answer, Refusal, check_objects, files};
 use crate::engine::{Engine, Lifetimes, Purpose};
 use crate::metrics::Metrics;
+use crate::sources::SourceArgs;
 use crate::wire::explanation;
+use crate::workload::{Images, Judge, Parts};
 
 const TIME_PER_IMAGE: Duration = Duration::from_secs(120);
 const PARALLEL_IMAGES: usize = 8;
@@ -41,8 +43,7 @@ pub(super) struct Args {
 /// An image, and the manifest that names it if there is one.
 struct Case {
     image: String,
-    subject: Arc<Subject>,
-    resource: Option<String>,
+    manifest: Option<Arc<Workload>>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
@@ -79,11 +80,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     if cases.is_empty() && objects.is_empty() && !args.resource.is_empty() {
         output::note("The manifests have nothing that the policies are for.");
     }
-    cases.extend(args.images.into_iter().map(|image| Case {
-        image,
-        subject: Arc::new(Subject::bare()),
-        resource: None,
-    }));
+    cases.extend(args.images.into_iter().map(|image| Case { image, manifest: None }));
 
     let unexported = Metrics::new(&opentelemetry::global::meter("countersign"));
     let engine = &Engine::new(
@@ -101,23 +98,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
     for fault in engine.materials.refresh(policies).await.into_iter().filter_map(|(_, result)| result.err()) {
         output::note(format!("warning: {}", fault.detail));
     }
-    let judge = async |Case { image, subject, resource }| {
-        let object = &subject.object;
-        let workload = WorkloadName {
-            kind: object.kind().kind.to_owned(),
-            name: object.metadata("name").unwrap_or_default().to_owned(),
-        };
-        let namespace = object.metadata("namespace").unwrap_or("default");
-        let labels = Request::labels_of(&check_objects::namespace_named(namespace, all).unwrap_or_default());
-        let place =
-            Place { namespace, namespace_labels: Some(&labels), workload: &workload, ..Place::nowhere() };
-        let question = Question::new(policies, place, &subject, &image);
-        let explanation = explanation(
-            &image,
-            &engine.judge(&question, Purpose::Request, Vec::new(), Instant::now() + TIME_PER_IMAGE).await,
-        );
-        Explained::new(image, resource, explanation)
-    };
+    let judge = |case| judge_case(engine, policies, all, case);
     let checked: Vec<Explained> =
         stream::iter(cases).map(judge).buffered(PARALLEL_IMAGES).chain(stream::iter(objects)).collect().await;
     match args.output.format {
@@ -125,6 +106,34 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Answer> {
         _ => args.output.data(&checked)?,
     }
     explain::answer(&checked)
+}
+
+/// `all` are the manifests and documents that were given, which may hold the case's Namespace.
+async fn judge_case(engine: &Engine, policies: &PolicySet, all: &[Value], case: Case) -> Explained {
+    let manifest = case.manifest.as_deref();
+    let metadata = |field| manifest?.metadata(field);
+    let kind = manifest.map_or(WorkloadKind::POD, Workload::kind).kind;
+    let workload =
+        WorkloadName { kind: kind.to_owned(), name: metadata("name").unwrap_or_default().to_owned() };
+    let namespace = metadata("namespace").unwrap_or("default");
+    let labels = Request::labels_of(&check_objects::namespace_named(namespace, all).unwrap_or_default());
+    let place = Place { namespace, namespace_labels: Some(&labels), workload: &workload, ..Place::nowhere() };
+
+    let judge = Judge {
+        engine,
+        policies,
+        selection: Selection::All,
+        purpose: Purpose::Request,
+        deadline: Instant::now() + TIME_PER_IMAGE,
+    };
+    let parts = manifest.map_or_else(Parts::bare_pod, Parts::of_manifest);
+    let images = Images::from([(case.image.as_str(), Vec::new())]);
+    let judged = judge.workload(place, parts, &images).await;
+
+    let explanation = explanation(&case.image, judged.iter().map(|judged| &judged.verdict));
+    let name = metadata("name").or(metadata("generateName")).unwrap_or_default();
+    let resource = manifest.map(|_| format!("{kind}/{name}"));
+    Explained::new(case.image, resource, explanation)
 }
 
 fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
@@ -140,15 +149,11 @@ fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Value>> {
 
 fn images_in(manifests: Vec<Value>) -> Vec<Case> {
     let mut cases = Vec::new();
-    for object in manifests.into_iter().filter_map(Workload::from_manifest) {
-        let name = object.metadata("name").or(object.metadata("generateName")).unwrap_or_default();
-        let resource = Some(format!("{}/{name}", object.kind().kind));
-        let (images, subject) = (object.images(), Arc::new(Subject { object, admitted_as: None }));
-        cases.extend(images.into_iter().map(|slot| Case {
-            image: slot.image,
-            subject: Arc::clone(&subject),
-            resource: resource.clone(),
-        }));
+    for manifest in manifests.into_iter().filter_map(Workload::from_manifest) {
+        let manifest = Arc::new(manifest);
+        for slot in manifest.images() {
+            cases.push(Case { image: slot.image, manifest: Some(Arc::clone(&manifest)) });
+        }
     }
     cases
 }

@@ -159,7 +159,12 @@ pub(super) fn show_edit(edit: EditResponse, dry_run: bool) -> anyhow::Result<Ans
             "warning: {workloads} will now be denied on restart; see `countersign findings`"
         ));
     }
-    if edit.affected_incomplete {
+    if edit.lacking_labels > 0 {
+        let workloads = count(edit.lacking_labels.try_into()?, "workload");
+        output::note(format!(
+            "warning: the labels of {workloads} are not collected yet, so more may be affected; once the policy is applied, see `countersign findings`"
+        ));
+    } else if edit.affected_incomplete {
         output::note("warning: there was no time to judge every workload, so more may be affected");
     }
     Ok(Answer::Yes)

@@ -1,8 +1,10 @@
 //! `countersign explain`, and how it and `check` show a verdict.
 
+use countersign_decision::WorkloadName;
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::explain_service_client::ExplainServiceClient;
 use countersign_proto::v1::{ExplainRequest, Explanation, Outcome, PolicyExplanation, SignatureExplanation};
+use countersign_workload::WorkloadKind;
 use countersign_workload::text::one_line;
 use serde::Serialize;
 
@@ -19,6 +21,9 @@ pub(super) struct Args {
     /// Judge it as in this namespace
     #[arg(short, long, default_value = "default", value_name = "NAME")]
     namespace: String,
+    /// Judge it as in this workload, such as Deployment/web [default: as in a Pod with no labels]
+    #[arg(long, value_name = "KIND/NAME", value_parser = parse_workload)]
+    workload: Option<WorkloadName>,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -36,13 +41,18 @@ pub(super) struct Explained {
     skipped: String,
     policies: Vec<PolicyExplanation>,
     findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
+    let workload = args.workload.unwrap_or_default();
     let request = ExplainRequest {
         image: args.image.clone(),
         cluster: args.cluster.unwrap_or_default(),
         namespace: args.namespace,
+        workload_kind: workload.kind,
+        workload_name: workload.name,
     };
     let mut client =
         ExplainServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -52,6 +62,17 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
         _ => args.output.data(&explained)?,
     }
     answer(&[explained])
+}
+
+fn parse_workload(text: &str) -> Result<WorkloadName, &'static str> {
+    let Some((kind, name)) = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty())
+    else {
+        return Err("write KIND/NAME, such as Deployment/web");
+    };
+    // As with kubectl, a built-in kind may be written in any case.
+    let built_in = WorkloadKind::all().find(|known| known.kind.eq_ignore_ascii_case(kind));
+    let kind = built_in.map_or(kind, |known| known.kind);
+    Ok(WorkloadName { kind: kind.to_owned(), name: name.to_owned() })
 }
 
 /// No, if an image is denied. If only faults deny, the job was not done.
@@ -71,12 +92,12 @@ pub(super) fn answer(all: &[Explained]) -> anyhow::Result<Answer> {
 impl Explained {
     pub fn new(image: String, resource: Option<String>, explanation: Explanation) -> Self {
         let result = explanation.outcome().word();
-        let Explanation { digest, findings, policies, skipped, .. } = explanation;
+        let Explanation { digest, findings, policies, skipped, notes, .. } = explanation;
         let (digest, findings) = (
             Some(digest).filter(|digest| !digest.is_empty()),
             findings.into_iter().map(Finding::from).collect(),
         );
-        Self { image, resource, digest, result, skipped, policies, findings }
+        Self { image, resource, digest, result, skipped, policies, findings, notes }
     }
 
     pub fn print(&self) -> anyhow::Result<()> {
@@ -118,6 +139,7 @@ impl Explained {
                     .to_owned(),
             );
         }
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         output::print(one_line(&format!("{:<5}  {}{digest}{place}", self.result, self.image)))?;
         lines.iter().try_for_each(|line| output::print(format!("       {}", one_line(line))))
     }

@@ -18,7 +18,6 @@ mod remote;
 mod reports;
 mod revoke;
 mod rollout;
-mod sources;
 mod token;
 mod token_reset;
 mod verify_bundle;
@@ -28,7 +27,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use remote::Remote;
-pub use sources::SourceArgs;
 
 use crate::serve::{self, ServeArgs};
 

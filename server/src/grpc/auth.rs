@@ -10,7 +10,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tower_http::validate_request::ValidateRequest;
 
-use super::errors;
+use crate::app::Error;
 use crate::fleet::Fleet;
 use crate::token;
 
@@ -52,14 +52,16 @@ impl<B> ValidateRequest<B> for Gate {
     type ResponseBody = Body;
 
     fn validate(&mut self, request: &mut http::Request<B>) -> Result<(), http::Response<Body>> {
-        let token = self.admit(request).map_err(Status::into_http)?;
-        token.into_iter().for_each(|token| drop(request.extensions_mut().insert(token)));
+        let token = self.admit(request).map_err(|error| Status::from(error).into_http())?;
+        if let Some(token) = token {
+            request.extensions_mut().insert(token);
+        }
         Ok(())
     }
 }
 
 impl Gate {
-    fn admit<B>(&self, request: &http::Request<B>) -> Result<Option<Arc<Token>>, Status> {
+    fn admit<B>(&self, request: &http::Request<B>) -> Result<Option<Arc<Token>>, Error> {
         let (service, method) =
             request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
         if OPEN_SERVICES.contains(&service) {
@@ -69,34 +71,35 @@ impl Gate {
             (self.0.now(), |name| request.headers().get(name).and_then(|value| value.to_str().ok()));
         let presented = header("authorization").and_then(|header| header.strip_prefix("Bearer "));
         let token =
-            presented.and_then(|text| snapshot.token(token::hash(text))).ok_or_else(errors::unknown_token)?;
+            presented.and_then(|text| snapshot.token(token::hash(text))).ok_or(Error::UnknownToken)?;
         match (audience(service, method), token.role) {
             (Audience::Clusters, Role::Cluster(id)) => {
-                let cluster = snapshot.clusters.get(&id).ok_or_else(errors::unknown_token)?;
+                let cluster = snapshot.clusters.get(&id).ok_or(Error::UnknownToken)?;
                 if cluster.uid.as_deref().is_some_and(|uid| header(CLUSTER_UID_HEADER) != Some(uid)) {
-                    return Err(errors::other_cluster(&cluster.name));
+                    return Err(Error::JoinFileInUse(cluster.name.clone()));
                 }
             }
             (Audience::Viewers, Role::Viewer | Role::Admin) => {}
             (Audience::Enrollers, Role::Enrol | Role::Admin) | (Audience::Admins, Role::Admin) => {
                 tracing::info!(author = token.name, "called {method}")
             }
-            (audience, role) => return Err(errors::wrong_role(audience == Audience::Clusters, role)),
+            (Audience::Clusters, _) => return Err(Error::NeedsClusterToken),
+            (_, role) => return Err(Error::WrongRole(role.as_str())),
         }
         Ok(Some(Arc::clone(token)))
     }
 }
 
-pub(super) fn caller<T>(request: &tonic::Request<T>) -> Result<Arc<Token>, Status> {
-    request.extensions().get().cloned().ok_or_else(errors::unknown_token)
+pub(super) fn caller<T>(request: &tonic::Request<T>) -> Result<Arc<Token>, Error> {
+    request.extensions().get().cloned().ok_or(Error::UnknownToken)
 }
 
-pub(super) fn cluster<T>(request: &tonic::Request<T>) -> Result<ClusterId, Status> {
-    caller(request)?.role.cluster().ok_or_else(errors::unknown_token)
+pub(super) fn cluster<T>(request: &tonic::Request<T>) -> Result<ClusterId, Error> {
+    caller(request)?.role.cluster().ok_or(Error::UnknownToken)
 }
 
 /// The name of the caller's token.
-pub(super) fn admin<T>(request: &tonic::Request<T>) -> Result<String, Status> {
+pub(super) fn admin<T>(request: &tonic::Request<T>) -> Result<String, Error> {
     Ok(caller(request)?.name.clone())
 }
 
@@ -116,7 +119,7 @@ pub(super) fn while_valid<T: Send + 'static>(
                 let Some(can_expire) =
                     snapshots.borrow_and_update().token(hash).map(|token| token.expires.is_some())
                 else {
-                    return Err(errors::unknown_token());
+                    return Err(Status::from(Error::UnknownToken));
                 };
                 tokio::select! {
                     biased;

@@ -1,55 +1,42 @@
-//! How failures look to gRPC clients. Detail about our insides goes to the log only.
+//! The one place where a use case's error becomes a gRPC status.
 
-use std::fmt::Display;
+use tonic::{Code, Status};
 
-use tonic::Status;
+use crate::app::Error;
 
-pub(super) fn database(error: countersign_store::Error) -> Status {
-    tracing::error!("database: {error}");
-    if error.is_contention() {
-        return Status::unavailable("another session holds a lock in the database; see `countersign doctor`");
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::new(code(&error), error.to_string())
     }
-    Status::unavailable("the service cannot use its database; see the service's log")
 }
 
-pub(super) fn internal(error: impl Display) -> Status {
-    tracing::error!("{error:#}");
-    Status::internal("the service failed; see the service's log")
-}
-
-pub(super) fn unknown_token() -> Status {
-    Status::unauthenticated("the token is missing, has ended, or is not one of this fleet's")
-}
-
-pub(super) fn wrong_role(needs_cluster: bool, role: countersign_store::Role) -> Status {
-    Status::permission_denied(match needs_cluster {
-        true => {
-            "this call needs a cluster's token; use a join file from `countersign cluster add`".to_owned()
+fn code(error: &Error) -> Code {
+    match error {
+        Error::DatabaseLocked
+        | Error::DatabaseUnavailable
+        | Error::ReplicaBehind
+        | Error::RevocationUnconfirmed { .. } => Code::Unavailable,
+        Error::OverRate | Error::OverShare => Code::ResourceExhausted,
+        Error::Internal => Code::Internal,
+        Error::UnknownToken => Code::Unauthenticated,
+        Error::NeedsClusterToken | Error::WrongRole(_) | Error::JoinFileInUse(_) => Code::PermissionDenied,
+        Error::InvalidInput(_) => Code::InvalidArgument,
+        Error::NoCluster(_)
+        | Error::NoClusterWithLabels(_)
+        | Error::NoNamespace { .. }
+        | Error::NoDocument { .. }
+        | Error::NoPolicy(_)
+        | Error::PolicyNotInClusters(_)
+        | Error::NoRevision(_)
+        | Error::NoStoredSecret(_)
+        | Error::NoToken(_) => Code::NotFound,
+        Error::ClusterExists(_)
+        | Error::ClusterHasOtherLabels(_)
+        | Error::TokenExists(_)
+        | Error::FileHoldsOtherToken(_) => Code::AlreadyExists,
+        Error::UnfitDocuments(_) | Error::DocumentInUse { .. } | Error::LastAdminToken(_) => {
+            Code::FailedPrecondition
         }
-        false => format!("a token with the role {} may not make this call; use an admin's", role.as_str()),
-    })
-}
-
-pub(super) fn other_cluster(name: &str) -> Status {
-    Status::permission_denied(format!(
-        "the join file of {name} is in use by another Kubernetes cluster; add this one under its own name or, if {name} was rebuilt, run `countersign cluster rotate {name} --rebuilt --out JOINFILE`"
-    ))
-}
-
-pub(super) fn invalid(text: &str, rule: &str) -> Status {
-    Status::invalid_argument(format!("{text:?} is not valid: {rule}"))
-}
-
-pub(super) fn no_cluster(name: &str) -> Status {
-    Status::not_found(format!("no cluster is named {name:?}; see `countersign cluster list`"))
-}
-
-pub(super) fn unfit(problems: Vec<countersign_policy::Problem>) -> Status {
-    Status::failed_precondition(
-        problems
-            .iter()
-            .map(|problem| format!("{}: {}", problem.file, problem.message))
-            .collect::<Vec<_>>()
-            .join("; "),
-    )
+        Error::DocumentsChanged | Error::ScanOutdated => Code::Aborted,
+    }
 }

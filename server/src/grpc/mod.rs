@@ -1,26 +1,21 @@
-//! The gRPC services, and the layers around them.
+//! The gRPC services, and the layers around them. A handler finds out who calls, converts the request,
+//! calls a use case in `app`, and converts its answer.
 
 mod admission;
-mod apply;
 mod auth;
 mod clusters;
 mod connections;
+mod convert;
 mod deadline;
-mod delivery;
 mod doctor;
 mod documents;
-mod edit;
 mod errors;
 mod events;
-mod exceptions;
 mod explain;
 mod inventory;
-mod load;
 mod objects;
 mod passes;
 mod reports;
-mod revoke;
-mod rollback;
 mod rollouts;
 mod state;
 mod tokens;
@@ -40,7 +35,6 @@ use countersign_proto::v1::pass_service_server::PassServiceServer;
 use countersign_proto::v1::report_service_server::ReportServiceServer;
 use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
 use countersign_proto::v1::token_service_server::TokenServiceServer;
-use countersign_store::{ClusterId, Store};
 use futures::Stream;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
@@ -50,40 +44,21 @@ use tonic::service::Routes;
 use tower_http::validate_request::ValidateRequestHeader;
 
 pub use connections::LONGEST_FAREWELL;
-pub use load::Load;
 
-use crate::engine::Engine;
-use crate::fleet::Fleet;
-use crate::metrics::Metrics;
+use crate::app::App;
 
 /// Implements all the services.
-pub struct Api {
-    pub store: Store,
-    pub fleet: Arc<Fleet>,
-    pub engine: Arc<Engine>,
-    pub metrics: Metrics,
-    pub evaluators: objects::Evaluators,
-    /// For join files: where shims find the service, and the CA that they trust there.
-    pub address: String,
-    pub ca: tokio::sync::watch::Receiver<String>,
-    pub expiries: tokio::sync::watch::Receiver<Vec<crate::serve::Expiry>>,
-    pub load: Load,
-    pub shutdown: CancellationToken,
-}
-
-impl Api {
-    /// Counts a request of the cluster's as in progress, unless it must be shed.
-    fn take_turn(&self, cluster: ClusterId) -> Result<load::Turn<'_>, tonic::Status> {
-        self.load.admit(cluster).inspect_err(|_| self.metrics.shed())
-    }
+struct Api {
+    app: Arc<App>,
 }
 
 /// Serves until shutdown, then finishes the calls in progress.
 pub async fn serve(
-    api: Api,
+    app: Arc<App>,
     incoming: impl Stream<Item = TlsStream<TcpStream>> + Send + 'static,
+    shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let api = Arc::new(api);
+    let api = Arc::new(Api { app });
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdmissionServiceServer<Api>>().await;
     let reflection = || {
@@ -116,7 +91,7 @@ pub async fn serve(
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
         .prepare();
-    let guarded = ValidateRequestHeader::custom(routes, auth::Gate(Arc::clone(&api.fleet)));
+    let guarded = ValidateRequestHeader::custom(routes, auth::Gate(Arc::clone(&api.app.fleet)));
     // On a task of its own, so that no background work delays a new connection.
-    Ok(tokio::spawn(connections::serve(guarded, incoming, api.shutdown.clone())).await?)
+    Ok(tokio::spawn(connections::serve(guarded, incoming, shutdown)).await?)
 }

@@ -1,10 +1,9 @@
 //! The background scan: judges the inventory by the same path as admission, a batch at a time.
 
-mod impact;
-mod item;
 pub mod outcome;
-mod prefilter;
+mod running;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,14 +16,10 @@ use jiff::Timestamp;
 use prost::Message as _;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use impact::Impact;
-pub use item::Item;
-pub use prefilter::Prefilter;
-
 use crate::engine::{Engine, Purpose, Renewal};
 use crate::fleet::{Fleet, Snapshot};
 use crate::metrics::Metrics;
-use crate::serve::ScanArgs;
+use crate::workload::{self, Item, Judge};
 
 /// Batches grow while they are quick, as when the cache has the evidence.
 const SMALLEST_BATCH: u32 = 64;
@@ -45,7 +40,10 @@ pub struct Scanner {
     pub fleet: Arc<Fleet>,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
-    pub args: ScanArgs,
+    /// Each workload is judged again at least this often.
+    pub interval: Duration,
+    /// Scans may send this many requests a second to one registry.
+    pub rate: NonZeroU32,
 }
 
 impl Scanner {
@@ -111,31 +109,26 @@ impl Scanner {
         let item = Item::read(snapshot, &job.workload)?;
         let age = job.rescan_age.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
         let renewal = job.rescan_at.zip(age).map(|(round, older_than)| Renewal { round, older_than });
-        let purpose = Purpose::Scan { rate: self.args.scan_rate, renewal };
-        let judged = item
-            .judge(
-                &self.engine,
-                &snapshot.policies,
-                Selection::Background,
-                item.judged_now(),
-                purpose,
-                deadline,
-            )
-            .await;
+        let purpose = Purpose::Scan { rate: self.rate, renewal };
+        let judge = Judge {
+            engine: &self.engine,
+            policies: &snapshot.policies,
+            selection: Selection::Background,
+            purpose,
+            deadline,
+        };
+        let judged = item.judge(judge, item.judged_now()).await;
 
         let results = outcome::by_policy(&judged);
         let passes = results.iter().all(|result| result.state == State::Passing);
         let attempts = if passes { 0 } else { job.attempts.saturating_add(1) };
         // The attempts are counted in Postgres, across replicas, so a back-off crate has no state to keep.
         let retry = FIRST_RETRY.saturating_mul(1 << job.attempts.clamp(0, 16));
-        let expiries = judged
-            .iter()
-            .flat_map(|judged| &judged.verdict.findings)
-            .filter_map(|finding| finding.exception.as_ref());
+        let expiries = workload::findings(&judged).filter_map(|finding| finding.exception.as_ref());
         let expiries = expiries.map(|exception| {
             exception.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
         });
-        let next = expiries.chain((!passes).then_some(retry)).fold(self.args.scan_every, Duration::min);
+        let next = expiries.chain((!passes).then_some(retry)).fold(self.interval, Duration::min);
         let images =
             judged.iter().filter_map(|judged| judged.image().parse::<countersign_workload::ImageRef>().ok());
         Some(Scanned {
@@ -149,7 +142,7 @@ impl Scanner {
             running: BASE64_STANDARD.encode(
                 GetPassesResponse {
                     revision: snapshot.revision,
-                    running: item.running(&judged),
+                    running: running::images(&item, &judged),
                     ..Default::default()
                 }
                 .encode_to_vec(),

@@ -7,7 +7,7 @@ use countersign_policy::{Finding, Reviewed};
 use countersign_store::{PolicyOutcome, ScanFinding, State};
 use countersign_workload::text::{one_line, shorten};
 
-use super::item::Judged;
+use crate::workload::{Judged, Undecided};
 
 pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
     let mut outcomes = BTreeMap::new();
@@ -41,8 +41,32 @@ pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
                 });
             }
         }
+        for Undecided { policy, mode } in &judged.undecided {
+            let outcome = outcomes.entry(policy.as_str()).or_insert_with(|| passing(policy, *mode));
+            add_lack_of_labels(outcome, judged);
+        }
     }
     outcomes.into_values().collect()
+}
+
+/// The shim sends the labels once it hears of the policy, and then the workload is scanned again.
+fn add_lack_of_labels(outcome: &mut PolicyOutcome, judged: &Judged) {
+    let image = one_line(&judged.image());
+    outcome.state = outcome.state.max(State::Unknown);
+    if outcome.findings.iter().any(|known| known.image == image && known.state == State::Unknown) {
+        return;
+    }
+    outcome.findings.push(ScanFinding {
+        image,
+        container: one_line(&judged.containers),
+        reason: Reason::RuleError.code().to_owned(),
+        message: format!(
+            "The policy {} selects by labels, which the shim has not reported yet",
+            outcome.policy
+        ),
+        state: State::Unknown,
+        exception: String::new(),
+    });
 }
 
 pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {

@@ -10,8 +10,8 @@ use countersign_store::PgConnectOptions;
 use countersign_support::process::parse_time;
 use url::Url;
 
-use crate::cli::SourceArgs;
 use crate::engine::Lifetimes;
+use crate::sources::SourceArgs;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]

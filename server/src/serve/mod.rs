@@ -19,13 +19,13 @@ use countersign_support::{files, process};
 use tokio_util::sync::CancellationToken;
 
 pub use admin_file::NAME as ADMIN_FILE;
-pub use args::{ScanArgs, ServeArgs, default_data_dir};
+pub use args::{ServeArgs, default_data_dir};
 use private_postgres::PrivatePostgres;
-pub use tls::Expiry;
 
+use crate::app::{App, Evaluators, Load};
 use crate::engine::Engine;
 use crate::fleet::Fleet;
-use crate::grpc::{self, Api};
+use crate::grpc;
 use crate::metrics::{Metrics, SERIES_LIMITS};
 use crate::scan::Scanner;
 
@@ -95,11 +95,11 @@ async fn serve(
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
-        args: args.scans,
+        interval: args.scans.scan_every,
+        rate: args.scans.scan_rate,
     };
-    let pages = crate::web::routes(store.clone(), Arc::clone(&fleet));
-    let api = Api {
-        evaluators: Default::default(),
+    let app = Arc::new(App {
+        evaluators: Evaluators::default(),
         store: store.clone(),
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),
@@ -107,16 +107,16 @@ async fn serve(
         address,
         ca: tls.ca.subscribe(),
         expiries: tls.expiries.subscribe(),
-        load: grpc::Load::new(args.max_requests, args.cluster_rate),
-        shutdown: shutdown.clone(),
-    };
+        load: Load::new(args.max_requests, args.cluster_rate),
+    });
+    let pages = crate::web::routes(Arc::clone(&app));
     let keep_evidence_for = args.lifetimes.pass.max(args.lifetimes.failure);
     let drained = async {
         shutdown.cancelled().await;
         tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
     };
     tokio::select! {
-        result = grpc::serve(api, tls.accept(listener)) => result,
+        result = grpc::serve(app, tls.accept(listener), shutdown.clone()) => result,
         result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
         () = tls.keep_current() => Ok(()),
         () = fleet.follow() => Ok(()),

@@ -16,6 +16,8 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use crate::expiry::Expiry;
+
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const PARALLEL_HANDSHAKES: usize = 4096;
@@ -47,12 +49,6 @@ pub(super) struct Tls {
     /// What clients are to trust.
     pub ca: watch::Sender<String>,
     pub expiries: watch::Sender<Vec<Expiry>>,
-}
-
-pub struct Expiry {
-    /// serving or ca.
-    pub certificate: &'static str,
-    pub time: jiff::Timestamp,
 }
 
 /// The certificate, its key, its CA and the clients' CA, in PEM.

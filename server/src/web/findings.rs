@@ -2,15 +2,13 @@
 
 use axum::extract::{Query, State};
 use axum::response::Html;
-use countersign_store::Filter;
 use maud::html;
 use serde::Deserialize;
 
 use super::{Site, Unavailable, layout};
-use crate::wire::storable;
+use crate::app::reports::{FINDING_STATES, filter};
 
 const MOST_SHOWN: usize = 500;
-const STATES: [&str; 3] = ["failing", "excepted", "unknown"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,18 +30,14 @@ pub(super) async fn page(
         ("team", &asked.team),
         ("policy", &asked.policy),
     ];
-    let [cluster, namespace, team, policy] =
-        fields.map(|(_, value)| Some(storable(value.trim())).filter(|value| !value.is_empty()));
-    let state = STATES.into_iter().find(|state| *state == asked.state).unwrap_or("failing");
-    let found = site
-        .store
-        .findings(&Filter { cluster, namespace, team, policy }, state, Some(MOST_SHOWN as u32 + 1))
-        .await?;
+    let filter = filter(asked.cluster.trim(), asked.namespace.trim(), asked.team.trim(), asked.policy.trim());
+    let state = FINDING_STATES.into_iter().find(|state| *state == asked.state).unwrap_or("failing");
+    let found = site.app.findings(&filter, state, Some(MOST_SHOWN as u32 + 1)).await?;
 
     let content = html! {
         form.filter action="findings" {
             @for (name, value) in fields { label { (name) input name=(name) value=(value) placeholder="any"; } }
-            label { "state" select name="state" { @for choice in STATES { option selected[choice == state] { (choice) } } } }
+            label { "state" select name="state" { @for choice in FINDING_STATES { option selected[choice == state] { (choice) } } } }
             button { "Filter" }
         }
         @if found.len() > MOST_SHOWN {

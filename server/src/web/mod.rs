@@ -13,9 +13,9 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use countersign_store::Store;
 use maud::html;
 
+use crate::app::{self, App};
 use crate::fleet::Fleet;
 
 const CONTENT_POLICY: &str =
@@ -23,15 +23,15 @@ const CONTENT_POLICY: &str =
 
 #[derive(Clone)]
 struct Site {
-    store: Store,
+    app: Arc<App>,
     fleet: Arc<Fleet>,
 }
 
 /// The database could not be read.
 struct Unavailable;
 
-pub fn routes(store: Store, fleet: Arc<Fleet>) -> Router {
-    let site = Site { store, fleet };
+pub fn routes(app: Arc<App>) -> Router {
+    let site = Site { fleet: Arc::clone(&app.fleet), app };
     Router::new()
         .route("/", get(overview::page))
         .route("/findings", get(findings::page))
@@ -53,9 +53,9 @@ async fn harden(mut response: Response) -> Response {
     response
 }
 
-impl From<countersign_store::Error> for Unavailable {
-    fn from(error: countersign_store::Error) -> Self {
-        tracing::error!("database: {error}");
+impl From<app::Error> for Unavailable {
+    /// The page only reads, so only the database can fail it, and the cause is in the log by now.
+    fn from(_: app::Error) -> Self {
         Self
     }
 }

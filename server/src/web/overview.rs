@@ -10,36 +10,23 @@ use maud::{Markup, html};
 
 use super::layout::{self, findings_link};
 use super::{Site, Unavailable, chart};
+use crate::app::reports::Overview;
 
-const TREND_DAYS: i32 = 90;
 const LIST_LENGTH: usize = 10;
 /// Of clusters, and of teams.
 const TABLE_LENGTH: usize = 100;
 
-pub(super) async fn page(State(Site { store, .. }): State<Site>) -> Result<Html<String>, Unavailable> {
-    let (clusters, teams, readiness) =
-        tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness())?;
-    let (mut trend, images, exceptions, quiet) = tokio::try_join!(
-        store.trend(TREND_DAYS),
-        store.images_to_sign(LIST_LENGTH as u32),
-        store.exceptions(),
-        store.quiet_days()
-    )?;
-    let ((_, awaiting), fleet) = tokio::try_join!(store.scan_progress(), store.adoption("fleet"))?;
-    let fleet = fleet.into_iter().next().map(|fleet| fleet.counts).unwrap_or_default();
-    // Today's history lags by minutes, and the chart should agree with the figures above it.
-    let today = jiff::Timestamp::now().strftime("%F").to_string();
-    trend.retain(|day| day.name != today);
-    trend.push(Adoption { name: today, counts: fleet.clone() });
-
-    let ((clusters, more_clusters), (teams, more_teams)) =
-        (furthest_behind(clusters, "cluster"), furthest_behind(teams, "team"));
+pub(super) async fn page(State(site): State<Site>) -> Result<Html<String>, Unavailable> {
+    let Overview { fleet, awaiting_scan, clusters, teams, trend, readiness, quiet, images, exceptions } =
+        site.app.overview(LIST_LENGTH as u32).await?;
+    let (clusters, more_clusters) = furthest_behind(clusters, "cluster");
+    let (teams, more_teams) = furthest_behind(teams, "team");
 
     let content = html! {
         @if clusters.is_empty() {
             p.empty { "No clusters yet. Add one with " code { "countersign cluster add NAME --out JOINFILE" } " and start its shim." }
         } @else {
-            @if awaiting > 0 { p.notice { (awaiting) " of " (fleet.total) " workloads await a scan." } }
+            @if awaiting_scan > 0 { p.notice { (awaiting_scan) " of " (fleet.total) " workloads await a scan." } }
             .tiles #fleet {
                 @for (state, count) in fleet.states() {
                     a class=(format!("tile {state}")) href=[matches!(state, "failing" | "excepted" | "unknown").then(|| findings_link(&[("state", state)]))] {

@@ -1,18 +1,32 @@
 //! A verdict with all that led to it.
 
-use countersign_policy::{AuthorityReport, Evidence, PolicyReport, Rejection, Signature, Verdict};
+use countersign_policy::{AuthorityReport, Evidence, Outcome, PolicyReport, Rejection, Signature, Verdict};
 use countersign_proto::v1::{AuthorityExplanation, Explanation, PolicyExplanation, SignatureExplanation};
 
-pub fn explanation(written: &str, verdict: &Verdict) -> Explanation {
-    let brief = super::verdict(written, verdict);
-    let policies = verdict.policies.iter().map(policy).collect();
-    Explanation {
-        digest: brief.digest,
-        outcome: brief.outcome,
-        findings: brief.findings,
-        policies,
-        skipped: String::new(),
+/// Explains one image by its verdicts in each object of a workload. A policy that fails in any has failed.
+pub fn explanation<'a>(written: &str, verdicts: impl IntoIterator<Item = &'a Verdict>) -> Explanation {
+    let mut explanation = Explanation::default();
+    let mut worst = Outcome::Allow;
+    for verdict in verdicts {
+        worst = worst.max(verdict.outcome());
+        let brief = super::verdict(written, verdict);
+        if explanation.digest.is_empty() {
+            explanation.digest = brief.digest;
+        }
+        for finding in brief.findings {
+            if !explanation.findings.contains(&finding) {
+                explanation.findings.push(finding);
+            }
+        }
+        for report in &verdict.policies {
+            match explanation.policies.iter_mut().find(|known| known.name == report.name) {
+                None => explanation.policies.push(policy(report)),
+                Some(known) if known.passed && report.result.is_err() => *known = policy(report),
+                Some(_) => {}
+            }
+        }
     }
+    Explanation { outcome: super::outcome(worst).into(), ..explanation }
 }
 
 fn policy(report: &PolicyReport) -> PolicyExplanation {

@@ -1,32 +1,24 @@
 //! One workload of the inventory, and how to ask about it.
 
-use std::collections::BTreeMap;
-
 use countersign_decision::WorkloadName;
-use countersign_policy::{Place, PolicySet, Question, Selection, Subject, Verdict, Workloads};
-use countersign_proto::v1::{Container, InventoryItem, RunningImage};
+use countersign_policy::{Place, PolicySet};
+use countersign_proto::v1::{Container, InventoryItem};
 use countersign_store::{Cluster, StoredWorkload};
-use countersign_workload::{ImageRef, Workload, WorkloadKind};
-use futures::future::join_all;
+use countersign_workload::WorkloadKind;
 use prost::Message as _;
-use tokio::time::Instant;
+use serde_json::Value;
 
-use crate::engine::{Engine, Purpose};
+use super::objects::Part;
+use super::{Images, Judge, Judged, Parts};
 use crate::fleet::Snapshot;
-use crate::wire;
 
 pub struct Item<'a> {
     pub cluster: &'a Cluster,
     pub namespace: String,
     pub name: WorkloadName,
     pub reported: InventoryItem,
-}
-
-pub struct Judged {
-    pub written: String,
-    /// The names of the containers that have the image, with commas between.
-    pub containers: String,
-    pub verdict: Verdict,
+    /// These are the policies in force, which settle what the shim collects.
+    in_force: &'a PolicySet,
 }
 
 impl<'a> Item<'a> {
@@ -39,10 +31,11 @@ impl<'a> Item<'a> {
             namespace: id.namespace,
             name,
             reported,
+            in_force: &snapshot.policies,
         })
     }
 
-    /// Its cluster, namespace, kind and name.
+    /// Returns the workload's cluster, namespace, kind and name.
     pub fn scope(&self) -> [&str; 4] {
         [&self.cluster.name, &self.namespace, &self.name.kind, &self.name.name]
     }
@@ -52,95 +45,54 @@ impl<'a> Item<'a> {
         !self.reported.exempt && namespaces.covers(&self.namespace, Some(&self.reported.namespace_labels))
     }
 
-    /// What runs, or with no Pods what would.
+    /// Returns the containers that run or, where there is no Pod, those that would.
     pub fn judged_now(&self) -> &[Container] {
         if self.reported.running.is_empty() { &self.reported.on_restart } else { &self.reported.running }
     }
 
-    /// For the shim to remember. With no Pods nothing runs, but a CronJob or a workload at zero must be able to start.
-    pub fn running(&self, judged: &[Judged]) -> Vec<RunningImage> {
-        let running = |judged: &Judged| {
-            let image = judged.image().parse::<ImageRef>().ok().filter(|image| image.digest().is_some())?;
-            let restarts = self
-                .reported
-                .on_restart
-                .iter()
-                .filter(|container| judged.containers.split(',').any(|name| name == container.name));
-            // The template may have moved on to another tag.
-            let is_it = |written: &String| {
-                written.parse::<ImageRef>().is_ok_and(|written| {
-                    (written.repository(), written.tag()) == (image.repository(), image.tag())
-                })
-            };
-            let written = restarts.map(|container| container.image.clone()).filter(is_it).collect();
-            Some(RunningImage {
-                namespace: self.namespace.clone(),
-                image: image.to_string(),
-                written,
-                verdict: Some(wire::verdict(&judged.written, &judged.verdict)),
-            })
-        };
-        judged.iter().filter_map(running).collect()
-    }
-
-    /// Each image as admission would see it: in a Pod and, if that can differ, in the workload itself.
-    pub async fn judge(
-        &self,
-        engine: &Engine,
-        policies: &PolicySet,
-        selection: Selection<'_>,
-        containers: &[Container],
-        purpose: Purpose,
-        deadline: Instant,
-    ) -> Vec<Judged> {
-        let (settings, reported) = (policies.settings(&self.cluster.labels), &self.reported);
-        let is_judged = self.is_judged(policies);
-        let subject = |kind, json: &[u8]| Subject {
-            object: Workload::new(kind, serde_json::from_slice(json).unwrap_or_default()),
-            admitted_as: None,
-        };
-        let group = reported.api_version.split_once('/').map_or("", |(group, _)| group);
-        let owner = WorkloadKind::find(group, &self.name.kind).filter(|kind| {
-            *kind != WorkloadKind::POD && settings.workloads != Workloads::Skip && policies.tell_kinds_apart()
-        });
-        let subjects = [subject(WorkloadKind::POD, &reported.pod)]
-            .into_iter()
-            .chain(owner.map(|kind| subject(kind, &reported.object)));
-        // What it makes on the way to a Pod has the Pod's labels, and is otherwise not known.
-        let between = owner.and_then(WorkloadKind::intermediate).filter(|kind| {
-            policies.policies().any(|policy| policy.resources.iter().any(|entry| entry.is_for(*kind)))
-        });
-        let subjects: Vec<Subject> =
-            subjects.chain(between.map(|kind| subject(kind, &reported.pod))).filter(|_| is_judged).collect();
-
-        let mut by_image = BTreeMap::<&str, Vec<&str>>::new();
+    /// Judges the images of these containers. A workload that admission leaves alone has no results.
+    pub async fn judge(&self, judge: Judge<'_>, containers: &[Container]) -> Vec<Judged> {
+        if !self.is_judged(judge.policies) {
+            return Vec::new();
+        }
+        let mut images = Images::new();
         for container in containers {
-            by_image.entry(&container.image).or_default().push(&container.name);
+            images.entry(&container.image).or_default().push(&container.name);
         }
         let place = Place {
             cluster: &self.cluster.name,
             cluster_labels: &self.cluster.labels,
             namespace: &self.namespace,
-            namespace_labels: Some(&reported.namespace_labels),
+            namespace_labels: Some(&self.reported.namespace_labels),
             workload: &self.name,
         };
-        let mut asked = Vec::new();
-        for (subject, (image, names)) in
-            subjects.iter().flat_map(|subject| by_image.iter().map(move |image| (subject, image)))
-        {
-            let question = Question { selection, ..Question::new(policies, place, subject, image) };
-            asked.push(async move {
-                let verdict = engine.judge(&question, purpose, Vec::new(), deadline).await;
-                Judged { written: (*image).to_owned(), containers: names.join(","), verdict }
-            });
-        }
-        join_all(asked).await
+        judge.workload(place, self.parts(), &images).await
     }
-}
 
-impl Judged {
-    /// With its digest, if the tag was resolved.
-    pub fn image(&self) -> String {
-        self.verdict.pinned.as_ref().map_or_else(|| self.written.clone(), ToString::to_string)
+    pub fn parts(&self) -> Parts {
+        let group = self.reported.api_version.split_once('/').map_or("", |(group, _)| group);
+        Parts {
+            kind: WorkloadKind::find(group, &self.name.kind),
+            owner: self.part(&self.reported.object),
+            pod: self.part(&self.reported.pod),
+        }
+    }
+
+    /// An excerpt with no labels shows that the object has none only if the shim was asked for them.
+    fn part(&self, excerpt: &[u8]) -> Part {
+        let object: Value = serde_json::from_slice(excerpt).unwrap_or_default();
+        let has_labels = object.pointer("/metadata/labels").is_some();
+        let are_labels_known = has_labels || (!object.is_null() && self.are_labels_collected());
+        Part { object, are_labels_known }
+    }
+
+    /// A shim collects what the scanned policies of its cluster read.
+    fn are_labels_collected(&self) -> bool {
+        self.in_force.policies().any(|policy| {
+            let reads = policy.reads();
+            policy.background
+                && (reads.labels || reads.metadata)
+                && self.in_force.rollout(&policy.name).reaches(&self.cluster.labels)
+        })
     }
 }

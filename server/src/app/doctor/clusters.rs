@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use countersign_proto::v1::Diagnosis;
 use countersign_store::{Contact, Store};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Subject;
+use super::{Check, Diagnosis};
 
 /// A connected shim is noted every 30 seconds.
 const SILENCE: SignedDuration = SignedDuration::from_secs(90);
@@ -20,18 +19,18 @@ pub(super) async fn all(store: &Store, revision: i64) -> countersign_store::Resu
         tokio::try_join!(store.contacts(), store.adoption("cluster"), store.now())?;
     if contacts.is_empty() {
         let fix = "Add one with `countersign cluster add NAME --out JOINFILE`.";
-        return Ok(vec![Subject("cluster", "").warn("there is none", fix)]);
+        return Ok(vec![Check::new("cluster", "").warn("there is none", fix)]);
     }
     let stale: HashSet<_> = adoption.into_iter().filter(|row| row.counts.stale).map(|row| row.name).collect();
     let check = |(cluster, contact): (countersign_store::Cluster, Option<Contact>)| {
-        one(Subject("cluster", &cluster.name), contact, revision, stale.contains(&cluster.name), now)
+        diagnose(Check::new("cluster", &cluster.name), contact, revision, stale.contains(&cluster.name), now)
     };
     Ok(contacts.into_iter().map(check).collect())
 }
 
-/// The worst that can be said of it.
-fn one(
-    cluster: Subject<'_>,
+/// Says the worst that can be said of one cluster.
+fn diagnose(
+    cluster: Check<'_>,
     contact: Option<Contact>,
     current: i64,
     is_stale: bool,

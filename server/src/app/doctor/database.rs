@@ -1,12 +1,11 @@
 //! Whether Postgres answers, has a lock that is stuck, and has the right time.
 
-use countersign_proto::v1::Diagnosis;
 use countersign_store::{Store, StuckLock};
 use countersign_workload::text::count;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout};
 
-use super::{CHECK_TIME, Subject, unread};
+use super::{CHECK_TIME, Check, Diagnosis, unread};
 
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(60);
 
@@ -20,14 +19,14 @@ pub(super) async fn all(store: &Store) -> Vec<Diagnosis> {
 }
 
 async fn health(store: &Store) -> Diagnosis {
-    let subject = Subject("database", "Postgres");
+    let check = Check::new("database", "Postgres");
     let started = Instant::now();
     match timeout(CHECK_TIME, store.health()).await {
         Ok(Ok((version, false))) => {
-            subject.ok(format!("version {version}, answers in {} ms", started.elapsed().as_millis()))
+            check.ok(format!("version {version}, answers in {} ms", started.elapsed().as_millis()))
         }
-        Ok(Ok((_, true))) => subject.fail("it is read-only", "Point --database-url at the primary."),
-        _ => subject.fail(
+        Ok(Ok((_, true))) => check.fail("it is read-only", "Point --database-url at the primary."),
+        _ => check.fail(
             "it does not answer; policies cannot change, and events wait in the shims",
             "Start Postgres, or check --database-url and the network. The service's log has the cause.",
         ),
@@ -43,7 +42,7 @@ async fn locks(store: &Store) -> Vec<Diagnosis> {
 
 fn stuck_lock(StuckLock { pid, user, application, seconds, waiting }: StuckLock) -> Diagnosis {
     let waiting = count(waiting.try_into().unwrap_or_default(), "session");
-    Subject("database", "lock").fail(
+    Check::new("database", "lock").fail(
         format!(
             "session {pid} (user {user:?}, application {application:?}) has held a lock for {seconds} s, with {waiting} waiting"
         ),
@@ -59,7 +58,7 @@ async fn clock(store: &Store) -> Option<Diagnosis> {
     if theirs.duration_since(ours).abs() <= CLOCK_TOLERANCE {
         return None;
     }
-    Some(Subject("database", "clock").warn(
+    Some(Check::new("database", "clock").warn(
         format!("Postgres says that it is {theirs:.0}, and this replica {ours:.0}"),
         "Set the wrong clock. Exceptions and tokens end by the replicas' clocks.",
     ))

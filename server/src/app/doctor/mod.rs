@@ -8,27 +8,45 @@ mod sources;
 use std::fmt::Display;
 use std::time::Duration;
 
-use countersign_proto::v1::doctor_service_server::DoctorService;
-use countersign_proto::v1::{DiagnoseRequest, DiagnoseResponse, Diagnosis};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
-use tonic::{Request, Response, Status};
 
-use super::Api;
-use crate::serve::Expiry;
+use super::App;
+use crate::expiry::Expiry;
 
 const CHECK_TIME: Duration = Duration::from_secs(8);
 const NEAR_EXPIRY: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-/// What is being checked: an area, and a subject in it.
+/// One thing that `doctor` looks at, such as the registry `ghcr.io`.
 #[derive(Clone, Copy)]
-struct Subject<'a>(&'static str, &'a str);
+struct Check<'a> {
+    area: &'static str,
+    name: &'a str,
+}
 
-#[tonic::async_trait]
-impl DoctorService for Api {
-    async fn diagnose(&self, _: Request<DiagnoseRequest>) -> Result<Response<DiagnoseResponse>, Status> {
-        let (snapshot, version) = (self.fleet.now(), env!("CARGO_PKG_VERSION"));
-        let service = Subject("service", &self.address)
+/// What one check found.
+#[derive(Clone)]
+pub struct Diagnosis {
+    pub area: &'static str,
+    pub name: String,
+    pub health: Health,
+    pub detail: String,
+    /// The fix is empty where nothing is wrong.
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ok,
+    Warn,
+    Fail,
+}
+
+impl App {
+    pub async fn diagnose(&self) -> Vec<Diagnosis> {
+        let snapshot = self.fleet.now();
+        let version = env!("CARGO_PKG_VERSION");
+        let service = Check::new("service", &self.address)
             .ok(format!("version {version}, revision {}", snapshot.revision));
         let (database, trust, registries, refused, exceptions, clusters) = tokio::join!(
             database::all(&self.store),
@@ -41,47 +59,54 @@ impl DoctorService for Api {
         let certificates =
             self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
         let clusters = clusters.ok().and_then(Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
-        let checks =
-            [vec![service], database, certificates, trust, registries, refused, exceptions, clusters]
-                .concat();
-        Ok(Response::new(DiagnoseResponse { checks }))
+        [vec![service], database, certificates, trust, registries, refused, exceptions, clusters].concat()
     }
 }
 
 fn unread(area: &'static str) -> Diagnosis {
-    Subject(area, "").fail(
+    Check::new(area, "").fail(
         "the database did not say in time",
         "See the database's check and its load, and run this again.",
     )
 }
 
 fn certificate(Expiry { certificate, time }: &Expiry, now: Timestamp) -> Diagnosis {
-    let (subject, day) = (Subject("certificate", certificate), time.strftime("%F"));
+    let check = Check::new("certificate", certificate);
+    let day = time.strftime("%F");
     let fix =
         "Give new files as --tls-cert, --tls-key and --tls-ca. A new CA must reach the join files first.";
     match time.duration_since(now) {
-        left if left.is_negative() => subject.fail(format!("it expired on {day}"), fix),
-        left if left < NEAR_EXPIRY => subject.warn(format!("it expires on {day}"), fix),
-        _ => subject.ok(format!("valid until {day}")),
+        left if left.is_negative() => check.fail(format!("it expired on {day}"), fix),
+        left if left < NEAR_EXPIRY => check.warn(format!("it expires on {day}"), fix),
+        _ => check.ok(format!("valid until {day}")),
     }
 }
 
-impl Subject<'_> {
+impl<'a> Check<'a> {
+    fn new(area: &'static str, name: &'a str) -> Self {
+        Self { area, name }
+    }
+
     fn ok(self, detail: impl Display) -> Diagnosis {
-        self.found("ok", detail, "")
+        self.found(Health::Ok, detail, "")
     }
 
     fn warn(self, detail: impl Display, fix: impl Display) -> Diagnosis {
-        self.found("warn", detail, fix)
+        self.found(Health::Warn, detail, fix)
     }
 
     fn fail(self, detail: impl Display, fix: impl Display) -> Diagnosis {
-        self.found("fail", detail, fix)
+        self.found(Health::Fail, detail, fix)
     }
 
-    fn found(self, status: &str, detail: impl Display, fix: impl Display) -> Diagnosis {
-        let [area, subject, status] = [self.0, self.1, status].map(str::to_owned);
-        Diagnosis { area, subject, status, detail: detail.to_string(), fix: fix.to_string() }
+    fn found(self, health: Health, detail: impl Display, fix: impl Display) -> Diagnosis {
+        Diagnosis {
+            area: self.area,
+            name: self.name.to_owned(),
+            health,
+            detail: detail.to_string(),
+            fix: fix.to_string(),
+        }
     }
 }
 
@@ -94,8 +119,8 @@ mod tests {
         let now = Timestamp::now();
         let status = |days: i64| {
             certificate(&Expiry { certificate: "ca", time: now + SignedDuration::from_hours(24 * days) }, now)
-                .status
+                .health
         };
-        assert_eq!([31, 29, -1].map(status), ["ok", "warn", "fail"]);
+        assert_eq!([31, 29, -1].map(status), [Health::Ok, Health::Warn, Health::Fail]);
     }
 }

@@ -1,26 +1,25 @@
 //! The documents that do not hold as they seem to: refused policies, and Exceptions that anyone could use.
 
-use countersign_proto::v1::Diagnosis;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::{Api, CHECK_TIME, Subject, unread};
+use super::{App, CHECK_TIME, Check, Diagnosis, unread};
+use crate::app::exceptions::ClusterScopedKinds;
 use crate::fleet::Snapshot;
-use crate::grpc::exceptions::ClusterScopedKinds;
 
-pub(super) async fn refused(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
+pub(super) async fn refused(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
     let native: Vec<_> = snapshot.policies.cel_policies().filter(|bound| bound.is_native).collect();
     if native.is_empty() {
         return Vec::new();
     }
-    let Ok(Ok(standings)) = timeout(CHECK_TIME, api.store.object_standings()).await else {
+    let Ok(Ok(standings)) = timeout(CHECK_TIME, app.store.object_standings()).await else {
         return vec![unread("policy")];
     };
     let mut checks = Vec::new();
     for standing in &standings {
         for status in standing.statuses.iter().filter(|status| !status.installed) {
             if native.iter().any(|bound| bound.policy.name == status.policy) {
-                checks.push(Subject("policy", &status.policy).fail(
+                checks.push(Check::new("policy", &status.policy).fail(
                     format!("the cluster {} refuses it: {}", standing.cluster, status.problems.join("; ")),
                     "Mend what the API server names, or take `delivery: native` out of the policy's Rollout.",
                 ));
@@ -30,19 +29,19 @@ pub(super) async fn refused(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
     checks
 }
 
-pub(super) async fn wide_exceptions(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
+pub(super) async fn wide_exceptions(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
     let now = Timestamp::now();
     let documents = snapshot.documents.iter().map(|(document, _)| document);
     let live: Vec<_> =
         documents.filter(|document| document.exception().is_some_and(|it| now < it.expires)).collect();
-    let Ok(Ok(kinds)) = timeout(CHECK_TIME, ClusterScopedKinds::needed_for(api, live.clone())).await else {
+    let Ok(Ok(kinds)) = timeout(CHECK_TIME, ClusterScopedKinds::needed_for(app, live.clone())).await else {
         return vec![unread("exception")];
     };
     let mut checks = Vec::new();
     for document in live {
         if let Some(problem) = kinds.overreach(&snapshot.policies, document) {
             let fix = "Narrow it and apply it again, or delete it. Until then it stays in effect.";
-            checks.push(Subject("exception", &document.id().name).warn(problem.message, fix));
+            checks.push(Check::new("exception", &document.id().name).warn(problem.message, fix));
         }
     }
     checks

@@ -2,37 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_proto::v1::Diagnosis;
 use countersign_store::RegistryTrouble;
 use countersign_workload::{Glob, Registry};
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::{Api, CHECK_TIME, Subject};
+use super::{App, CHECK_TIME, Check, Diagnosis};
 use crate::fleet::Snapshot;
 
 const FIX_TRUST: &str = "Check the network, the proxy and the credentials. With no internet, give --tuf-mirror or --no-tuf-refresh.";
 const FIX_REGISTRY: &str =
     "Check the network and the proxy, or give it a CA or a mirror in a Registry document.";
 
-pub(super) async fn trust(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
-    let Ok(results) = timeout(CHECK_TIME, api.engine.materials.refresh(&snapshot.policies)).await else {
-        return vec![Subject("trust", "").fail("a key or a trust root is slow to fetch", FIX_TRUST)];
+pub(super) async fn trust(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
+    let Ok(results) = timeout(CHECK_TIME, app.engine.materials.refresh(&snapshot.policies)).await else {
+        return vec![Check::new("trust", "").fail("a key or a trust root is slow to fetch", FIX_TRUST)];
     };
     if results.is_empty() {
-        return vec![Subject("trust", "").ok("no policy needs a key or a root from outside")];
+        return vec![Check::new("trust", "").ok("no policy needs a key or a root from outside")];
     }
-    let check = |(source, result): (String, Result<(), countersign_policy::Fault>)| match result {
-        Ok(()) => Subject("trust", &source).ok("it is loaded, and no refresh is overdue"),
-        Err(fault) => Subject("trust", &source)
+    let diagnose = |(source, result): (String, Result<(), countersign_policy::Fault>)| match result {
+        Ok(()) => Check::new("trust", &source).ok("it is loaded, and no refresh is overdue"),
+        Err(fault) => Check::new("trust", &source)
             .fail(format!("{}; any last good copy stays in use", fault.detail), FIX_TRUST),
     };
-    results.into_iter().map(check).collect()
+    results.into_iter().map(diagnose).collect()
 }
 
-/// Those that documents name, and those that keep scans from judging an image.
-pub(super) async fn registries(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis> {
-    let troubles = timeout(CHECK_TIME, api.store.registry_troubles()).await.ok().and_then(Result::ok);
+/// Checks the registries that documents name, and those that keep scans from judging an image.
+pub(super) async fn registries(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
+    let troubles = timeout(CHECK_TIME, app.store.registry_troubles()).await.ok().and_then(Result::ok);
     let unread = troubles.is_none().then(|| super::unread("registry"));
     let troubles: BTreeMap<Registry, RegistryTrouble> =
         troubles.into_iter().flatten().filter_map(|trouble| Some((trouble.registry()?, trouble))).collect();
@@ -41,17 +40,17 @@ pub(super) async fn registries(api: &Api, snapshot: &Snapshot) -> Vec<Diagnosis>
     let all: BTreeSet<Registry> =
         named.chain(snapshot.policies.registries().keys().chain(troubles.keys()).cloned()).collect();
     let troubles = &troubles;
-    let check = |registry: Registry| async move {
-        let subject = Subject("registry", registry.as_str());
-        match (timeout(CHECK_TIME, api.engine.ping(&snapshot.policies, &registry)).await, troubles.get(&registry)) {
-            (Err(_), _) => subject.fail("it does not answer", FIX_REGISTRY),
-            (Ok(Err(fault)), _) => subject.fail(fault.detail, FIX_REGISTRY),
-            (_, Some(RegistryTrouble { image, reason, workloads })) => subject.warn(
+    let diagnose = |registry: Registry| async move {
+        let check = Check::new("registry", registry.as_str());
+        match (timeout(CHECK_TIME, app.engine.ping(&snapshot.policies, &registry)).await, troubles.get(&registry)) {
+            (Err(_), _) => check.fail("it does not answer", FIX_REGISTRY),
+            (Ok(Err(fault)), _) => check.fail(fault.detail, FIX_REGISTRY),
+            (_, Some(RegistryTrouble { image, reason, workloads })) => check.warn(
                 format!("it answers, but scans found {reason} in {workloads} of the workloads"),
                 format!("See `countersign explain {image}`. Credentials go in a Registry document or the Docker config."),
             ),
-            (_, None) => subject.ok("it answers"),
+            (_, None) => check.ok("it answers"),
         }
     };
-    join_all(all.into_iter().map(check)).await.into_iter().chain(unread).collect()
+    join_all(all.into_iter().map(diagnose)).await.into_iter().chain(unread).collect()
 }

@@ -3,35 +3,47 @@
 use std::collections::BTreeMap;
 
 use countersign_policy::{Document, DocumentId, PolicySet, Problem};
-use countersign_proto::v1::Change;
-use countersign_proto::v1::change::Action;
 use countersign_store::{DocumentEdit, StoredDocument};
 use tokio::task::block_in_place;
-use tonic::Status;
 
-use super::{Api, errors};
+use crate::app::{App, Error, Result};
 use crate::fleet::read_stored;
-use crate::wire;
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
-pub(super) const PROMOTE: &str = "(promote)";
+pub const PROMOTE: &str = "(promote)";
 
 #[derive(Clone)]
-pub(super) struct Owned {
+pub struct Owned {
     pub document: Document,
     pub owner: String,
 }
 
-pub(super) type Documents = BTreeMap<DocumentId, Owned>;
+pub type Documents = BTreeMap<DocumentId, Owned>;
 
-pub(super) struct Edit {
+/// What an edit does to one document.
+pub struct Change {
+    pub id: DocumentId,
+    pub action: Action,
+    /// The diff is empty except in a dry run.
+    pub diff: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Created,
+    Configured,
+    Unchanged,
+    Deleted,
+}
+
+pub struct Edit {
     lock: DocumentEdit,
     before: Documents,
     pub after: Documents,
 }
 
-pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents, Status> {
-    let documents = block_in_place(|| read_stored(stored)).map_err(errors::internal)?;
+pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents> {
+    let documents = block_in_place(|| read_stored(stored)).map_err(Error::internal)?;
     Ok(documents
         .into_iter()
         .zip(stored)
@@ -42,8 +54,8 @@ pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents, Status>
 impl Edit {
     /// Holds off other edits until it is committed or dropped. Meanwhile, read through it and not through
     /// the store, and wait for nothing else: Postgres ends an edit that stays silent.
-    pub async fn begin(api: &Api) -> Result<Self, Status> {
-        let lock = api.store.edit_documents().await.map_err(errors::database)?;
+    pub async fn begin(app: &App) -> Result<Self> {
+        let lock = app.store.edit_documents().await?;
         let before = read_owned(&lock.documents)?;
         Ok(Self { lock, after: before.clone(), before })
     }
@@ -53,8 +65,8 @@ impl Edit {
     }
 
     /// The documents of an earlier revision.
-    pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>, Status> {
-        self.lock.documents_at(revision).await.map_err(errors::database)
+    pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>> {
+        Ok(self.lock.documents_at(revision).await?)
     }
 
     /// With no `owner`, a document keeps the one it has. So does one of `promote`'s, until it is changed.
@@ -62,19 +74,21 @@ impl Edit {
         let old = self.before.get(document.id());
         let is_promoted =
             old.is_some_and(|old| old.owner == PROMOTE && old.document.body() == document.body());
-        let owner = owner
-            .filter(|_| !is_promoted)
-            .or(old.map(|old| old.owner.as_str()))
-            .unwrap_or_default()
-            .to_owned();
+        let old_owner = old.map(|old| old.owner.as_str());
+        let owner = if is_promoted { old_owner } else { owner.or(old_owner) };
+        let owner = owner.unwrap_or_default().to_owned();
         self.after.insert(document.id().clone(), Owned { document, owner });
     }
 
-    pub fn policies(&self) -> Result<PolicySet, Vec<Problem>> {
-        let documents = || self.after.values().map(|owned| &owned.document);
-        let policies = block_in_place(|| PolicySet::new(documents()))?;
+    /// Returns the documents as the edit would leave them.
+    pub fn documents(&self) -> impl Iterator<Item = &Document> + Clone {
+        self.after.values().map(|owned| &owned.document)
+    }
+
+    pub fn policies(&self) -> std::result::Result<PolicySet, Vec<Problem>> {
+        let policies = block_in_place(|| PolicySet::new(self.documents()))?;
         let mut conflicts: Vec<Problem> =
-            documents().filter_map(|document| policies.conflict(document)).collect();
+            self.documents().filter_map(|document| policies.conflict(document)).collect();
         conflicts.extend(self.gaps_in_delivery(&policies));
         if conflicts.is_empty() { Ok(policies) } else { Err(conflicts) }
     }
@@ -85,17 +99,27 @@ impl Edit {
     }
 
     pub fn change(&self, id: &DocumentId) -> Change {
-        Change { id: Some(wire::document_id(id)), action: self.action(id).into(), diff: String::new() }
+        Change { id: id.clone(), action: self.action(id), diff: String::new() }
     }
 
-    /// Without what is unchanged.
+    /// In a dry run, each change has its diff.
+    pub fn changes<'a>(&self, ids: impl IntoIterator<Item = &'a DocumentId>, dry_run: bool) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for id in ids {
+            let diff = if dry_run { self.diff(id) } else { String::new() };
+            changes.push(Change { diff, ..self.change(id) });
+        }
+        changes
+    }
+
+    /// Lists the documents that are created, configured or deleted.
     pub fn changed(&self) -> Vec<&DocumentId> {
         let deleted = self.before.keys().filter(|id| !self.after.contains_key(id));
         self.after.keys().filter(|id| self.action(id) != Action::Unchanged).chain(deleted).collect()
     }
 
     /// A unified diff of the document as `get` shows it.
-    pub fn diff(&self, id: &DocumentId) -> String {
+    fn diff(&self, id: &DocumentId) -> String {
         let yaml = |documents: &Documents| {
             documents
                 .get(id)
@@ -105,26 +129,24 @@ impl Edit {
         similar::TextDiff::from_lines(&yaml(&self.before), &yaml(&self.after)).unified_diff().to_string()
     }
 
-    /// Returns the fleet's revision.
+    /// Gives up the lock and changes nothing. Returns the fleet's revision.
     pub fn abandon(self) -> i64 {
         self.revision()
     }
 
     /// Returns the fleet's revision.
-    pub async fn commit(mut self, api: &Api, author: &str, action: &str) -> Result<i64, Status> {
-        let (mut written, was) = (Vec::new(), self.revision());
+    pub async fn commit(mut self, app: &App, author: &str, action: &str) -> Result<i64> {
+        let was = self.revision();
+        let mut written = Vec::new();
         for (id, Owned { document, owner }) in &self.after {
             match self.before.get(id).filter(|old| old.document.body() == document.body()) {
                 None => written.push((document, owner.as_str())),
-                Some(old) if old.owner != *owner => {
-                    self.lock.set_owner(id, owner).await.map_err(errors::database)?
-                }
+                Some(old) if old.owner != *owner => self.lock.set_owner(id, owner).await?,
                 Some(_) => {}
             }
         }
         let deleted: Vec<_> = self.before.keys().filter(|id| !self.after.contains_key(id)).collect();
-        let revision =
-            self.lock.commit(author, action, &written, &deleted).await.map_err(errors::database)?;
+        let revision = self.lock.commit(author, action, &written, &deleted).await?;
         if revision != was {
             tracing::info!(
                 author,
@@ -134,14 +156,14 @@ impl Edit {
                 "made revision {revision}"
             );
         }
-        api.fleet.catch_up().await;
+        app.fleet.catch_up().await;
         Ok(revision)
     }
 
     fn gaps_in_delivery(&self, after: &PolicySet) -> Vec<Problem> {
         let is_native = |document: &Document| document.rollout().is_some_and(|rollout| rollout.is_native);
-        let documents = self.after.values().map(|owned| &owned.document);
-        let going_native: Vec<_> = documents
+        let going_native: Vec<_> = self
+            .documents()
             .filter(|document| is_native(document) && !self.stored(document.id()).is_some_and(is_native))
             .collect();
         if going_native.is_empty() {

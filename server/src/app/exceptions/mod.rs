@@ -3,10 +3,9 @@
 mod unmatched;
 
 use countersign_policy::{Document, PolicySet, Problem, Severity};
-use tonic::Status;
 
-use super::edit::Edit;
-use super::{Api, errors};
+use super::documents::Edit;
+use super::{App, Result};
 
 /// Tells the kinds of object that have no namespace, whose Exceptions need none either.
 #[derive(Default)]
@@ -18,18 +17,18 @@ pub(super) struct ClusterScopedKinds {
 impl ClusterScopedKinds {
     /// Asks the database only if one of the documents needs it.
     pub async fn needed_for<'a>(
-        api: &Api,
+        app: &App,
         documents: impl IntoIterator<Item = &'a Document>,
-    ) -> Result<Self, Status> {
+    ) -> Result<Self> {
         let mut scopes = documents.into_iter().filter_map(|document| Some(&document.exception()?.scope));
         if !scopes.any(|scope| scope.workload.is_some() && scope.is_in_any_namespace()) {
             return Ok(Self::default());
         }
-        Self::read(api).await
+        Self::read(app).await
     }
 
-    pub async fn read(api: &Api) -> Result<Self, Status> {
-        Ok(Self { found: api.store.cluster_scoped_kinds().await.map_err(errors::database)? })
+    pub async fn read(app: &App) -> Result<Self> {
+        Ok(Self { found: app.store.cluster_scoped_kinds().await? })
     }
 
     pub fn overreach(&self, policies: &PolicySet, document: &Document) -> Option<Problem> {

@@ -10,8 +10,8 @@ use countersign_store::{ClusterId, FoundWorkload, WorkloadSearch};
 use countersign_workload::{ImageRef, Spellings};
 use prost::Message as _;
 
+use crate::app::App;
 use crate::fleet::Snapshot;
-use crate::grpc::Api;
 
 /// The documents are applied by then, so the answer does not wait longer for a warning.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
@@ -23,8 +23,8 @@ struct Sought<'a> {
     exception: &'a Exception,
 }
 
-impl Api {
-    pub(in crate::grpc) async fn unmatched_exceptions(&self, documents: &[Document]) -> Vec<Problem> {
+impl App {
+    pub(in crate::app) async fn unmatched_exceptions(&self, documents: &[Document]) -> Vec<Problem> {
         let snapshot = self.fleet.now();
         let mut warnings = Vec::new();
         let mut sought = Vec::new();

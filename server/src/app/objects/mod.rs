@@ -5,23 +5,17 @@ mod review;
 
 use std::sync::Arc;
 
-use countersign_proto::v1::object_service_server::ObjectService;
-use countersign_proto::v1::{
-    self, JudgeObjectsRequest, JudgeObjectsResponse, ReportNativeRequest, ReportNativeResponse,
-    ReviewRequest, ReviewResponse,
-};
-use countersign_store::{Cluster, ClusterId, NativeCount, NativeStatus};
+use countersign_proto::v1::{self, JudgeObjectsRequest, ReportNativeRequest, ReviewRequest, ReviewResponse};
+use countersign_store::{Cluster, ClusterId, NativeCount, NativeStatus, ScanProblems};
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tonic::{Request, Response, Status};
-use tracing::Instrument as _;
 
 use page::{judge, problems_by_policy};
 use review::review;
 
-use super::{Api, auth, errors};
+use super::{App, Error, Result};
 use crate::fleet::Snapshot;
-use crate::wire::{self, storable};
+use crate::wire::storable;
 
 /// Evaluation leaves the async threads, and scans take turns of their own so that requests never queue behind them.
 pub struct Evaluators {
@@ -39,102 +33,92 @@ impl Default for Evaluators {
     }
 }
 
-#[tonic::async_trait]
-impl ObjectService for Api {
-    async fn review(&self, request: Request<ReviewRequest>) -> Result<Response<ReviewResponse>, Status> {
-        let span =
-            tracing::info_span!("review", otel.kind = "server", uid = wire::uid(&request.get_ref().uid));
-        countersign_support::telemetry::continue_trace(&span, request.metadata().as_ref());
-        let (cluster, request) = (auth::cluster(&request)?, request.into_inner());
+impl App {
+    /// Answers one admission request.
+    pub async fn review(&self, cluster: ClusterId, request: ReviewRequest) -> Result<ReviewResponse> {
         let _turn = self.take_turn(cluster)?;
         self.metrics.decision();
         self.evaluate(&self.evaluators.requests, cluster, |snapshot, cluster| {
             review(snapshot, cluster, request)
         })
-        .instrument(span)
         .await
-        .map(Response::new)
     }
 
-    async fn judge_objects(
-        &self,
-        request: Request<JudgeObjectsRequest>,
-    ) -> Result<Response<JudgeObjectsResponse>, Status> {
-        let (cluster, page) = (auth::cluster(&request)?, request.into_inner());
-        if page.revision != self.fleet.now().revision {
-            return Err(Status::aborted("the policies have changed; start the scan again"));
+    /// Judges one page of a shim's scan, and stores the results.
+    pub async fn judge_objects(&self, cluster: ClusterId, page: JudgeObjectsRequest) -> Result<()> {
+        let revision = page.revision;
+        if revision != self.fleet.now().revision {
+            return Err(Error::ScanOutdated);
         }
-        let (scan, revision) = (storable(&page.scan), page.revision);
-        let problems = page.last.then(|| problems_by_policy(&self.fleet.now(), &page.problems));
+        let scan = storable(&page.scan);
+        let is_last = page.last;
+        let problems =
+            if is_last { problems_by_policy(&self.fleet.now(), &page.problems) } else { ScanProblems::new() };
         let judged = self
             .evaluate(&self.evaluators.scans, cluster, |snapshot, cluster| judge(snapshot, cluster, page))
             .await?;
-        self.store.save_objects(cluster, &scan, &judged).await.map_err(errors::database)?;
-        if let Some(problems) = problems {
-            self.store
-                .end_object_scan(cluster, &scan, revision, &problems)
-                .await
-                .map_err(errors::database)?;
+        self.store.save_objects(cluster, &scan, &judged).await?;
+        if is_last {
+            self.store.end_object_scan(cluster, &scan, revision, &problems).await?;
         }
-        Ok(Response::new(JudgeObjectsResponse {}))
+        Ok(())
     }
 
-    async fn report_native(
-        &self,
-        request: Request<ReportNativeRequest>,
-    ) -> Result<Response<ReportNativeResponse>, Status> {
-        let (snapshot, report) = (self.fleet.now(), request.get_ref());
-        let cluster = snapshot.clusters.get(&auth::cluster(&request)?).ok_or_else(errors::unknown_token)?;
-        let status = |status: &v1::NativeStatus| NativeStatus {
-            policy: storable(&status.policy),
-            installed: status.installed,
-            problems: status.problems.iter().map(|problem| storable(problem)).collect(),
-        };
-        let counts =
-            report.counts.iter().filter(|count| snapshot.policies.is_scanned(&count.policy).is_some());
-        let counts: Vec<_> = counts
-            .map(|count| NativeCount {
-                policy: count.policy.clone(),
-                result: count.outcome().word().to_owned(),
-                total: count.total,
-            })
-            .collect();
-        let statuses: Vec<_> = report.statuses.iter().map(status).collect();
-        for rise in self
-            .store
-            .save_native(cluster.id, &statuses, &storable(&report.api_server), &counts)
-            .await
-            .map_err(errors::database)?
-        {
+    /// Stores what a cluster says of the policies that its API server evaluates, and counts their results.
+    pub async fn report_native(&self, cluster: ClusterId, report: &ReportNativeRequest) -> Result<()> {
+        let snapshot = self.fleet.now();
+        let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
+        let statuses: Vec<_> = report.statuses.iter().map(native_status).collect();
+        let mut counts = Vec::new();
+        for count in &report.counts {
+            let policy_exists = snapshot.policies.is_scanned(&count.policy).is_some();
+            if policy_exists {
+                counts.push(NativeCount {
+                    policy: count.policy.clone(),
+                    result: count.outcome().word().to_owned(),
+                    total: count.total,
+                });
+            }
+        }
+        let rises =
+            self.store.save_native(cluster.id, &statuses, &storable(&report.api_server), &counts).await?;
+        for rise in rises {
             let outcome =
                 if rise.result == v1::Outcome::Deny.word() { v1::Outcome::Deny } else { v1::Outcome::Warn };
             self.metrics.admissions(&cluster.name, &rise.policy, outcome, rise.total.unsigned_abs());
         }
-        Ok(Response::new(ReportNativeResponse {}))
+        Ok(())
     }
-}
 
-impl Api {
+    /// Waits for one of `turns`, and then does the work on a blocking thread.
     async fn evaluate<T: Send + 'static>(
         &self,
         turns: &Arc<Semaphore>,
         cluster: ClusterId,
-        work: impl FnOnce(&Snapshot, &Cluster) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
-        let (turn, snapshot) =
-            (Arc::clone(turns).acquire_owned().await.map_err(errors::internal)?, self.fleet.now());
+        work: impl FnOnce(&Snapshot, &Cluster) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(turns).acquire_owned().await.map_err(Error::internal)?;
+        let snapshot = self.fleet.now();
         let work = move || {
             let _turn = turn;
-            work(&snapshot, snapshot.clusters.get(&cluster).ok_or_else(errors::unknown_token)?)
+            work(&snapshot, snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?)
         };
-        tokio::task::spawn_blocking(work).await.map_err(errors::internal)?
+        tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
     }
 }
 
-fn parse(json: &[u8]) -> Result<Value, Status> {
+fn native_status(status: &v1::NativeStatus) -> NativeStatus {
+    NativeStatus {
+        policy: storable(&status.policy),
+        installed: status.installed,
+        problems: status.problems.iter().map(|problem| storable(problem)).collect(),
+    }
+}
+
+fn parse(json: &[u8]) -> Result<Value> {
     if json.is_empty() {
         Ok(Value::Null)
     } else {
-        serde_json::from_slice(json).map_err(|_| Status::invalid_argument("an object is not JSON"))
+        serde_json::from_slice(json).map_err(|_| Error::input("an object is not JSON"))
     }
 }

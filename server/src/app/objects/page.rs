@@ -8,9 +8,9 @@ use countersign_proto::v1::{self, JudgeObjectsRequest};
 use countersign_store::{Cluster, JudgedObject, ScanProblems};
 use jiff::Timestamp;
 use serde_json::Value;
-use tonic::Status;
 
 use super::parse;
+use crate::app::Result;
 use crate::fleet::Snapshot;
 use crate::scan::outcome;
 use crate::wire::storable;
@@ -38,8 +38,8 @@ pub(super) fn judge(
     snapshot: &Snapshot,
     cluster: &Cluster,
     page: JudgeObjectsRequest,
-) -> Result<Vec<JudgedObject>, Status> {
-    let params = page.params.iter().map(|param| parse(param)).collect::<Result<Vec<_>, _>>()?;
+) -> Result<Vec<JudgedObject>> {
+    let params = page.params.iter().map(|param| parse(param)).collect::<Result<Vec<_>>>()?;
     let unjudged = snapshot
         .policies
         .cel_policies()
@@ -72,14 +72,15 @@ pub(super) fn judge(
         }
         .scan();
         let key = [&namespace, &workload.kind, &workload.name].map(|part| storable(part));
-        by_workload
-            .entry(key)
-            .or_insert((listed, Vec::new()))
-            .1
-            .extend(reviewed.into_iter().filter(|reviewed| !unjudged.contains(&reviewed.policy)));
+        let (_, results) = by_workload.entry(key).or_insert((listed, Vec::new()));
+        results.extend(reviewed.into_iter().filter(|reviewed| !unjudged.contains(&reviewed.policy)));
     }
-    let judged = by_workload.into_iter().filter(|(_, (_, reviewed))| !reviewed.is_empty()).map(
-        |([namespace, kind, name], (listed, reviewed))| JudgedObject {
+    let mut judged = Vec::new();
+    for ([namespace, kind, name], (listed, reviewed)) in by_workload {
+        if reviewed.is_empty() {
+            continue;
+        }
+        judged.push(JudgedObject {
             namespace,
             kind,
             name,
@@ -87,7 +88,7 @@ pub(super) fn judge(
             uid: storable(&listed.uid),
             team: storable(&listed.team),
             results: outcome::of_objects(&reviewed),
-        },
-    );
-    Ok(judged.collect())
+        });
+    }
+    Ok(judged)
 }

@@ -8,17 +8,13 @@ use countersign_proto::v1::{self, ReviewRequest, ReviewResponse};
 use countersign_store::Cluster;
 use jiff::Timestamp;
 use serde_json::json;
-use tonic::Status;
 
 use super::parse;
+use crate::app::Result;
 use crate::fleet::Snapshot;
 use crate::wire;
 
-pub(super) fn review(
-    snapshot: &Snapshot,
-    cluster: &Cluster,
-    asked: ReviewRequest,
-) -> Result<ReviewResponse, Status> {
+pub(super) fn review(snapshot: &Snapshot, cluster: &Cluster, asked: ReviewRequest) -> Result<ReviewResponse> {
     let request = &CelRequest {
         attributes: parse(&asked.attributes)?,
         object: parse(&asked.object)?,

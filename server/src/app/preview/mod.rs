@@ -1,138 +1,103 @@
-//! What other documents would mean for the workloads that exist, on their next restart.
+//! What other documents would mean for the workloads that exist.
 
-use std::collections::BTreeSet;
+mod affected;
+mod prefilter;
 
 use countersign_policy::{Outcome, PolicySet, Selection};
-use countersign_proto::v1::Affected;
-use countersign_store::{ClusterId, Store};
-use countersign_workload::ImageRef;
-use futures::{Stream, StreamExt as _, TryStreamExt as _, stream};
+use countersign_store::ClusterId;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt as _, TryStreamExt as _};
 use tokio::time::Instant;
 
-use super::Prefilter;
-use super::item::{Item, Judged};
-use crate::engine::{Engine, Purpose};
-use crate::fleet::Snapshot;
-use crate::wire;
+pub use affected::{Affected, AffectedFinding};
+pub(super) use prefilter::Prefilter;
 
-/// The next is read while one is judged.
+use super::App;
+use crate::engine::Purpose;
+use crate::fleet::Snapshot;
+use crate::workload::{self, Item, Judge, Judged};
+
+/// The next cluster is read while one is judged.
 const PARALLEL_CLUSTERS: usize = 2;
 const PARALLEL_WORKLOADS: usize = 32;
 
-pub struct Impact<'a> {
-    pub store: &'a Store,
-    pub engine: &'a Engine,
+/// Judges workloads by the snapshot's policies, and by those that are proposed.
+pub(super) struct Preview<'a> {
+    pub app: &'a App,
     pub snapshot: &'a Snapshot,
     pub after: &'a PolicySet,
     pub selection: Selection<'a>,
-    /// Judge what runs, and not what a restart would.
-    pub is_of_running: bool,
-    /// With one, workloads whose images all pass are left out.
+    pub moment: Moment,
+    /// With a prefilter, workloads whose images all pass are left out.
     pub prefilter: Option<Prefilter<'a>>,
     pub deadline: Instant,
 }
 
-/// One workload, before and after.
-pub struct Shift<'a> {
+/// Which of a workload's images are judged.
+#[derive(Clone, Copy)]
+pub(super) enum Moment {
+    Running,
+    Restart,
+}
+
+/// One workload, judged before and after the change.
+pub(super) struct Comparison<'a> {
     pub item: Item<'a>,
-    before: Vec<Judged>,
+    pub before: Vec<Judged>,
     pub after: Vec<Judged>,
 }
 
-impl<'a> Impact<'a> {
-    /// Keeps what `keep` makes of each workload of `clusters`.
-    pub async fn collect<T, F: Future<Output = Option<T>>>(
-        &self,
-        clusters: &[ClusterId],
-        keep: impl FnMut(Shift<'a>) -> F,
-    ) -> countersign_store::Result<Vec<T>> {
-        let (mut keep, mut kept, mut shifts) = (keep, Vec::new(), self.shifts(clusters).boxed());
-        while let Some(shift) = shifts.try_next().await? {
-            kept.extend(keep(shift).await);
-        }
-        Ok(kept)
-    }
-
-    /// The images for which a workload would be denied, as it runs and as it would restart, each as a
-    /// glob for that digest alone. None if one cannot be resolved.
-    pub async fn denied_digests(&self, shift: &Shift<'_>) -> Option<BTreeSet<String>> {
-        let item = &shift.item;
-        let running = item
-            .judge(
-                self.engine,
-                self.after,
-                self.selection,
-                &item.reported.running,
-                Purpose::Request,
-                self.deadline,
-            )
-            .await;
-        let mut globs = BTreeSet::new();
-        for judged in
-            shift.after.iter().chain(&running).filter(|judged| judged.verdict.outcome() == Outcome::Deny)
-        {
-            let image = judged.image().parse::<ImageRef>().ok()?;
-            let digest = match image.digest() {
-                Some(digest) => Some(digest.clone()),
-                None => self.engine.resolve(self.after, &image, self.deadline).await,
-            };
-            globs.insert(format!("{}@{}", image.repository(), digest?));
-        }
-        Some(globs)
-    }
-
-    fn shifts(&self, clusters: &[ClusterId]) -> impl Stream<Item = countersign_store::Result<Shift<'a>>> {
-        let mut clusters = clusters.to_vec();
-        clusters.sort_by_key(|id| self.snapshot.clusters.get(id).map(|cluster| &cluster.name));
-        let read = move |cluster| async move {
-            let stored = self.store.workloads_of(cluster).await?;
-            let mut items: Vec<_> =
-                stored.iter().filter_map(|stored| Item::read(self.snapshot, stored)).collect();
-            if let Some(prefilter) = &self.prefilter {
-                prefilter.retain_suspects(self.engine, self.after, &mut items, self.deadline).await;
-            }
-            countersign_store::Result::Ok(stream::iter(items).map(Ok))
-        };
-        let pages = stream::iter(clusters).map(read).buffered(PARALLEL_CLUSTERS);
-        pages.try_flatten().map_ok(move |item| self.shift(item)).try_buffered(PARALLEL_WORKLOADS)
-    }
-
-    async fn shift(&self, item: Item<'a>) -> countersign_store::Result<Shift<'a>> {
-        let containers = if self.is_of_running { item.judged_now() } else { &item.reported.on_restart };
-        let judge = |policies| {
-            item.judge(self.engine, policies, self.selection, containers, Purpose::Request, self.deadline)
-        };
-        let (before, after) = tokio::join!(judge(&self.snapshot.policies), judge(self.after));
-        Ok(Shift { item, before, after })
+impl Comparison<'_> {
+    /// Returns the workload's outcome before the change, and after it.
+    pub fn outcomes(&self) -> (Outcome, Outcome) {
+        (workload::outcome(&self.before), workload::outcome(&self.after))
     }
 }
 
-impl Shift<'_> {
-    pub fn outcomes(&self) -> (Outcome, Outcome) {
-        let worst = |judged: &[Judged]| {
-            judged.iter().map(|judged| judged.verdict.outcome()).max().unwrap_or(Outcome::Allow)
-        };
-        (worst(&self.before), worst(&self.after))
+impl<'a> Preview<'a> {
+    /// Compares each workload of these clusters, in order of the clusters' names.
+    pub fn compare(
+        &self,
+        clusters: impl IntoIterator<Item = ClusterId>,
+    ) -> BoxStream<'_, countersign_store::Result<Comparison<'a>>> {
+        let mut clusters = Vec::from_iter(clusters);
+        clusters.sort_by_key(|id| self.snapshot.clusters.get(id).map(|cluster| &cluster.name));
+        let by_cluster =
+            stream::iter(clusters).map(move |cluster| self.items_of(cluster)).buffered(PARALLEL_CLUSTERS);
+        let items = by_cluster.map_ok(|items| stream::iter(items).map(Ok)).try_flatten();
+        items.map_ok(move |item| self.compare_item(item)).try_buffered(PARALLEL_WORKLOADS).boxed()
     }
 
-    pub fn describe(&self) -> Affected {
-        let (before, after) = self.outcomes();
-        let mut findings: Vec<_> = self
-            .after
-            .iter()
-            .flat_map(|judged| wire::verdict(&judged.written, &judged.verdict).findings)
-            .collect();
-        findings.sort_by(|a, b| (&a.policy, &a.image).cmp(&(&b.policy, &b.image)));
-        findings.dedup();
-        Affected {
-            cluster: self.item.cluster.name.clone(),
-            namespace: self.item.namespace.clone(),
-            kind: self.item.name.kind.clone(),
-            name: self.item.name.name.clone(),
-            team: self.item.reported.team.clone(),
-            before: wire::outcome(before).into(),
-            after: wire::outcome(after).into(),
-            findings,
+    /// Returns a judge that goes by other policies, and is otherwise as the preview's own.
+    pub fn judge_by<'b>(&'b self, policies: &'b PolicySet) -> Judge<'b> {
+        Judge {
+            engine: &self.app.engine,
+            policies,
+            selection: self.selection,
+            purpose: Purpose::Request,
+            deadline: self.deadline,
         }
+    }
+
+    async fn items_of(&self, cluster: ClusterId) -> countersign_store::Result<Vec<Item<'a>>> {
+        let stored = self.app.store.workloads_of(cluster).await?;
+        let mut items: Vec<_> =
+            stored.iter().filter_map(|stored| Item::read(self.snapshot, stored)).collect();
+        if let Some(prefilter) = &self.prefilter {
+            prefilter.retain_suspects(&self.app.engine, self.after, &mut items, self.deadline).await;
+        }
+        Ok(items)
+    }
+
+    async fn compare_item(&self, item: Item<'a>) -> countersign_store::Result<Comparison<'a>> {
+        let containers = match self.moment {
+            Moment::Running => item.judged_now(),
+            Moment::Restart => &item.reported.on_restart,
+        };
+        let (before, after) = tokio::join!(
+            item.judge(self.judge_by(&self.snapshot.policies), containers),
+            item.judge(self.judge_by(self.after), containers),
+        );
+        Ok(Comparison { item, before, after })
     }
 }

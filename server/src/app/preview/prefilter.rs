@@ -9,9 +9,9 @@ use countersign_workload::LabelSelector;
 use futures::{StreamExt as _, stream};
 use tokio::time::Instant;
 
-use super::Item;
 use crate::engine::{Engine, Purpose};
 use crate::fleet::Snapshot;
+use crate::workload::Item;
 
 const PARALLEL_IMAGES: usize = 32;
 

@@ -3,179 +3,165 @@
 use std::collections::BTreeSet;
 
 use countersign_decision::Mode;
-use countersign_policy::{Fingerprint, Outcome, PolicySet, Selection};
-use countersign_proto::v1::{self, Affected};
-use countersign_store::Filter;
-use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use countersign_policy::{Outcome, PolicySet, Selection};
+use countersign_store::{Filter, OpenFinding};
+use countersign_workload::ImageRef;
+use countersign_workload::text::count;
+use futures::TryStreamExt as _;
+use jiff::Timestamp;
+use serde_json::Value;
 use tokio::time::Instant;
-use tonic::Status;
 
 use super::Target;
-use crate::grpc::{Api, errors};
-use crate::scan::{Impact, Prefilter};
-
-/// A policy that is not scanned must have been quiet for this long.
-const QUIET_TIME: SignedDuration = SignedDuration::from_hours(7 * 24);
+use super::grandfather::exception;
+use crate::app::preview::{Affected, AffectedFinding, Comparison, Moment, Prefilter, Preview};
+use crate::app::{App, Result};
+use crate::workload::{self, Unjudged};
 
 #[derive(Default)]
 pub(super) struct Breakage {
     pub denied: Vec<Affected>,
     pub exceptions: Vec<Value>,
-    /// Workloads that need an exception for a digest that is not known.
-    pub unresolved: usize,
+    /// This many workloads need an exception for a digest that is not known.
+    unresolved: usize,
+    unjudged: Unjudged,
 }
 
-impl Api {
-    /// With `expires`, also an exception for each workload that fails now or would on restart.
+impl App {
+    /// With `expires`, also makes an exception for each workload that fails now or would on restart.
     pub(super) async fn would_break(
         &self,
         target: &Target<'_>,
         after: &PolicySet,
         expires: Option<Timestamp>,
         deadline: Instant,
-    ) -> Result<Breakage, Status> {
-        let selection = Selection::Named(target.policy);
-        let impact = Impact {
-            store: &self.store,
-            engine: &self.engine,
+    ) -> Result<Breakage> {
+        let preview = Preview {
+            app: self,
             snapshot: target.snapshot,
             after,
-            selection,
-            is_of_running: false,
+            selection: Selection::Named(target.policy),
+            moment: Moment::Restart,
             prefilter: Prefilter::new(target.snapshot, target.policy, expires.is_some()),
             deadline,
         };
-        let (impact, clusters) = (&impact, Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id)));
-        let found = impact.collect(&clusters, |shift| async move {
-            let denied = (shift.outcomes().1 == Outcome::Deny).then(|| shift.describe());
-            let images =
-                if expires.is_some() { impact.denied_digests(&shift).await } else { Some(BTreeSet::new()) };
-            let (is_unresolved, images) = (images.is_none(), images.unwrap_or_default());
-            let exception = expires
-                .filter(|_| !images.is_empty())
-                .map(|expires| exception(target.policy, &shift.item.scope(), Some(images), expires));
-            (denied.is_some() || exception.is_some() || is_unresolved).then_some((
-                denied,
-                exception,
-                is_unresolved,
-            ))
-        });
         let mut breakage = Breakage::default();
-        for (denied, exception, is_unresolved) in found.await.map_err(errors::database)? {
-            breakage.denied.extend(denied);
-            breakage.exceptions.extend(exception);
-            breakage.unresolved += usize::from(is_unresolved);
+        let clusters = Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id));
+        let mut comparisons = preview.compare(clusters);
+        while let Some(comparison) = comparisons.try_next().await? {
+            let left_open = Unjudged::of(&comparison.after);
+            if workload::outcome(&comparison.after) == Outcome::Deny {
+                breakage.denied.push(Affected::of(&comparison));
+                breakage.unjudged.timed_out += left_open.timed_out;
+            }
+            // Labels are never collected for a policy that is not scanned. Its quiet days speak for it.
+            if target.is_scanned {
+                breakage.unjudged.lacking_labels += left_open.lacking_labels;
+            }
+            let Some(expires) = expires else { continue };
+            match denied_digests(&preview, &comparison).await {
+                None => breakage.unresolved += 1,
+                Some(images) if images.is_empty() => {}
+                Some(images) => breakage.exceptions.push(exception(
+                    target.policy,
+                    comparison.item.scope(),
+                    Some(images),
+                    expires,
+                )),
+            }
         }
         Ok(breakage)
     }
 
-    /// The service keeps no objects, so it goes by what the last scan found.
+    /// The service keeps no objects, so for a CEL policy it goes by what the last scan found.
     pub(super) async fn failing_objects(
         &self,
         target: &Target<'_>,
         expires: Option<Timestamp>,
-    ) -> Result<Breakage, Status> {
+    ) -> Result<Breakage> {
         let filter = Filter { policy: Some(target.policy.to_owned()), ..Filter::default() };
-        let mut found = self.store.findings(&filter, "failing", None).await.map_err(errors::database)?;
+        let mut found = self.store.findings(&filter, "failing", None).await?;
         found.retain(|finding| target.has(&finding.cluster));
         let mut breakage = Breakage::default();
-        for findings in found.chunk_by(|a, b| {
-            (&a.cluster, &a.namespace, &a.kind, &a.name) == (&b.cluster, &b.namespace, &b.kind, &b.name)
-        }) {
+        for findings in found.chunk_by(|a, b| object_of(a) == object_of(b)) {
             let Some(first) = findings.first() else { continue };
-            let scope = [&first.cluster, &first.namespace, &first.kind, &first.name];
-            breakage.exceptions.extend(
-                expires.map(|expires| exception(target.policy, &scope.map(String::as_str), None, expires)),
-            );
-            let ([cluster, namespace, kind, name], after) =
-                (scope.map(String::clone), v1::Outcome::Deny.into());
-            let before = if first.mode == Mode::Enforce.as_str() { after } else { v1::Outcome::Warn.into() };
-            let findings = findings.iter().map(|found| v1::Finding {
-                policy: found.policy.clone(),
-                reason: found.reason.clone(),
-                message: found.message.clone(),
-                outcome: after,
-                ..v1::Finding::default()
-            });
+            if let Some(expires) = expires {
+                breakage.exceptions.push(exception(target.policy, object_of(first), None, expires));
+            }
             breakage.denied.push(Affected {
-                cluster,
-                namespace,
-                kind,
-                name,
+                cluster: first.cluster.clone(),
+                namespace: first.namespace.clone(),
+                kind: first.kind.clone(),
+                name: first.name.clone(),
                 team: first.team.clone(),
-                before,
-                after,
-                findings: findings.collect(),
+                before: if first.mode == Mode::Enforce.as_str() { Outcome::Deny } else { Outcome::Warn },
+                after: Outcome::Deny,
+                findings: findings.iter().map(denial).collect(),
             });
         }
         Ok(breakage)
     }
+}
 
-    /// Reasons why the list of what would break may not be whole.
-    pub(super) async fn doubts(&self, target: &Target<'_>) -> Result<Vec<String>, Status> {
-        let mut doubts = Vec::new();
-        for standing in self.store.standings(target.policy).await.map_err(errors::database)? {
-            let name = &standing.cluster;
-            if !target.has(name) {
-                continue;
-            }
-            if standing.stale {
-                doubts.push(format!("the cluster {name} is stale: its shim is not reporting its workloads"));
-            } else if standing.unscanned > 0 {
-                doubts
-                    .push(format!("the cluster {name} is not scanned yet; see `countersign rescan --wait`"));
-            }
-            if let Some(time) = standing
-                .last_warned
-                .filter(|time| !target.is_scanned && time.duration_until(Timestamp::now()) < QUIET_TIME)
-            {
-                doubts.push(format!(
-                    "the policy is not scanned, and warned in {name} at {time:.0}; wait for 7 quiet days"
-                ));
-            }
+impl Breakage {
+    /// Says what stands in the way of enforcing.
+    pub fn blockers(&self, is_grandfathered: bool) -> Vec<String> {
+        let mut blockers = Vec::new();
+        if !is_grandfathered && !self.denied.is_empty() {
+            let workloads = count(self.denied.len(), "workload");
+            blockers.push(format!("{workloads} would be denied on restart; fix that, or use --grandfather"));
         }
-        if target.is_cel && target.is_scanned {
-            for standing in self
-                .store
-                .object_standings()
-                .await
-                .map_err(errors::database)?
-                .into_iter()
-                .filter(|standing| target.has(&standing.cluster))
-            {
-                let late = (standing.revision != Some(target.snapshot.revision))
-                    .then(|| "its objects are not scanned yet".to_owned());
-                doubts.extend(
-                    late.into_iter()
-                        .chain(standing.problems.get(target.policy).into_iter().flatten().cloned())
-                        .map(|problem| format!("in the cluster {}, {problem}", standing.cluster)),
-                );
-            }
+        if self.unresolved > 0 {
+            let workloads = count(self.unresolved, "workload");
+            blockers.push(format!("{workloads} can get no exception, since a tag cannot be resolved; try again when its registry answers"));
         }
-        Ok(doubts)
+        if self.unjudged.timed_out > 0 {
+            blockers.push(
+                "some images are still being verified; run the command again, or for fewer --clusters"
+                    .to_owned(),
+            );
+        }
+        if self.unjudged.lacking_labels > 0 {
+            let workloads = count(self.unjudged.lacking_labels, "workload");
+            blockers
+                .push(format!("the labels of {workloads} are not collected yet; run the command again soon"));
+        }
+        blockers
     }
 }
 
-fn exception(
-    policy: &str,
-    [cluster, namespace, kind, name]: &[&str; 4],
-    images: Option<BTreeSet<String>>,
-    expires: Timestamp,
-) -> Value {
-    let namespaces = Some([namespace]).filter(|_| !namespace.is_empty());
-    let scope = json!({"policy": policy, "clusters": [cluster], "namespaces": namespaces, "workload": {"kind": kind, "name": name}, "images": images});
-    let readable: String = name
-        .chars()
-        .take(100)
-        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
-        .collect();
-    let name = format!("grandfathered-{readable}-{:.10}", Fingerprint::of(&scope).to_string());
-    let scope = scope.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let terms = [
-        ("reason", json!("It was failing when the policy was promoted")),
-        ("expires", json!(format!("{expires:.0}"))),
-    ];
-    let spec: Value = scope.chain(terms.map(|(field, value)| (field.to_owned(), value))).collect();
-    json!({"apiVersion": "countersign.dev/v1", "kind": "Exception", "metadata": {"name": name}, "spec": spec})
+/// Finds the images for which a workload would be denied, as it runs and as it would restart, each as a
+/// glob for that digest alone. Returns None if one cannot be resolved.
+async fn denied_digests(preview: &Preview<'_>, comparison: &Comparison<'_>) -> Option<BTreeSet<String>> {
+    let item = &comparison.item;
+    let running = item.judge(preview.judge_by(preview.after), &item.reported.running).await;
+    let mut globs = BTreeSet::new();
+    for judged in comparison.after.iter().chain(&running) {
+        if judged.verdict.outcome() != Outcome::Deny {
+            continue;
+        }
+        let image = judged.image().parse::<ImageRef>().ok()?;
+        let digest = match image.digest() {
+            Some(digest) => digest.clone(),
+            None => preview.app.engine.resolve(preview.after, &image, preview.deadline).await?,
+        };
+        globs.insert(format!("{}@{digest}", image.repository()));
+    }
+    Some(globs)
+}
+
+/// Returns the cluster, namespace, kind and name of the object that has the finding.
+fn object_of(finding: &OpenFinding) -> [&str; 4] {
+    [&finding.cluster, &finding.namespace, &finding.kind, &finding.name]
+}
+
+fn denial(finding: &OpenFinding) -> AffectedFinding {
+    AffectedFinding {
+        policy: Some(finding.policy.clone()),
+        image: None,
+        reason: finding.reason.clone(),
+        message: finding.message.clone(),
+        outcome: Outcome::Deny,
+        exception: None,
+    }
 }

@@ -18,29 +18,29 @@ use tonic::Status;
 use describe::describe;
 
 use super::connections::Farewell;
-use super::{Api, errors};
+use crate::app::{App, Error};
 use crate::fleet::Snapshot;
 
 const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Ends when the shim leaves or is sent away.
 pub(super) fn watch(
-    api: &Api,
+    app: &App,
     cluster: ClusterId,
     shim_version: String,
     Farewell(farewell): Farewell,
 ) -> BoxStream<'static, Result<ClusterState, Status>> {
     let (sender, mut receiver) = mpsc::channel(1);
     let (store, mut snapshots, materials) =
-        (api.store.clone(), api.fleet.subscribe(), api.engine.materials.clone());
-    let mut revoked_indexes = api.engine.revoked_indexes();
+        (app.store.clone(), app.fleet.subscribe(), app.engine.materials.clone());
+    let mut revoked_indexes = app.engine.revoked_indexes();
     let follow = async move {
         let mut described = None;
         let mut contact = tokio::time::interval(CONTACT_INTERVAL);
         loop {
             let snapshot = Arc::clone(&snapshots.borrow_and_update());
             let Some(known) = snapshot.clusters.get(&cluster) else {
-                return drop(sender.send(Err(errors::unknown_token())).await);
+                return drop(sender.send(Err(Status::from(Error::UnknownToken))).await);
             };
             let (revision, held) = (snapshot.revision, materials.held(&snapshot.policies).await);
             let expiry = snapshot.policies.next_expiry(Timestamp::now());

@@ -1,0 +1,50 @@
+//! The use cases: what the service does for a command, a shim or the web page. Each is a method of
+//! [`App`], and fails with an [`Error`]. Nothing here knows how it was called.
+
+mod admission;
+mod clusters;
+pub mod doctor;
+pub mod documents;
+mod error;
+mod events;
+mod exceptions;
+pub mod explain;
+mod inventory;
+mod load;
+mod objects;
+mod passes;
+pub mod preview;
+pub mod reports;
+mod rescan;
+pub mod revoke;
+pub mod rollouts;
+pub mod tokens;
+
+use std::sync::Arc;
+
+use countersign_store::Store;
+use tokio::sync::watch;
+
+pub use error::{Error, Result};
+pub use load::Load;
+pub use objects::Evaluators;
+
+use crate::engine::Engine;
+use crate::expiry::Expiry;
+use crate::fleet::Fleet;
+use crate::metrics::Metrics;
+
+/// The parts of the service that the use cases work with.
+pub struct App {
+    pub store: Store,
+    pub fleet: Arc<Fleet>,
+    pub engine: Arc<Engine>,
+    pub metrics: Metrics,
+    pub evaluators: Evaluators,
+    pub load: Load,
+    /// Join files tell shims to find the service at this address.
+    pub address: String,
+    /// Join files tell shims to trust this CA.
+    pub ca: watch::Receiver<String>,
+    pub expiries: watch::Receiver<Vec<Expiry>>,
+}

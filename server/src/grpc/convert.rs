@@ -1,0 +1,67 @@
+//! Conversions between protobuf and `app` that several services share.
+
+use std::time::Duration;
+
+use countersign_proto::{ProtoDuration, v1};
+
+use crate::app::Error;
+use crate::app::documents::{Action, Change};
+use crate::app::preview::{Affected, AffectedFinding};
+use crate::app::tokens::Access;
+use crate::wire;
+
+/// In protobuf, a text that was not given is empty.
+pub(super) fn given(text: String) -> Option<String> {
+    if text.is_empty() { None } else { Some(text) }
+}
+
+/// A limit of zero stands for none.
+pub(super) fn limit(limit: u32) -> Option<u32> {
+    if limit == 0 { None } else { Some(limit) }
+}
+
+pub(super) fn duration(given: Option<ProtoDuration>) -> Result<Option<Duration>, Error> {
+    given.map(Duration::try_from).transpose().map_err(|_| Error::input("a time cannot be negative"))
+}
+
+pub(super) fn access(Access { address, ca, token }: Access) -> v1::AddClusterResponse {
+    v1::AddClusterResponse { address, ca, token }
+}
+
+pub(super) fn change(Change { id, action, diff }: Change) -> v1::Change {
+    let action = match action {
+        Action::Created => v1::change::Action::Created,
+        Action::Configured => v1::change::Action::Configured,
+        Action::Unchanged => v1::change::Action::Unchanged,
+        Action::Deleted => v1::change::Action::Deleted,
+    };
+    v1::Change { id: Some(wire::document_id(&id)), action: action.into(), diff }
+}
+
+pub(super) fn affected(affected: Affected) -> v1::Affected {
+    let Affected { cluster, namespace, kind, name, team, before, after, findings } = affected;
+    v1::Affected {
+        cluster,
+        namespace,
+        kind,
+        name,
+        team,
+        before: wire::outcome(before).into(),
+        after: wire::outcome(after).into(),
+        findings: findings.into_iter().map(finding).collect(),
+    }
+}
+
+fn finding(
+    AffectedFinding { policy, image, reason, message, outcome, exception }: AffectedFinding,
+) -> v1::Finding {
+    v1::Finding {
+        policy: policy.unwrap_or_default(),
+        image: image.unwrap_or_default(),
+        reason,
+        message,
+        outcome: wire::outcome(outcome).into(),
+        exception: exception.unwrap_or_default(),
+        container: String::new(),
+    }
+}

@@ -1,0 +1,112 @@
+//! The calls that apply, delete, list and restore documents.
+
+use countersign_policy::SourceFile;
+use countersign_proto::to_timestamp;
+use countersign_proto::v1::change::Action;
+use countersign_proto::v1::document_service_server::DocumentService;
+use countersign_proto::v1::{
+    self, ApplyRequest, DeleteRequest, EditResponse, ListDocumentsRequest, ListDocumentsResponse,
+    ListRevisionsRequest, ListRevisionsResponse, RollbackRequest,
+};
+use countersign_store::{Revision, RevisionChange};
+use tonic::{Request, Response, Status};
+
+use super::{Api, auth, convert, deadline};
+use crate::app::documents::{Apply, DocumentName, Edited, ListedDocument, Listing};
+use crate::wire;
+
+#[tonic::async_trait]
+impl DocumentService for Api {
+    async fn apply(&self, request: Request<ApplyRequest>) -> Result<Response<EditResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let due = deadline::of(&request);
+        let ApplyRequest { files, dry_run, owner, prune } = request.into_inner();
+        let files =
+            files.into_iter().map(|v1::File { name, content }| SourceFile { name, content }).collect();
+        let request = Apply { files, owner: convert::given(owner), prune, dry_run };
+        Ok(edit_response(self.app.apply(&author, request, due).await?))
+    }
+
+    async fn rollback(&self, request: Request<RollbackRequest>) -> Result<Response<EditResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let RollbackRequest { revision, dry_run } = request.into_inner();
+        Ok(edit_response(self.app.roll_back(&author, revision, dry_run).await?))
+    }
+
+    async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let DeleteRequest { id, purge } = request.into_inner();
+        let v1::DocumentId { kind, namespace, name } = id.unwrap_or_default();
+        let named = DocumentName { kind, namespace, name };
+        let edited = if purge {
+            self.app.purge_secret(&author, &named).await?
+        } else {
+            self.app.delete(&author, &named).await?
+        };
+        Ok(edit_response(edited))
+    }
+
+    async fn list_documents(
+        &self,
+        request: Request<ListDocumentsRequest>,
+    ) -> Result<Response<ListDocumentsResponse>, Status> {
+        let ListDocumentsRequest { kind, name } = request.into_inner();
+        let Listing { revision, documents } = self.app.list_documents(&kind, &name).await?;
+        let documents = documents.into_iter().map(document).collect();
+        Ok(Response::new(ListDocumentsResponse { revision, documents }))
+    }
+
+    async fn list_revisions(
+        &self,
+        request: Request<ListRevisionsRequest>,
+    ) -> Result<Response<ListRevisionsResponse>, Status> {
+        let revisions = self.app.list_revisions(convert::limit(request.get_ref().limit)).await?;
+        Ok(Response::new(ListRevisionsResponse { revisions: revisions.into_iter().map(revision).collect() }))
+    }
+}
+
+fn edit_response(edited: Edited) -> Response<EditResponse> {
+    let Edited { revision, changes, problems, affected, unjudged, purged_versions } = edited;
+    Response::new(EditResponse {
+        revision,
+        changes: changes.into_iter().map(convert::change).collect(),
+        problems: problems.into_iter().map(wire::problem).collect(),
+        affected: affected.into_iter().map(convert::affected).collect(),
+        affected_incomplete: !unjudged.is_nothing(),
+        lacking_labels: unjudged.lacking_labels as u64,
+        purged_versions,
+    })
+}
+
+fn document(
+    ListedDocument { id, body, revision, has_rollout, delivery, problems }: ListedDocument,
+) -> v1::Document {
+    v1::Document {
+        id: Some(wire::document_id(&id)),
+        json: body.to_string(),
+        revision,
+        delivery: delivery.unwrap_or_default(),
+        problems,
+        has_rollout,
+    }
+}
+
+fn revision(Revision { number, made_at, author, action, changes }: Revision) -> v1::Revision {
+    let changes = changes.into_iter().map(revision_change).collect();
+    v1::Revision { number, time: Some(to_timestamp(made_at)), author, action, changes }
+}
+
+fn revision_change(RevisionChange { kind, namespace, name, existed, exists }: RevisionChange) -> v1::Change {
+    let action = if !exists {
+        Action::Deleted
+    } else if existed {
+        Action::Configured
+    } else {
+        Action::Created
+    };
+    v1::Change {
+        id: Some(v1::DocumentId { kind, namespace, name }),
+        action: action.into(),
+        diff: String::new(),
+    }
+}

@@ -1,0 +1,66 @@
+//! The calls behind `promote`, `demote`, `revoke` and `rescan`.
+
+use countersign_proto::v1::rollout_service_server::RolloutService;
+use countersign_proto::v1::{
+    DemoteRequest, PromoteRequest, PromoteResponse, RescanRequest, RescanResponse, RevokeRequest,
+    RevokeResponse,
+};
+use countersign_workload::ImageRef;
+use jiff::SignedDuration;
+use tonic::{Request, Response, Status};
+
+use super::{Api, auth, convert, deadline};
+use crate::app::Error;
+use crate::app::revoke::Revoked;
+use crate::app::rollouts::{ModeChange, Promote};
+
+#[tonic::async_trait]
+impl RolloutService for Api {
+    async fn promote(&self, request: Request<PromoteRequest>) -> Result<Response<PromoteResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let due = deadline::of(&request);
+        let PromoteRequest { policy, clusters, grandfather, dry_run, force } = request.into_inner();
+        let grandfather = grandfather.map(|time| SignedDuration::from_secs(time.seconds));
+        let request = Promote { policy, clusters, grandfather, dry_run, force };
+        Ok(promote_response(self.app.promote(&author, &request, due).await?))
+    }
+
+    async fn demote(&self, request: Request<DemoteRequest>) -> Result<Response<PromoteResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let DemoteRequest { policy, clusters, dry_run } = request.into_inner();
+        Ok(promote_response(self.app.demote(&author, &policy, &clusters, dry_run).await?))
+    }
+
+    async fn revoke(&self, request: Request<RevokeRequest>) -> Result<Response<RevokeResponse>, Status> {
+        let author = auth::admin(&request)?;
+        let RevokeRequest { document, dry_run } = request.into_inner();
+        let body = serde_json::from_str(&document).map_err(|_| Error::input("the document is not JSON"))?;
+        let Revoked { revision, change, hits, unheard } = self.app.revoke(&author, &body, dry_run).await?;
+        Ok(Response::new(RevokeResponse {
+            revision,
+            changes: vec![convert::change(change)],
+            affected: hits.affected.into_iter().map(convert::affected).collect(),
+            incomplete: !hits.unjudged.is_nothing(),
+            unheard,
+        }))
+    }
+
+    async fn rescan(&self, request: Request<RescanRequest>) -> Result<Response<RescanResponse>, Status> {
+        let image = convert::given(request.into_inner().image).map(|image| image.parse::<ImageRef>());
+        let image =
+            image.transpose().map_err(|error| Error::input(format!("that is not an image: {error}")))?;
+        Ok(Response::new(RescanResponse { workloads: self.app.rescan(image).await? }))
+    }
+}
+
+fn promote_response(change: ModeChange) -> Response<PromoteResponse> {
+    let ModeChange { revision, documents, changes, is_refused, blockers, denied } = change;
+    Response::new(PromoteResponse {
+        revision,
+        documents: documents.iter().map(|document| document.body().to_string()).collect(),
+        changes: changes.into_iter().map(convert::change).collect(),
+        refused: is_refused,
+        blockers,
+        denied: denied.into_iter().map(convert::affected).collect(),
+    })
+}
