@@ -1,4 +1,5 @@
-//! A question has one answer, whichever way it takes.
+//! For one workload and the same facts, every part gives the same answer.
 
+mod commands;
 mod counts;
 mod sources;
