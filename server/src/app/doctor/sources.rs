@@ -31,26 +31,47 @@ pub(super) async fn trust(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
 
 /// Checks the registries that documents name, and those that keep scans from judging an image.
 pub(super) async fn registries(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
-    let troubles = timeout(CHECK_TIME, app.store.registry_troubles()).await.ok().and_then(Result::ok);
-    let unread = troubles.is_none().then(|| super::unread("registry"));
-    let troubles: BTreeMap<Registry, RegistryTrouble> =
-        troubles.into_iter().flatten().filter_map(|trouble| Some((trouble.registry()?, trouble))).collect();
-    let asking = snapshot.policies.policies().filter(|policy| policy.needs_signatures());
-    let named = asking.flat_map(|policy| &policy.globs).filter_map(Glob::registry);
-    let all: BTreeSet<Registry> =
-        named.chain(snapshot.policies.registries().keys().chain(troubles.keys()).cloned()).collect();
-    let troubles = &troubles;
-    let diagnose = |registry: Registry| async move {
-        let check = Check::new("registry", registry.as_str());
-        match (timeout(CHECK_TIME, app.engine.ping(&snapshot.policies, &registry)).await, troubles.get(&registry)) {
-            (Err(_), _) => check.fail("it does not answer", FIX_REGISTRY),
-            (Ok(Err(fault)), _) => check.fail(fault.detail, FIX_REGISTRY),
-            (_, Some(RegistryTrouble { image, reason, workloads })) => check.warn(
-                format!("it answers, but scans found {reason} in {workloads} of the workloads"),
-                format!("See `countersign explain {image}`. Credentials go in a Registry document or the Docker config."),
-            ),
-            (_, None) => check.ok("it answers"),
+    let stored = timeout(CHECK_TIME, app.store.registry_troubles()).await.ok().and_then(Result::ok);
+    let is_unread = stored.is_none();
+    let mut troubles = BTreeMap::new();
+    for trouble in stored.unwrap_or_default() {
+        if let Some(registry) = trouble.registry() {
+            troubles.insert(registry, trouble);
         }
+    }
+
+    let mut registries: BTreeSet<Registry> = troubles.keys().cloned().collect();
+    registries.extend(snapshot.policies.registries().keys().cloned());
+    for policy in snapshot.policies.policies().filter(|policy| policy.needs_signatures()) {
+        registries.extend(policy.globs.iter().filter_map(Glob::registry));
+    }
+
+    let pings = registries.iter().map(|name| registry(app, snapshot, name, troubles.get(name)));
+    let mut diagnoses = join_all(pings).await;
+    if is_unread {
+        diagnoses.push(super::unread("registry"));
+    }
+    diagnoses
+}
+
+async fn registry(
+    app: &App,
+    snapshot: &Snapshot,
+    registry: &Registry,
+    trouble: Option<&RegistryTrouble>,
+) -> Diagnosis {
+    let check = Check::new("registry", registry.as_str());
+    let Ok(answer) = timeout(CHECK_TIME, app.engine.ping(&snapshot.policies, registry)).await else {
+        return check.fail("it does not answer", FIX_REGISTRY);
     };
-    join_all(all.into_iter().map(diagnose)).await.into_iter().chain(unread).collect()
+    if let Err(fault) = answer {
+        return check.fail(fault.detail, FIX_REGISTRY);
+    }
+    let Some(RegistryTrouble { image, reason, workloads }) = trouble else { return check.ok("it answers") };
+    check.warn(
+        format!("it answers, but scans found {reason} in {workloads} of the workloads"),
+        format!(
+            "See `countersign explain {image}`. Credentials go in a Registry document or the Docker config."
+        ),
+    )
 }

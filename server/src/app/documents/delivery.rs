@@ -14,16 +14,17 @@ pub(super) fn delivery(bound: &Bound, standings: &[ObjectStanding]) -> String {
 }
 
 pub(super) fn problems(bound: &Bound, standings: &[ObjectStanding]) -> Vec<String> {
-    let of_cluster = |standing: &ObjectStanding| {
-        let native = standing
-            .statuses
-            .iter()
-            .filter(|status| bound.is_native && status.policy == bound.policy.name)
-            .flat_map(|status| &status.problems);
-        native
-            .chain(standing.problems.get(&bound.policy.name).into_iter().flatten())
-            .map(|problem| format!("{}: {problem}", standing.cluster))
-            .collect::<Vec<_>>()
-    };
-    standings.iter().flat_map(of_cluster).collect()
+    let name = &bound.policy.name;
+    let mut problems = Vec::new();
+    for standing in standings {
+        let mut reported = Vec::new();
+        for status in &standing.statuses {
+            if bound.is_native && status.policy == *name {
+                reported.extend(&status.problems);
+            }
+        }
+        reported.extend(standing.problems.get(name).into_iter().flatten());
+        problems.extend(reported.iter().map(|problem| format!("{}: {problem}", standing.cluster)));
+    }
+    problems
 }

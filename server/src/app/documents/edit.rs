@@ -64,7 +64,7 @@ impl Edit {
         self.lock.revision
     }
 
-    /// The documents of an earlier revision.
+    /// Returns the documents of an earlier revision.
     pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>> {
         Ok(self.lock.documents_at(revision).await?)
     }
@@ -93,7 +93,7 @@ impl Edit {
         if conflicts.is_empty() { Ok(policies) } else { Err(conflicts) }
     }
 
-    /// The document as it was when the edit began.
+    /// Returns the document as it was when the edit began.
     pub fn stored(&self, id: &DocumentId) -> Option<&Document> {
         self.before.get(id).map(|owned| &owned.document)
     }

@@ -10,7 +10,7 @@ use super::{App, Result};
 /// Tells the kinds of object that have no namespace, whose Exceptions need none either.
 #[derive(Default)]
 pub(super) struct ClusterScopedKinds {
-    /// Those that scans have found, beside the built-in ones.
+    /// Scans have found these kinds, beside the built-in ones.
     found: Vec<String>,
 }
 

@@ -40,21 +40,27 @@ pub(super) fn judge(
     page: JudgeObjectsRequest,
 ) -> Result<Vec<JudgedObject>> {
     let params = page.params.iter().map(|param| parse(param)).collect::<Result<Vec<_>>>()?;
-    let unjudged = snapshot
-        .policies
-        .cel_policies()
-        .filter(|bound| page.problems.iter().any(|problem| lacks_params(bound, problem)));
-    let unjudged: BTreeSet<_> = unjudged.map(|bound| &bound.policy.name).collect();
+    // A policy whose params could not be listed gets no results.
+    let mut unjudged = BTreeSet::new();
+    for bound in snapshot.policies.cel_policies() {
+        if page.problems.iter().any(|problem| lacks_params(bound, problem)) {
+            unjudged.insert(&bound.policy.name);
+        }
+    }
     let resource = page.resource.unwrap_or_default();
     let resource =
         ResourceName { group: &resource.group, version: &resource.version, resource: &resource.resource };
     let mut by_workload = BTreeMap::<_, (v1::ListedObject, Vec<Reviewed>)>::new();
     for mut listed in page.objects {
         let v1::WorkloadId { namespace, kind, name } = listed.workload.take().unwrap_or_default();
-        let namespace_object = page.namespaces.get(&namespace).map_or(Ok(Value::Null), |json| parse(json))?;
-        let labels = (!namespace_object.is_null()).then(|| CelRequest::labels_of(&namespace_object));
-        let request =
-            &CelRequest::creating(resource, parse(&std::mem::take(&mut listed.object))?, namespace_object);
+        let namespace_object = match page.namespaces.get(&namespace) {
+            Some(json) => parse(json)?,
+            None => Value::Null,
+        };
+        let labels =
+            if namespace_object.is_null() { None } else { Some(CelRequest::labels_of(&namespace_object)) };
+        let object = parse(&std::mem::take(&mut listed.object))?;
+        let request = &CelRequest::creating(resource, object, namespace_object);
         let workload = &WorkloadName { kind, name };
         let place = Place {
             cluster: &cluster.name,

@@ -17,7 +17,7 @@ const PARALLEL_IMAGES: usize = 32;
 
 pub struct Prefilter<'a> {
     policy: &'a str,
-    /// The fleet's documents, with the policy enforced everywhere.
+    /// These are the fleet's policies, with this one enforced everywhere.
     strictest: PolicySet,
     /// Whether what runs matters too, beside what would on a restart.
     with_running: bool,
@@ -25,7 +25,7 @@ pub struct Prefilter<'a> {
 }
 
 impl<'a> Prefilter<'a> {
-    /// None for a policy under which an image can pass in one workload and fail in another.
+    /// Returns None for a policy under which an image can pass in one workload and fail in another.
     pub fn new(snapshot: &Snapshot, policy: &'a str, with_running: bool) -> Option<Self> {
         snapshot.policies.policies().find(|known| known.name == policy && known.judges_images_alone())?;
         let everywhere = Rollout::NONE.with_mode(&LabelSelector::default(), Mode::Enforce);
