@@ -31,7 +31,7 @@ use crate::reporting::inventory::Inventory;
 use crate::reporting::scan::Scanner;
 use crate::service::link;
 use crate::service::state::{CurrentState, Follower, Service};
-use crate::webhook::{self, BreakGlass, Decisions, ObjectService, PullSecrets, Webhooks};
+use crate::webhook::{self, BreakGlass, Decisions, ImageService, ObjectService, PullSecrets, Webhooks};
 
 /// After a signal, requests in progress have this long, and then unsent events have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -151,23 +151,20 @@ impl Shim {
             ca: certificates.bundle(),
             is_following: self.is_following.clone(),
         };
-        let (passes, pull_secrets) = (
-            Arc::clone(&self.pass_sync.passes),
-            args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone())),
-        );
+        let pull_secrets = args.forward_pull_secrets.then(|| PullSecrets::new(kubernetes.clone()));
         let webhooks = Webhooks {
             state: self.states.clone(),
             decisions: Decisions::new(
-                self.connection.clone(),
-                passes,
+                ImageService { connection: self.connection.clone(), pull_secrets },
+                Arc::clone(&self.pass_sync.passes),
                 BreakGlass::new(self.store.clone()),
-                pull_secrets,
                 metrics.clone(),
             ),
             objects: self.objects(),
             connection: self.connection.clone(),
             directory: Arc::clone(&self.directory),
             handover: Arc::clone(&self.handover),
+            validating: Arc::clone(&validating),
             recorder: Arc::clone(&recorder),
             metrics: metrics.clone(),
         };

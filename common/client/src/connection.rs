@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap, HeaderValue};
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 use tower::{BoxError, Service, ServiceExt as _};
 
 /// The header in which a shim says which Kubernetes cluster it runs in.
@@ -131,8 +132,14 @@ impl Service<http::Request<Body>> for Connection {
                 result = replica.channel.clone().oneshot(request) => result.map_err(BoxError::from),
                 _ = silence.wait_for(|is_silent| *is_silent) => Err(silent()),
             };
-            replicas.current.store(index + usize::from(result.is_err()), Ordering::Relaxed);
+            let moves_on = result.as_ref().map_or(true, is_unavailable);
+            replicas.current.store(index + usize::from(moves_on), Ordering::Relaxed);
             result
         })
     }
+}
+
+/// A replica says this when it has lost its database, which another may not have.
+fn is_unavailable(response: &http::Response<Body>) -> bool {
+    Status::from_header_map(response.headers()).is_some_and(|status| status.code() == Code::Unavailable)
 }

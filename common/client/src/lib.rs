@@ -5,14 +5,17 @@ mod access;
 mod connection;
 mod inventory;
 pub mod pace;
+mod policies;
+mod remembered;
 mod retry;
 mod scope;
+mod verdict;
 
 pub use access::{Access, AccessError, ClientCertificate};
 pub use connection::{CLUSTER_UID_HEADER, Connection};
 pub use inventory::keep_only_what_is_read;
+pub use policies::{put_cluster_policies, take_cluster_policies};
+pub use remembered::{from_remembered, to_remembered};
 pub use retry::{NoAnswer, call_by, describe};
-pub use scope::{
-    from_reads, from_requirements, from_resource_match, from_stage, to_reads, to_requirements,
-    to_resource_match, to_stage,
-};
+pub use scope::{from_requirements, to_requirements};
+pub use verdict::{from_finding, from_outcome, from_verdict, to_finding, to_outcome, to_verdict};

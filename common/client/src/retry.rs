@@ -1,5 +1,6 @@
 //! Calls that an API server is waiting for.
 
+use countersign_decision::{Cause, Reason};
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Request, Response, Status};
 
@@ -10,6 +11,16 @@ pub struct NoAnswer {
     pub cause: String,
     /// False where it refused this request, which a requester could bring about.
     pub is_outage: bool,
+}
+
+impl NoAnswer {
+    /// What a finding says of it. The cause of an outage is for the log, and not for the requester.
+    pub fn fault(&self) -> Cause {
+        match self.is_outage {
+            true => Cause::new(Reason::ServiceUnreachable, "It could not be checked"),
+            false => Cause::new(Reason::OverLimit, &self.cause),
+        }
+    }
 }
 
 /// Each replica is tried once, and the first twice,
@@ -36,7 +47,8 @@ where
         };
         // Only a status that was made on this side has a source.
         let is_transport = std::error::Error::source(&status).is_some();
-        if tries == 0 || !is_transport {
+        let may_try_another = is_transport || status.code() == Code::Unavailable;
+        if tries == 0 || !may_try_another {
             let is_refusal = !is_transport
                 && matches!(
                     status.code(),

@@ -20,8 +20,7 @@ pub struct Readers {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reader {
-    /// None stands for a glob that matches everything.
-    pub globs: Vec<Option<Glob>>,
+    pub globs: Vec<Glob>,
     pub resources: Vec<ResourceMatch>,
     pub staging: Staging,
     pub reads: Reads,
@@ -95,7 +94,7 @@ impl Reader {
         let matches = |glob: &Glob| {
             glob.matches(&spellings) || (image.digest().is_none() && glob.awaits_digest(&spellings))
         };
-        self.globs.iter().any(|glob| glob.as_ref().is_none_or(matches))
+        self.globs.iter().any(matches)
     }
 }
 
@@ -140,7 +139,7 @@ mod tests {
 
     fn narrowed(reads_env: bool, namespace: &str, image: &str) -> Value {
         let reader = Reader {
-            globs: vec!["ghcr.io/acme/**".parse().ok()],
+            globs: vec!["ghcr.io/acme/**".parse().unwrap()],
             resources: Vec::new(),
             staging: Staging::new([], Mode::Warn),
             reads: Reads { spec: true, ..Reads::default() },

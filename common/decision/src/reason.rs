@@ -1,11 +1,11 @@
-//! Why an image did not pass.
+//! Why an image or an object did not pass.
+
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-/// Where several reasons hold, the greatest is reported. So a fault outranks "unsigned".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Reason {
     NoMatchingPolicy,
     StaticFail,
@@ -31,7 +31,68 @@ pub enum Reason {
     TrustUnavailable,
     RuleError,
     Timeout,
+    /// A scan lacks the labels by which a policy selects.
+    LabelsUnknown,
+    // These four are of CEL policies.
+    ValidationFailed,
+    ExpressionError,
+    Misconfigured,
+    NamespaceUnknown,
+    // These are found by the shim.
+    ServiceUnreachable,
+    OverLimit,
+    OwnerUnknown,
+    AnnotationMismatch,
+    BreakGlass,
+    BreakGlassRefused,
+    /// A reason that only a newer service knows.
+    Unrecognised,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It was checked, and found wanting.
+    Failure,
+    /// It could not be checked, and that is an answer, as a refused credential is.
+    Fault,
+    /// It could not be checked because something is away. A remembered result may stand in.
+    Outage,
+}
+
+/// A reason with its detail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    /// A sentence without its full stop.
+    pub detail: String,
+}
+
+/// Among several reasons of one class, a policy's message has the one that comes last here.
+const LEAST_TELLING_FIRST: [Reason; 23] = [
+    Reason::StaticFail,
+    Reason::NoSignature,
+    Reason::NoAttestation,
+    Reason::AttestationOnly,
+    Reason::MalformedSignature,
+    Reason::WrongKey,
+    Reason::UntrustedCertificate,
+    Reason::WrongIdentity,
+    Reason::BadLogEntry,
+    Reason::BadTimestamp,
+    Reason::WrongDigest,
+    Reason::IndexNotSigned,
+    Reason::RuleFailed,
+    Reason::Revoked,
+    Reason::InvalidReference,
+    Reason::NotPinned,
+    Reason::ImageNotFound,
+    Reason::RegistryDenied,
+    Reason::RegistryError,
+    Reason::RegistryUnreachable,
+    Reason::TrustUnavailable,
+    Reason::RuleError,
+    Reason::Timeout,
+];
 
 struct Words {
     code: &'static str,
@@ -40,9 +101,8 @@ struct Words {
 }
 
 impl Reason {
-    /// None for a code of the shim's, or of a newer version.
-    pub fn from_code(code: &str) -> Option<Self> {
-        serde_json::from_value(code.into()).ok()
+    pub fn from_code(code: &str) -> Self {
+        serde_json::from_value(code.into()).unwrap_or(Self::Unrecognised)
     }
 
     /// The stable name used in events and JSON output.
@@ -55,13 +115,59 @@ impl Reason {
     }
 
     /// What to do about it. `IMAGE` stands for the image.
-    pub fn fix(self) -> &'static str {
+    pub(crate) fn fix(self) -> &'static str {
         self.words().fix
     }
 
-    /// Whether the image could not be checked, as opposed to checked and found wanting.
+    pub fn class(self) -> Class {
+        match self {
+            Self::RegistryUnreachable
+            | Self::RegistryError
+            | Self::TrustUnavailable
+            | Self::Timeout
+            | Self::ServiceUnreachable => Class::Outage,
+            Self::NotPinned
+            | Self::ImageNotFound
+            | Self::RegistryDenied
+            | Self::RuleError
+            | Self::NamespaceUnknown
+            | Self::LabelsUnknown
+            | Self::OverLimit
+            | Self::OwnerUnknown => Class::Fault,
+            Self::NoMatchingPolicy
+            | Self::StaticFail
+            | Self::NoSignature
+            | Self::NoAttestation
+            | Self::AttestationOnly
+            | Self::MalformedSignature
+            | Self::WrongKey
+            | Self::UntrustedCertificate
+            | Self::WrongIdentity
+            | Self::BadLogEntry
+            | Self::BadTimestamp
+            | Self::WrongDigest
+            | Self::IndexNotSigned
+            | Self::RuleFailed
+            | Self::Revoked
+            | Self::InvalidReference
+            | Self::ValidationFailed
+            | Self::ExpressionError
+            | Self::Misconfigured
+            | Self::AnnotationMismatch
+            | Self::BreakGlass
+            | Self::BreakGlassRefused
+            | Self::Unrecognised => Class::Failure,
+        }
+    }
+
+    /// Whether it could not be checked, for an outage or any other fault.
     pub fn is_fault(self) -> bool {
-        self >= Self::ImageNotFound
+        self.class() != Class::Failure
+    }
+
+    /// Whether the same request may well be checked in full on another try.
+    pub fn is_transient(self) -> bool {
+        self.class() == Class::Outage || matches!(self, Self::NotPinned | Self::OverLimit)
     }
 
     fn words(self) -> Words {
@@ -126,7 +232,47 @@ impl Reason {
             Self::Timeout => {
                 ("timeout", "verification timed out", "It goes on in the background; try again.")
             }
+            Self::LabelsUnknown => ("labels-unknown", "labels not reported yet", ""),
+            Self::ValidationFailed => ("validation-failed", "validation failed", ""),
+            Self::ExpressionError => ("expression-error", "expression could not be evaluated", ""),
+            Self::Misconfigured => ("misconfigured", "policy is misconfigured", ""),
+            Self::NamespaceUnknown => ("namespace-unknown", "namespace could not be read", TELL),
+            Self::ServiceUnreachable => ("service-unreachable", "Countersign unreachable", TELL),
+            Self::OverLimit => ("over-limit", "over a limit", TELL),
+            Self::OwnerUnknown => ("owner-unknown", "owner could not be checked", TELL),
+            Self::AnnotationMismatch => (
+                "annotation-mismatch",
+                "results annotation is wrong",
+                "Remove it from the manifest and try again.",
+            ),
+            Self::BreakGlass => ("break-glass", "break glass", ""),
+            Self::BreakGlassRefused => ("break-glass-refused", "break glass refused", ""),
+            Self::Unrecognised => ("unrecognised", "not allowed", ""),
         };
         Words { code, cause, fix }
+    }
+}
+
+/// Of several reasons the greatest is reported. A fault outranks any failure, so that it is not called
+/// "unsigned", and an outage any other fault, so that a remembered result can stand in.
+impl Ord for Reason {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |reason: &Self| {
+            let place = LEAST_TELLING_FIRST.iter().position(|listed| listed == reason);
+            (reason.class() == Class::Outage, reason.is_fault(), place, reason.code())
+        };
+        rank(self).cmp(&rank(other))
+    }
+}
+
+impl PartialOrd for Reason {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Cause {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
     }
 }

@@ -1,8 +1,8 @@
-//! How strictly a policy holds in the namespaces of one cluster, and for whom it does not.
+//! How strictly a policy holds in the namespaces of one cluster.
 
-use countersign_workload::{Glob, LabelSelector, Labels, Spellings, wildcard_match};
+use countersign_workload::{LabelSelector, Labels};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Warn,
     Enforce,
@@ -18,22 +18,6 @@ pub struct Stage {
 /// The first stage that matches wins, and the last matches every namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Staging(Vec<Stage>);
-
-/// A top owner, within its namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct WorkloadName {
-    pub kind: String,
-    pub name: String,
-}
-
-/// What an exception covers in a cluster. A part that is empty covers everything.
-#[derive(Clone, Debug, Default)]
-pub struct ExceptionScope {
-    /// Names, in which `*` stands for anything.
-    pub namespaces: Vec<String>,
-    pub workload: Option<WorkloadName>,
-    pub images: Vec<Glob>,
-}
 
 impl Mode {
     pub fn as_str(self) -> &'static str {
@@ -62,7 +46,10 @@ impl Staging {
     pub fn mode(&self, namespace: Option<&Labels>) -> Option<Mode> {
         match namespace {
             Some(labels) => self.0.iter().find(|stage| stage.namespaces.matches(labels))?.mode,
-            None => self.0.iter().filter_map(|stage| stage.mode).max(),
+            None => {
+                let is_possible = |mode: &Mode| self.0.iter().any(|stage| stage.mode == Some(*mode));
+                [Mode::Enforce, Mode::Warn].into_iter().find(is_possible)
+            }
         }
     }
 
@@ -75,21 +62,5 @@ impl Staging {
             rest = rest.iter().flat_map(|part| part.minus(&stage.namespaces)).collect();
         }
         regions
-    }
-}
-
-impl ExceptionScope {
-    pub fn covers_workload(&self, namespace: &str, workload: &WorkloadName) -> bool {
-        self.workload.as_ref().is_none_or(|named| named == workload)
-            && (self.namespaces.is_empty()
-                || self.namespaces.iter().any(|pattern| wildcard_match(pattern, namespace)))
-    }
-
-    pub fn is_in_any_namespace(&self) -> bool {
-        self.namespaces.is_empty() || self.namespaces.iter().any(|pattern| pattern.chars().all(|c| c == '*'))
-    }
-
-    pub fn covers_image(&self, image: &Spellings) -> bool {
-        self.images.is_empty() || self.images.iter().any(|glob| glob.matches(image))
     }
 }

@@ -7,10 +7,11 @@ use countersign_workload::{Logins, Repository};
 use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::documents::{Registries, Revocation, Revoked};
+use crate::documents::{Registries, Revocation};
 use crate::evidence::{Evidence, Signature};
 use crate::fingerprint::Fingerprint;
 use crate::trust::{HashAlgorithm, Material};
+use countersign_decision::Revoked;
 
 /// An authority with its trust material at hand.
 #[derive(Clone, Debug)]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use countersign_decision::{Cause, Reason};
 use countersign_workload::text::{one_line, shorten};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::check::SignatureFormat;
 use crate::trust::Material;
-use countersign_decision::Reason;
 
 const MAX_DETAIL_LENGTH: usize = 600;
 
@@ -93,6 +93,12 @@ impl Signature {
 impl Rejection {
     pub fn new(reason: Reason, detail: impl fmt::Display) -> Self {
         Self { reason, detail: tidy(detail), signature: None, predicate_type: None }
+    }
+}
+
+impl From<&Rejection> for Cause {
+    fn from(rejection: &Rejection) -> Self {
+        Self::new(rejection.reason, &rejection.detail)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Policy documents, their validation, and the decision about an image. No I/O and no async:
-//! [`plan`] says which facts a decision needs, the caller fetches them, and [`decide`] judges.
+//! [`advance`] says which facts a decision needs, the caller fetches them, and [`decide`] judges.
 
 mod batch;
 mod check;
+mod cluster;
 mod conflicts;
 mod documents;
 mod evidence;
@@ -20,15 +21,15 @@ pub use check::{
 };
 pub use conflicts::stray;
 pub use documents::{
-    ClusterSettings, Document, DocumentId, Exception, ImagePolicy, Kind, Language, Level, Mirror, NoMatch,
-    OnOutage, Prerequisite, Registries, RegistrySettings, Revocation, Revoked, Rollout, Wanted, Workloads,
-    check_label, check_name, parse_selector,
+    ClusterSettings, Document, DocumentId, ImagePolicy, Kind, Language, Level, Mirror, Prerequisite,
+    Registries, RegistrySettings, Revocation, Rollout, Wanted, Workloads, check_label, check_name,
+    parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
 pub use image::{
-    AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Finding, Need, Outcome, Place,
-    PolicyReport, PolicyResult, Question, Ruling, Selection, Subject, Verdict, advance, decide, plan,
+    Assessment, AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Need, PolicyMatches,
+    PolicyReport, Question, Ruling, Selection, advance, decide,
 };
 pub use overreach::CLUSTER_NAME_LABEL;
 pub use read::{Problem, Severity, read_manifests};

@@ -2,9 +2,10 @@
 
 use countersign_workload::{Glob, Operator, Requirement};
 
-use crate::documents::{Document, Exception};
+use crate::documents::Document;
 use crate::read::Problem;
 use crate::set::PolicySet;
+use countersign_decision::Exception;
 
 /// Every cluster has this label, which lets a selector pick it by name.
 pub const CLUSTER_NAME_LABEL: &str = "countersign.dev/cluster";

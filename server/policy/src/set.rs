@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use countersign_decision::{Mode, Reader, Readers, Staging};
+use countersign_decision::{Exception, Mode, NoMatch, Reader, Readers, Revoked, Staging};
 use countersign_workload::{GlobIndex, Labels, Reads, Spellings};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::documents::{
-    ClusterSettings, Content, Document, DocumentId, Exception, ImagePolicy, NoMatch, Prerequisite,
-    Registries, Revocation, Revoked, Rollout,
+    ClusterSettings, Content, Document, DocumentId, ImagePolicy, Prerequisite, Registries, Revocation,
+    Rollout,
 };
 use crate::read::Problem;
 use crate::vap::{Binding, Bound};
@@ -148,6 +148,10 @@ impl PolicySet {
         self.policies().find(|known| known.name == policy).map(|policy| policy.background).or_else(cel)
     }
 
+    pub(crate) fn has_revoked_signers(&self) -> bool {
+        self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Signer(_)))
+    }
+
     pub(crate) fn has_revoked_digests(&self) -> bool {
         self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Digest(_)))
     }
@@ -203,7 +207,7 @@ impl PolicySet {
         let reader = |policy: &ImagePolicy| {
             let rule = policy.rule.as_ref().filter(|_| policy.background)?;
             Some(Reader {
-                globs: policy.globs.iter().cloned().map(Some).collect(),
+                globs: policy.globs.clone(),
                 resources: policy.resources.clone(),
                 staging: self.staging(policy, cluster),
                 reads: policy.reads(),

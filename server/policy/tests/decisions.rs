@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use countersign_decision::Reason;
+use countersign_decision::{Cause, NoMatch, OnOutage, Outcome, Place, Reason, Remembered, Subject};
 use countersign_policy::*;
 use countersign_workload::Digest;
 use serde_json::{Value, json};
@@ -48,8 +48,12 @@ fn question<'a>(policies: &'a PolicySet, settings: &'a ClusterSettings, image: &
     Question { settings, ..Question::new(policies, Place::nowhere(), &BARE, image) }
 }
 
+fn plan(question: &Question<'_>, facts: &Facts) -> Vec<Need> {
+    advance(question, facts).err().unwrap_or_default()
+}
+
 struct Run {
-    verdict: Verdict,
+    verdict: Assessment,
     asked: Vec<Fingerprint>,
 }
 
@@ -71,7 +75,7 @@ fn run(documents: &[Document], image: &str, answers: &[Result<Arc<Evidence>, Fau
     Run { verdict: decide(&question, &facts), asked }
 }
 
-fn summary(verdict: &Verdict) -> (Outcome, Vec<Reason>) {
+fn summary(verdict: &Assessment) -> (Outcome, Vec<Reason>) {
     (verdict.outcome(), verdict.findings.iter().map(|finding| finding.reason).collect())
 }
 
@@ -320,5 +324,70 @@ fn what_an_index_lists_is_held_against_the_revoked_digests() {
             facts.learn(need.key(), members.clone());
         }
         assert_eq!(summary(&decide(&question, &facts)), expected);
+    }
+}
+
+#[test]
+fn a_broken_rule_in_one_authority_hides_no_outage_in_another_from_an_exception() {
+    let rule = json!({"type": "cel", "data": "true"});
+    let required = json!([{"name": "a", "predicateType": "https://example.com/a", "policy": rule}]);
+    let with_rule = json!({"key": key(0)["key"], "attestations": required});
+    // With no statement, its rule ends in an error.
+    let attestation = Attestation {
+        signature: Signature::default(),
+        predicate_type: "https://example.com/a".to_owned(),
+        digest: String::new(),
+        statement: None,
+    };
+    let unjudged = Ok(Arc::new(Evidence { attestations: vec![attestation], ..Evidence::default() }));
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let documents = [&[policy("p", "enforce", "**", &[with_rule, key(1)])], &others[..]].concat();
+
+    let away = Err(Fault::new(Reason::TrustUnavailable, "The KMS answered 503"));
+    let verdict = run(&documents, TAGGED, &[unjudged.clone(), away]).verdict;
+    assert_eq!(summary(&verdict), (Outcome::Deny, vec![Reason::TrustUnavailable]));
+    let verdict = run(&documents, TAGGED, &[unjudged, unsigned()]).verdict;
+    assert_eq!(summary(&verdict), (Outcome::Allow, vec![Reason::RuleError]));
+}
+
+#[test]
+fn a_shim_remembers_a_revoked_signer_that_another_authoritys_fault_stood_beside() {
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let documents = [&[policy("p", "enforce", "**", &[key(0), key(1)])], &others[..]].concat();
+    let signature =
+        Signature { signers: vec!["identity:leaked@example.com".to_owned()], ..Signature::default() };
+    let revoked = Ok(Arc::new(Evidence { signatures: vec![signature], ..Evidence::default() }));
+    let verdict = run(&documents, TAGGED, &[revoked, down()]).verdict.verdict();
+    assert_eq!((verdict.outcome(), verdict.findings[0].reason), (Outcome::Deny, Reason::RegistryUnreachable));
+
+    let (policies, settings) = (PolicySet::new(&documents).unwrap(), ClusterSettings::default());
+    let question = question(&policies, &settings, TAGGED);
+    let cluster = policies.for_cluster("", &Default::default(), |_| None, question.now);
+    let mut remembered = Remembered::default();
+    remembered.learn(&cluster, &verdict, 0);
+    let away = Cause::new(Reason::ServiceUnreachable, "It could not be checked");
+    let digest = Digest::sha256(b"");
+    let alone = cluster.recall(&question.request(), Some((&digest, &remembered)), &away, OnOutage::Warn);
+    assert_eq!((alone.outcome(), alone.findings[0].reason), (Outcome::Deny, Reason::Revoked));
+}
+
+#[test]
+fn a_result_that_the_first_release_stored_by_name_still_counts() {
+    let others = excepted_but(json!({"identity": "leaked@example.com"}));
+    let documents = [&[policy("p", "enforce", "**", &[key(0)])], &others[..]].concat();
+    let (policies, settings) = (PolicySet::new(&documents).unwrap(), ClusterSettings::default());
+    let question = question(&policies, &settings, TAGGED);
+    let cluster = policies.for_cluster("", &Default::default(), |_| None, question.now);
+    let away = Cause::new(Reason::ServiceUnreachable, "It could not be checked");
+    for (was_revoked, on_outage, expected) in
+        [(false, OnOutage::Deny, Outcome::Allow), (true, OnOutage::Warn, Outcome::Deny)]
+    {
+        let stored = countersign_proto::v1::RememberedPass {
+            revoked: [("p".to_owned(), was_revoked)].into(),
+            ..Default::default()
+        };
+        let (digest, remembered) = (Digest::sha256(b""), countersign_client::from_remembered(&stored));
+        let verdict = cluster.recall(&question.request(), Some((&digest, &remembered)), &away, on_outage);
+        assert_eq!(verdict.outcome(), expected);
     }
 }

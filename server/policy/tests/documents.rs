@@ -1,7 +1,8 @@
 //! Reading documents: what is accepted, and the exact words for what is not.
 #![cfg(test)]
 
-use countersign_policy::{Batch, Document, NoMatch, PolicySet, SourceFile, Workloads};
+use countersign_decision::NoMatch;
+use countersign_policy::{Batch, Document, PolicySet, SourceFile, Workloads};
 use countersign_workload::Labels;
 
 const POLICY: &str = "\

@@ -1,7 +1,7 @@
 //! Judges the images of one admission request.
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Place, Question, Subject};
+use countersign_decision::{Place, Subject, WorkloadName};
+use countersign_policy::Question;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse};
 use countersign_store::ClusterId;
 use countersign_workload::{Credential, Workload, WorkloadKind};
@@ -44,22 +44,26 @@ impl App {
         let is_update = !request.old_object.is_empty();
         let old = is_update.then(|| object(request, &request.old_object)).transpose()?;
         let kept = &old.map(|old| Subject { object: fresh.object.clone(), admitted_as: Some(old) });
-        let verdicts = join_all(request.images.iter().zip(0..).map(|(image, index)| async move {
+        let judge = async |(index, image): (u32, &String)| {
             let subject =
                 kept.as_ref().filter(|_| request.unchanged_images.contains(&index)).unwrap_or(fresh);
             let question = Question {
                 may_resolve_tag: request.resolve_tags,
                 ..Question::new(policies, place, subject, image)
             };
-            let logins =
-                request.logins.iter().filter(|login| login.image == *image).take(MAX_LOGINS).map(credential);
-            wire::verdict(image, &self.engine.judge(&question, Purpose::Request, logins.collect(), due).await)
-        }));
+            let assessment =
+                self.engine.judge(&question, Purpose::Request, logins_for(request, image), due).await;
+            wire::verdict(&assessment)
+        };
+        let mut verdicts = Vec::new();
+        for numbered in (0..).zip(&request.images) {
+            verdicts.push(judge(numbered));
+        }
         self.metrics.decision();
-        Ok(DecideResponse { revision: snapshot.revision, verdicts: verdicts.await })
+        Ok(DecideResponse { revision: snapshot.revision, verdicts: join_all(verdicts).await })
     }
 
-    /// A replica that has lost Postgres must not undo a revocation that the shim has heard of.
+    /// A replica that has lost Postgres must not take a shim back to an earlier revision.
     pub async fn require_revision(&self, revision: i64) -> Result<()> {
         if self.fleet.has_reached(revision).await { Ok(()) } else { Err(Error::ReplicaBehind) }
     }
@@ -77,6 +81,10 @@ fn object(request: &DecideRequest, excerpt: &[u8]) -> Result<Workload> {
         kind,
         serde_json::from_slice(excerpt).map_err(|_| Error::input("the object is not JSON"))?,
     ))
+}
+
+fn logins_for(request: &DecideRequest, image: &str) -> Vec<Credential> {
+    request.logins.iter().filter(|login| login.image == image).take(MAX_LOGINS).map(credential).collect()
 }
 
 fn credential(login: &v1::Login) -> Credential {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use countersign_decision::{Reason, WorkloadName};
-use countersign_policy::{Place, PolicySet, Selection};
+use countersign_decision::{Place, Reason, WorkloadName};
+use countersign_policy::{PolicySet, Selection};
 use countersign_store::{Cluster, Filter, StoredWorkload, WorkloadSearch};
 use countersign_workload::{ImageRef, Labels, Spellings};
 use jiff::Timestamp;
@@ -199,7 +199,7 @@ fn exceptions_for_workloads(policies: &PolicySet, place: Place<'_>, judged: &[Ju
     for judged in judged {
         let Ok(image) = judged.image().parse::<ImageRef>() else { continue };
         let image = Spellings::from(&image);
-        let unexcepted = judged.verdict.findings.iter().filter(|finding| finding.exception.is_none());
+        let unexcepted = judged.verdict.findings.iter().filter(|finding| finding.waiver.is_none());
         // No exception lifts a revocation.
         let liftable = unexcepted.filter(|finding| finding.reason != Reason::Revoked);
         for policy in liftable.filter_map(|finding| finding.policy.as_deref()) {

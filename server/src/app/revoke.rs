@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_decision::Reason;
-use countersign_policy::{Document, DocumentId, Kind, Outcome, PolicySet, Selection};
+use countersign_decision::{Outcome, Reason};
+use countersign_policy::{Document, DocumentId, Kind, PolicySet, Selection};
 use futures::TryStreamExt as _;
 use serde_json::Value;
 use tokio::task::block_in_place;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Batch, Place, PolicySet, Problem, Request, Selection, read_manifests};
+use countersign_decision::{Place, WorkloadName};
+use countersign_policy::{Batch, PolicySet, Problem, Request, Selection, read_manifests};
 use countersign_workload::{Workload, WorkloadKind};
 use futures::{StreamExt as _, stream};
 use serde_json::Value;
@@ -130,7 +130,7 @@ async fn judge_case(engine: &Engine, policies: &PolicySet, all: &[Value], case: 
     let images = Images::from([(case.image.as_str(), Vec::new())]);
     let judged = judge.workload(place, parts, &images).await;
 
-    let explanation = explanation(&case.image, judged.iter().map(|judged| &judged.verdict));
+    let explanation = explanation(judged.iter().map(|judged| &judged.verdict));
     let name = metadata("name").or(metadata("generateName")).unwrap_or_default();
     let resource = manifest.map(|_| format!("{kind}/{name}"));
     Explained::new(case.image, resource, explanation)

@@ -1,8 +1,8 @@
 //! The part of `countersign check` that holds manifests against ValidatingAdmissionPolicies.
 
-use countersign_decision::WorkloadName;
+use countersign_decision::{Place, WorkloadName};
 use countersign_manifest::{complete, resource_of};
-use countersign_policy::{Place, PolicySet, Request, ResourceName, Review};
+use countersign_policy::{PolicySet, Request, ResourceName, Review};
 use countersign_proto::v1::{Explanation, Outcome, PolicyExplanation};
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ pub(super) fn check(policies: &PolicySet, manifests: &[Value], all: &[Value]) ->
             name: reviewed.policy.clone(),
             mode: reviewed.mode.as_str().to_owned(),
             passed: reviewed.failures.is_empty(),
-            reason: reviewed.failures.first().map_or("", |failure| failure.kind.code()).to_owned(),
+            reason: reviewed.failures.first().map_or("", |failure| failure.kind.reason().code()).to_owned(),
             ..PolicyExplanation::default()
         });
         let outcome = findings.iter().map(|finding| finding.outcome()).max().unwrap_or(Outcome::Allow).into();

@@ -81,7 +81,7 @@ impl Finding {
     }
 
     pub fn is_fault(&self) -> bool {
-        Reason::from_code(&self.reason).is_some_and(Reason::is_fault)
+        Reason::from_code(&self.reason).is_fault()
     }
 }
 

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use countersign_decision::Reason;
 use countersign_policy::{
-    Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Ruling, Verdict, advance,
-    decide,
+    Assessment, Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Ruling,
+    advance, decide,
 };
 use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};
@@ -117,7 +117,7 @@ impl Engine {
         purpose: Purpose,
         forwarded: Vec<Credential>,
         deadline: Instant,
-    ) -> Verdict {
+    ) -> Assessment {
         let (scan_rate, _busy) = match purpose {
             Purpose::Request => (None, Some(Arc::clone(&self.busy))),
             Purpose::Scan { rate, .. } => (Some(rate), None),
@@ -175,7 +175,7 @@ impl Engine {
         self.tags.get(key, async move { reach.resolve(&image).await }).await
     }
 
-    async fn gather(&self, question: &Question<'_>, lookup: &Lookup, facts: &mut Facts) -> Verdict {
+    async fn gather(&self, question: &Question<'_>, lookup: &Lookup, facts: &mut Facts) -> Assessment {
         let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
         loop {
             let new = match advance(question, facts) {

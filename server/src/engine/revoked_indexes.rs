@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_decision::Reason;
-use countersign_policy::{PolicySet, Revoked};
+use countersign_decision::{Reason, Revoked};
+use countersign_policy::PolicySet;
 use countersign_store::Store;
 use countersign_verify::Reach;
 use countersign_workload::Digest;

@@ -6,7 +6,7 @@ use countersign_proto::{ProtoDuration, v1};
 
 use crate::app::Error;
 use crate::app::documents::{Action, Change};
-use crate::app::preview::{Affected, AffectedFinding};
+use crate::app::preview::Affected;
 use crate::app::tokens::Access;
 use crate::wire;
 
@@ -46,22 +46,8 @@ pub(super) fn affected(affected: Affected) -> v1::Affected {
         kind,
         name,
         team,
-        before: wire::outcome(before).into(),
-        after: wire::outcome(after).into(),
-        findings: findings.into_iter().map(finding).collect(),
-    }
-}
-
-fn finding(
-    AffectedFinding { policy, image, reason, message, outcome, exception }: AffectedFinding,
-) -> v1::Finding {
-    v1::Finding {
-        policy: policy.unwrap_or_default(),
-        image: image.unwrap_or_default(),
-        reason,
-        message,
-        outcome: wire::outcome(outcome).into(),
-        exception: exception.unwrap_or_default(),
-        container: String::new(),
+        before: countersign_client::to_outcome(before).into(),
+        after: countersign_client::to_outcome(after).into(),
+        findings: findings.iter().map(countersign_client::to_finding).collect(),
     }
 }

@@ -32,9 +32,17 @@ fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
         let mut outcomes = [Outcome::Allow, Outcome::Warn, Outcome::Deny].into_iter();
         outcomes.find(|outcome| outcome.word() == word).unwrap_or_default().into()
     };
-    let finding = |EventFinding { policy, image, reason, message, result, container, exception }| {
-        v1::Finding { policy, image, reason, message, outcome: outcome(&result), container, exception }
-    };
+    let finding =
+        |EventFinding { policy, image, reason, message, result, container, exception }| v1::Finding {
+            policy,
+            image,
+            reason,
+            message,
+            outcome: outcome(&result),
+            container,
+            exception,
+            ..v1::Finding::default()
+        };
     v1::Event {
         id: event.uid,
         time: Some(to_timestamp(event.time)),

@@ -22,7 +22,7 @@ impl ExplainService for Api {
             }
             Explanation::Judged { judged, notes } => {
                 let verdicts = judged.iter().map(|judged| &judged.verdict);
-                v1::Explanation { notes, ..wire::explanation(&request.image, verdicts) }
+                v1::Explanation { notes, ..wire::explanation(verdicts) }
             }
         }))
     }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::engine::{Engine, Purpose, Renewal};
 use crate::fleet::{Fleet, Snapshot};
 use crate::metrics::Metrics;
-use crate::workload::{self, Item, Judge};
+use crate::workload::{Item, Judge};
 
 /// Batches grow while they are quick, as when the cache has the evidence.
 const SMALLEST_BATCH: u32 = 64;
@@ -124,7 +124,8 @@ impl Scanner {
         let attempts = if passes { 0 } else { job.attempts.saturating_add(1) };
         // The attempts are counted in Postgres, across replicas, so a back-off crate has no state to keep.
         let retry = FIRST_RETRY.saturating_mul(1 << job.attempts.clamp(0, 16));
-        let expiries = workload::findings(&judged).filter_map(|finding| finding.exception.as_ref());
+        let reports = judged.iter().flat_map(|judged| &judged.verdict.policies);
+        let expiries = reports.filter_map(|report| report.exception.as_ref());
         let expiries = expiries.map(|exception| {
             exception.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
         });

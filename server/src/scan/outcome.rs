@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use countersign_decision::{Mode, Reason};
-use countersign_policy::{Finding, Reviewed};
+use countersign_decision::{Finding, Mode, Outcome, Reason};
+use countersign_policy::Reviewed;
 use countersign_store::{PolicyOutcome, ScanFinding, State};
 use countersign_workload::text::{one_line, shorten};
 
@@ -15,31 +15,15 @@ pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
         for report in &judged.verdict.policies {
             outcomes.entry(report.name.as_str()).or_insert_with(|| passing(&report.name, report.mode));
         }
-        // Whatever `noMatch` says, such a workload counts as uncovered.
-        for finding in
-            judged.verdict.findings.iter().filter(|finding| finding.reason != Reason::NoMatchingPolicy)
-        {
-            let policy = finding.policy.as_deref().unwrap_or_default();
-            let (outcome, image, state) = (
-                outcomes.entry(policy).or_insert_with(|| passing(policy, finding.mode)),
-                one_line(&judged.image()),
-                state(finding),
-            );
-            outcome.state = outcome.state.max(state);
-            if !outcome.findings.iter().any(|known| known.image == image && known.state == state) {
-                outcome.findings.push(ScanFinding {
-                    image,
-                    container: one_line(&judged.containers),
-                    reason: finding.reason.code().to_owned(),
-                    message: finding.message.clone(),
-                    state,
-                    exception: finding
-                        .exception
-                        .as_ref()
-                        .map(|exception| exception.name.clone())
-                        .unwrap_or_default(),
-                });
+        for finding in &judged.verdict.findings {
+            // Whatever `noMatch` says, such a workload counts as uncovered.
+            if finding.reason == Reason::NoMatchingPolicy {
+                continue;
             }
+            let policy = finding.policy.as_deref().unwrap_or_default();
+            // A finding that is no policy's has no mode but the one that its outcome shows.
+            let mode = if finding.denies() { Mode::Enforce } else { Mode::Warn };
+            add_finding(outcomes.entry(policy).or_insert_with(|| passing(policy, mode)), judged, finding);
         }
         for Undecided { policy, mode } in &judged.undecided {
             let outcome = outcomes.entry(policy.as_str()).or_insert_with(|| passing(policy, *mode));
@@ -49,24 +33,28 @@ pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
     outcomes.into_values().collect()
 }
 
-/// The shim sends the labels once it hears of the policy, and then the workload is scanned again.
-fn add_lack_of_labels(outcome: &mut PolicyOutcome, judged: &Judged) {
+fn add_finding(outcome: &mut PolicyOutcome, judged: &Judged, finding: &Finding) {
     let image = one_line(&judged.image());
-    outcome.state = outcome.state.max(State::Unknown);
-    if outcome.findings.iter().any(|known| known.image == image && known.state == State::Unknown) {
+    let state = state(finding.reason, finding.exception().is_some());
+    outcome.state = outcome.state.max(state);
+    if outcome.findings.iter().any(|known| known.image == image && known.state == state) {
         return;
     }
     outcome.findings.push(ScanFinding {
         image,
         container: one_line(&judged.containers),
-        reason: Reason::RuleError.code().to_owned(),
-        message: format!(
-            "The policy {} selects by labels, which the shim has not reported yet",
-            outcome.policy
-        ),
-        state: State::Unknown,
-        exception: String::new(),
+        reason: finding.code().to_owned(),
+        message: finding.message.clone(),
+        state,
+        exception: finding.exception().unwrap_or_default().to_owned(),
     });
+}
+
+/// The shim sends the labels once it hears of the policy, and then the workload is scanned again.
+fn add_lack_of_labels(outcome: &mut PolicyOutcome, judged: &Judged) {
+    let message =
+        format!("The policy {} selects by labels, which the shim has not reported yet", outcome.policy);
+    add_finding(outcome, judged, &Finding::about_object(None, Outcome::Warn, Reason::LabelsUnknown, message));
 }
 
 pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
@@ -78,17 +66,11 @@ pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
         let exception =
             reviewed.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default();
         for failure in &reviewed.failures {
-            let (state, message) = (
-                match failure.kind {
-                    _ if !exception.is_empty() => State::Excepted,
-                    countersign_policy::FailureKind::NamespaceUnknown => State::Unknown,
-                    _ => State::Failing,
-                },
-                one_line(&shorten(&failure.message, MESSAGE_LENGTH)),
-            );
+            let state = state(failure.kind.reason(), reviewed.exception.is_some());
+            let message = one_line(&shorten(&failure.message, MESSAGE_LENGTH));
             outcome.state = outcome.state.max(state);
             if !outcome.findings.iter().any(|known| known.message == message) {
-                let reason = failure.kind.code().to_owned();
+                let reason = failure.kind.reason().code().to_owned();
                 outcome.findings.push(ScanFinding {
                     image: String::new(),
                     container: String::new(),
@@ -112,10 +94,12 @@ fn passing(policy: &str, mode: Mode) -> PolicyOutcome {
     }
 }
 
-fn state(finding: &Finding) -> State {
-    match finding.exception {
-        Some(_) => State::Excepted,
-        None if finding.reason.is_fault() => State::Unknown,
-        None => State::Failing,
+fn state(reason: Reason, is_excepted: bool) -> State {
+    if is_excepted {
+        State::Excepted
+    } else if reason.is_fault() {
+        State::Unknown
+    } else {
+        State::Failing
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn images(item: &Item<'_>, judged: &[Judged]) -> Vec<RunningImage> {
             namespace: item.namespace.clone(),
             image: image.to_string(),
             written: as_written(item, judged, &image),
-            verdict: Some(wire::verdict(&judged.written, &judged.verdict)),
+            verdict: Some(wire::verdict(&judged.verdict)),
         });
     }
     images

@@ -1,15 +1,16 @@
 //! A verdict with all that led to it.
 
-use countersign_policy::{AuthorityReport, Evidence, Outcome, PolicyReport, Rejection, Signature, Verdict};
+use countersign_decision::Outcome;
+use countersign_policy::{Assessment, AuthorityReport, Evidence, PolicyReport, Rejection, Signature};
 use countersign_proto::v1::{AuthorityExplanation, Explanation, PolicyExplanation, SignatureExplanation};
 
 /// Explains one image by its verdicts in each object of a workload. A policy that fails in any has failed.
-pub fn explanation<'a>(written: &str, verdicts: impl IntoIterator<Item = &'a Verdict>) -> Explanation {
+pub fn explanation<'a>(verdicts: impl IntoIterator<Item = &'a Assessment>) -> Explanation {
     let mut explanation = Explanation::default();
     let mut worst = Outcome::Allow;
     for verdict in verdicts {
-        worst = worst.max(verdict.outcome());
-        let brief = super::verdict(written, verdict);
+        worst = Outcome::worst([worst, verdict.outcome()]);
+        let brief = super::verdict(verdict);
         if explanation.digest.is_empty() {
             explanation.digest = brief.digest;
         }
@@ -26,7 +27,7 @@ pub fn explanation<'a>(written: &str, verdicts: impl IntoIterator<Item = &'a Ver
             }
         }
     }
-    Explanation { outcome: super::outcome(worst).into(), ..explanation }
+    Explanation { outcome: countersign_client::to_outcome(worst).into(), ..explanation }
 }
 
 fn policy(report: &PolicyReport) -> PolicyExplanation {

@@ -1,7 +1,7 @@
 //! One workload of the inventory, and how to ask about it.
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Place, PolicySet};
+use countersign_decision::{Place, WorkloadName};
+use countersign_policy::PolicySet;
 use countersign_proto::v1::{Container, InventoryItem};
 use countersign_store::{Cluster, StoredWorkload};
 use countersign_workload::WorkloadKind;

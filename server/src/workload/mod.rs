@@ -7,7 +7,8 @@ mod unjudged;
 
 use std::collections::BTreeMap;
 
-use countersign_policy::{Finding, Outcome, Place, PolicySet, Question, Selection, Verdict};
+use countersign_decision::{Finding, Outcome, Place};
+use countersign_policy::{Assessment, PolicySet, Question, Selection};
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -38,7 +39,7 @@ pub struct Judged {
     /// The names of the containers that have the image, with commas between.
     pub containers: String,
     /// The verdict has no finding of a policy that is undecided.
-    pub verdict: Verdict,
+    pub verdict: Assessment,
     pub undecided: Vec<Undecided>,
 }
 
@@ -84,7 +85,7 @@ impl Judged {
 
 /// A workload's outcome is the worst of its images'.
 pub fn outcome(judged: &[Judged]) -> Outcome {
-    judged.iter().map(|judged| judged.verdict.outcome()).max().unwrap_or(Outcome::Allow)
+    Outcome::worst(judged.iter().map(|judged| judged.verdict.outcome()))
 }
 
 pub fn findings(judged: &[Judged]) -> impl Iterator<Item = &Finding> {

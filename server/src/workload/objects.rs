@@ -1,7 +1,7 @@
 //! Turns a workload into the objects that admission will see: a Deployment, its ReplicaSet and its Pod.
 
-use countersign_decision::Mode;
-use countersign_policy::{ImagePolicy, PolicySet, Question, Selection, Subject, Workloads};
+use countersign_decision::{Mode, NoMatch, Subject};
+use countersign_policy::{ImagePolicy, PolicySet, Question, Workloads};
 use countersign_workload::{Glob, ImageRef, Labels, Spellings, Workload, WorkloadKind};
 use serde_json::{Value, json};
 
@@ -82,7 +82,9 @@ pub(super) fn admission_objects(
     // What the owner makes on the way to a Pod has the Pod's labels, and is otherwise not known.
     if let Some(intermediate) = kind.intermediate() {
         let mut entries = policies.policies().flat_map(|policy| &policy.resources);
-        if entries.any(|entry| entry.is_for(intermediate)) {
+        // Under `noMatch` it also matters that a policy's `match` leaves this kind out.
+        let is_cover_needed = policies.settings(cluster).no_match != NoMatch::Allow;
+        if entries.any(|entry| is_cover_needed || entry.is_for(intermediate)) {
             objects.push(parts.pod.seen_as(intermediate));
         }
     }
@@ -99,12 +101,9 @@ impl AdmissionObject {
         let Ok(image) = question.image.parse::<ImageRef>() else { return undecided };
         let place = question.place;
         for policy in question.policies.policies() {
-            let is_asked = match question.selection {
-                Selection::All => true,
-                Selection::Background => policy.background,
-                Selection::Named(name) => name == policy.name,
-            };
-            if !is_asked
+            // No shim ever sends labels for a policy that is not scanned, so that one goes by what there is.
+            if !policy.background
+                || !question.asks(policy)
                 || !selects_by_labels(policy, self.subject.object.kind())
                 || !may_cover(policy, &image)
             {

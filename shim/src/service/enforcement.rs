@@ -1,14 +1,14 @@
 //! Where a webhook of ours may deny a workload's Pods.
 
 use countersign_client::from_requirements;
-use countersign_decision::Mode;
-use countersign_proto::v1::{Intercept, Outcome, Requirement};
+use countersign_decision::{Mode, NoMatch, PolicyOutline};
+use countersign_proto::v1::{Intercept, Requirement};
 use countersign_workload::{ImageRef, LabelSelector, Labels, Spellings, Workload, WorkloadKind};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use k8s_openapi::apimachinery::pkg::apis::meta;
 use serde::Deserialize;
 
-use crate::service::state::{ClusterState, PolicyScope};
+use crate::service::state::ClusterState;
 
 /// The fields of a webhook that say which requests it gets.
 #[derive(Deserialize)]
@@ -21,9 +21,9 @@ struct Scope {
 impl ClusterState {
     /// The namespaces where an image policy or `noMatch` enforces.
     pub fn enforcing_images(&self) -> Vec<LabelSelector> {
-        let regions = self.policies.iter().flat_map(|policy| policy.staging.regions());
+        let regions = self.cluster.policies.iter().flat_map(|policy| policy.staging.regions());
         let enforcing = regions.filter(|(_, mode)| *mode == Mode::Enforce).map(|(region, _)| region);
-        let everywhere = (self.settings.no_match() == Outcome::Deny).then(LabelSelector::default);
+        let everywhere = (self.cluster.no_match == NoMatch::Deny).then(LabelSelector::default);
         everywhere.into_iter().chain(enforcing).collect()
     }
 
@@ -36,20 +36,19 @@ impl ClusterState {
     pub fn can_deny_workload(&self, workload: &Workload, namespace: Option<&Labels>) -> bool {
         let images: Vec<ImageRef> =
             workload.images().iter().filter_map(|slot| slot.image.parse().ok()).collect();
-        let enforces = |policy: &PolicyScope| {
+        let enforces = |policy: &PolicyOutline| {
             policy.staging.mode(namespace) == Some(Mode::Enforce)
                 && images.iter().any(|image| may_cover(policy, &Spellings::from(image)))
         };
         let is_here = |region: &LabelSelector| namespace.is_none_or(|labels| region.matches(labels));
-        self.settings.no_match() == Outcome::Deny
-            || self.policies.iter().any(enforces)
+        self.cluster.no_match == NoMatch::Deny
+            || self.cluster.policies.iter().any(enforces)
             || self.enforcing_pod_specs().iter().any(is_here)
     }
 }
 
-fn may_cover(policy: &PolicyScope, image: &Spellings) -> bool {
-    let mut globs = policy.globs.iter();
-    globs.any(|glob| glob.as_ref().is_none_or(|glob| glob.matches(image) || glob.awaits_digest(image)))
+fn may_cover(policy: &PolicyOutline, image: &Spellings) -> bool {
+    policy.globs.iter().any(|glob| glob.matches(image) || glob.awaits_digest(image))
 }
 
 /// None unless the webhook fails closed, and is for Pods or workloads.

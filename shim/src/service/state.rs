@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::pace::Retry;
-use countersign_client::{Connection, from_reads, from_resource_match, from_stage};
-use countersign_decision::{ExceptionScope, Mode, Reader, Readers, Staging, WorkloadName};
+use countersign_client::{Connection, take_cluster_policies};
+use countersign_decision::{ClusterPolicies, PolicyOutline, Readers};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
-use countersign_proto::v1::{self, Outcome, WatchRequest};
+use countersign_proto::v1::{self, WatchRequest};
 use countersign_support::files::write_private;
-use countersign_workload::{Glob, LabelSelector, NamespaceScope, Reads, ResourceMatch};
+use countersign_workload::{LabelSelector, NamespaceScope, Reads};
 use prost::Message as _;
 use tokio::sync::watch;
 
@@ -28,7 +28,7 @@ pub type CurrentState = watch::Receiver<Option<Arc<ClusterState>>>;
 pub struct ClusterState {
     pub revision: i64,
     pub settings: v1::Settings,
-    pub policies: Vec<PolicyScope>,
+    pub cluster: ClusterPolicies,
     /// What any policy reads of an object.
     pub reads: Reads,
     pub readers: Readers,
@@ -41,113 +41,40 @@ pub struct ClusterState {
     pub scanned: Vec<v1::Resource>,
     pub scan_scopes: Vec<v1::ScanScope>,
     pub param_sources: Vec<v1::ParamSource>,
-    pub exceptions: Vec<Exception>,
-    pub revocations: Vec<v1::Revoked>,
-    /// As it came.
+    /// The state as the service sent it, for the summary in the cluster.
     pub encoded: Vec<u8>,
 }
 
-pub struct Exception {
-    pub name: String,
-    pub policy: String,
-    /// In seconds since 1970.
-    pub expires: i64,
-    pub scope: ExceptionScope,
-}
-
-pub struct PolicyScope {
-    pub fingerprint: String,
-    /// Empty unless every image passes.
-    pub static_result: String,
-    pub name: String,
-    pub staging: Staging,
-    pub background: bool,
-    /// None stands for a glob that only a newer service can read, and matches everything.
-    pub globs: Vec<Option<Glob>>,
-    pub resources: Vec<ResourceMatch>,
-    pub reads: Reads,
-}
-
 impl ClusterState {
-    pub fn new(state: v1::ClusterState, own_namespace: &str) -> Self {
+    pub fn new(mut state: v1::ClusterState, own_namespace: &str) -> Self {
         let encoded = state.encode_to_vec();
-        // One that cannot be read whole is left out, since a missing part would widen it.
-        let exception = |v1::LiveException { name, policy, expires, namespaces, workload, images }| {
-            let workload = workload.map(|owner| WorkloadName { kind: owner.kind, name: owner.name });
-            let images = images.iter().map(|glob| glob.parse().ok()).collect::<Option<_>>()?;
-            Some(Exception { name, policy, expires, scope: ExceptionScope { namespaces, workload, images } })
-        };
+        let cluster = take_cluster_policies(&mut state);
         let settings = state.settings.unwrap_or_default();
         let excluded =
             settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
-        let policy = |v1::PolicyScope {
-                          name,
-                          globs,
-                          enforced,
-                          resources,
-                          reads,
-                          stages,
-                          background,
-                          fingerprint,
-                          static_result,
-                      }| PolicyScope {
-            name,
-            staging: Staging::new(
-                stages.into_iter().map(from_stage),
-                if enforced { Mode::Enforce } else { Mode::Warn },
-            ),
-            background,
-            fingerprint,
-            static_result,
-            globs: globs.iter().map(|glob| glob.parse().ok()).collect(),
-            resources: resources.into_iter().map(from_resource_match).collect(),
-            reads: from_reads(reads.unwrap_or_default()),
-        };
-        let policies: Vec<PolicyScope> = state.policies.into_iter().map(policy).collect();
         let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
         Self {
-            // The API server has applied the namespace selector by the time that it calls.
-            readers: Readers::new(scope.clone(), policies.iter().map(PolicyScope::reader)),
-            stand_ins: state.stand_ins,
-            scan_scopes: state.scan_scopes,
             revision: state.revision,
-            encoded,
-            exceptions: state.exceptions.into_iter().filter_map(exception).collect(),
-            revocations: state.revocations,
+            settings,
+            reads: cluster.policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
+            // The API server has applied the namespace selector by the time that it calls.
+            readers: Readers::new(scope.clone(), cluster.policies.iter().map(PolicyOutline::reader)),
+            cluster,
+            scope,
             intercepts: state.intercepts,
+            stand_ins: state.stand_ins,
             native: state.native,
             scanned: state.scanned,
+            scan_scopes: state.scan_scopes,
             param_sources: state.param_sources,
-            settings,
-            reads: policies.iter().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
-            policies,
-            scope,
+            encoded,
         }
-    }
-
-    /// The fingerprints of those that name one of its signers.
-    pub fn revocations_of(&self, pass: &v1::RememberedPass) -> Vec<String> {
-        self.revocations
-            .iter()
-            .filter(|revocation| pass.signers.contains(&revocation.signer))
-            .map(|revocation| revocation.fingerprint.clone())
-            .collect()
-    }
-
-    /// The revision, if it has revocations.
-    pub fn revoked_at(&self) -> i64 {
-        if self.revocations.is_empty() { 0 } else { self.revision }
     }
 
     /// The namespaces that are judged, for work where no API server applies the selector.
     pub fn selected_namespaces(&self) -> NamespaceScope {
         let selector = countersign_client::from_requirements(self.settings.namespace_selector.clone());
         NamespaceScope { selector, ..self.scope.clone() }
-    }
-
-    pub fn can_deny(&self) -> bool {
-        self.settings.no_match() == Outcome::Deny
-            || self.policies.iter().any(|policy| policy.staging.mode(None) == Some(Mode::Enforce))
     }
 
     /// The webhooks for the central policies, and for those native ones that are among `served`.
@@ -165,19 +92,6 @@ impl ClusterState {
             .iter()
             .filter(|stand_in| stand_in.id == id && (central.is_none() || is_among(stand_in, served)));
         merge(central.into_iter().chain(stand_ins)).pop()
-    }
-}
-
-impl PolicyScope {
-    /// Only the service knows whether a rule can read `env` values, and it stores none that it cannot.
-    pub fn reader(&self) -> Reader {
-        Reader {
-            globs: self.globs.clone(),
-            resources: self.resources.clone(),
-            staging: self.staging.clone(),
-            reads: self.reads,
-            reads_env: true,
-        }
     }
 }
 
@@ -243,7 +157,8 @@ impl Follower {
     }
 
     async fn watch(&self) -> Result<(), tonic::Status> {
-        let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revoked_at());
+        // A replica that has lost its database must not take this shim back to an earlier revision.
+        let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revision);
         let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned(), revoked_at };
         let mut states = self.service.clone().watch(request).await?.into_inner();
         while let Some(state) = states.message().await? {

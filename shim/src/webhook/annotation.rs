@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use countersign_proto::v1::{ImageVerdict, Outcome};
+use countersign_decision::{Mode, Outcome, Verdict};
 use countersign_workload::ImageSlot;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::decisions::Decision;
-use super::subject::Subject;
+use super::object::ReviewedObject;
 
 pub(super) const KEY: &str = countersign_workload::RESULTS_ANNOTATION;
 
@@ -41,8 +41,8 @@ struct Entry {
 
 /// What the annotation says once `judged` have been decided. A Pod's other images keep the entries
 /// from their own admission.
-pub(super) fn render(subject: &Subject, judged: &[ImageSlot], decision: &Decision) -> String {
-    let old = subject.old.as_ref().and_then(|old| old.annotation(KEY)).unwrap_or_default();
+pub(super) fn render(object: &ReviewedObject, judged: &[ImageSlot], decision: &Decision) -> String {
+    let old = object.old.as_ref().and_then(|old| old.annotation(KEY)).unwrap_or_default();
     let mut earlier = parse(old).container_results;
     let entry_for =
         |slot: &ImageSlot| match judged.iter().zip(&decision.verdicts).find(|(judged, _)| *judged == slot) {
@@ -52,7 +52,7 @@ pub(super) fn render(subject: &Subject, judged: &[ImageSlot], decision: &Decisio
                 .position(|entry| entry.is_about(slot) && entry.image == slot.image)
                 .map(|at| earlier.remove(at)),
         };
-    let results = Results { container_results: subject.new.images().iter().filter_map(entry_for).collect() };
+    let results = Results { container_results: object.new.images().iter().filter_map(entry_for).collect() };
     serde_json::to_string(&results).unwrap_or_default()
 }
 
@@ -75,12 +75,10 @@ pub(super) fn contradiction<'a>(
             }
             _ => true,
         };
-        let passed = verdict.passes.iter().filter(|pass| pass.enforced).map(|pass| pass.policy.as_str());
-        let denied = verdict
-            .findings
-            .iter()
-            .filter(|finding| finding.outcome() == Outcome::Deny || !finding.exception.is_empty());
-        let mut enforcing = passed.chain(denied.map(|finding| finding.policy.as_str()));
+        let passed =
+            verdict.passes.iter().filter(|pass| pass.mode == Mode::Enforce).map(|pass| pass.policy.as_str());
+        let denied = verdict.findings.iter().filter(|finding| finding.denies() || finding.waiver.is_some());
+        let mut enforcing = passed.chain(denied.map(|finding| finding.policy.as_deref().unwrap_or_default()));
         enforcing.find(is_misstated).map(|policy| (slot, policy))
     })
 }
@@ -90,16 +88,24 @@ fn parse(text: &str) -> Results {
 }
 
 impl Entry {
-    fn new(slot: &ImageSlot, verdict: &ImageVerdict) -> Self {
+    fn new(slot: &ImageSlot, verdict: &Verdict) -> Self {
         let mut policy_errors = BTreeMap::<String, Vec<String>>::new();
-        for finding in verdict.findings.iter().filter(|finding| !finding.policy.is_empty()) {
-            policy_errors.entry(finding.policy.clone()).or_default().push(finding.reason.clone());
+        let mut exceptions = BTreeMap::new();
+        for finding in &verdict.findings {
+            if let Some(policy) = &finding.policy {
+                policy_errors.entry(policy.clone()).or_default().push(finding.code().to_owned());
+            }
+            if let Some(waiver) = &finding.waiver {
+                exceptions.insert(finding.policy.clone().unwrap_or_default(), waiver.name().to_owned());
+            }
         }
-        let (image, passed, failed) = (&slot.image, verdict.passes.len(), policy_errors.len());
+        let image = &slot.image;
+        let passed = verdict.passes.len();
+        let failed = policy_errors.len();
         let result_msg = match verdict.findings.first() {
             None if passed == 0 => format!("No matching policies for image {image}"),
             None => format!("Validated {passed} policies for image {image}"),
-            Some(finding) if failed == 0 => format!("Did not validate image {image}: {}", finding.reason),
+            Some(finding) if failed == 0 => format!("Did not validate image {image}: {}", finding.code()),
             Some(_) => format!("Failed {failed} of {} policies for image {image}", passed + failed),
         };
         let results = verdict.passes.iter();
@@ -114,12 +120,7 @@ impl Entry {
             result_msg,
             policy_results: results.collect(),
             policy_errors,
-            exceptions: verdict
-                .findings
-                .iter()
-                .filter(|finding| !finding.exception.is_empty())
-                .map(|finding| (finding.policy.clone(), finding.exception.clone()))
-                .collect(),
+            exceptions,
             degraded: false,
         }
     }

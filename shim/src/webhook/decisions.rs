@@ -1,31 +1,27 @@
-//! Asks the service, and keeps the mutating call's answer for the validating call that follows.
+//! Gets the verdicts on a request's images: from the service, from memory where that gives none, and
+//! then through break glass. The mutating call's decision is kept for the validating call that follows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_client::{Connection, NoAnswer, call_by};
-use countersign_decision::Covered;
-use countersign_proto::MAX_MESSAGE_BYTES;
-use countersign_proto::v1::{self, DecideRequest, DecideResponse, ImageVerdict, Outcome};
-use countersign_workload::{Digest, ImageSlot, Workload};
-use prost::Message as _;
+use countersign_client::NoAnswer;
+use countersign_decision::{Finding, OnOutage, Request, Subject, Verdict};
+use countersign_workload::{Digest, ImageRef, ImageSlot};
+use jiff::Timestamp;
 
-use super::degraded::Offline;
-use super::record::denies;
-use super::{BreakGlass, Call, PullSecrets};
+use super::question::{ImageService, Question, Reply};
+use super::{BreakGlass, Call};
 use crate::metrics::Metrics;
 use crate::replica::passes::Passes;
-use crate::service::state::Service;
 
 /// Long enough for the other mutating webhooks to run in between.
 const KEPT_FOR: Duration = Duration::from_secs(5);
 const KEPT_BYTES: u64 = 8 << 20;
 
 pub struct Decisions {
-    connection: Connection,
+    service: ImageService,
     passes: Arc<Passes>,
     pub(super) break_glass: BreakGlass,
-    pull_secrets: Option<PullSecrets>,
     metrics: Metrics,
     kept: moka::sync::Cache<Digest, Arc<Decision>>,
 }
@@ -33,140 +29,119 @@ pub struct Decisions {
 pub(super) struct Decision {
     pub revision: i64,
     /// One for each image asked about, in order.
-    pub verdicts: Vec<ImageVerdict>,
+    pub verdicts: Vec<Verdict>,
     /// Made without the service, or from a remembered pass while a registry is away.
     pub degraded: bool,
 }
 
 impl Decisions {
     pub fn new(
-        connection: Connection,
+        service: ImageService,
         passes: Arc<Passes>,
         break_glass: BreakGlass,
-        pull_secrets: Option<PullSecrets>,
         metrics: Metrics,
     ) -> Self {
-        let weigh = |_: &Digest, decision: &Arc<Decision>| {
-            let bytes: usize = decision.verdicts.iter().map(ImageVerdict::encoded_len).sum();
-            (bytes + 512).try_into().unwrap_or(u32::MAX)
-        };
         let kept = moka::sync::Cache::builder()
             .max_capacity(KEPT_BYTES)
-            .weigher(weigh)
+            .weigher(|_, decision: &Arc<Decision>| decision.bytes())
             .time_to_live(KEPT_FOR)
             .build();
-        Self { connection, passes, break_glass, pull_secrets, metrics, kept }
+        Self { service, passes, break_glass, metrics, kept }
     }
 
     pub(super) async fn ask(
         &self,
         call: &Call<'_>,
         images: &[ImageSlot],
-        resolve_tags: bool,
+        may_resolve_tags: bool,
     ) -> Arc<Decision> {
-        self.decide(call, DecideRequest { resolve_tags, ..question(call, images) }).await
+        self.decide(&Question { call, images, may_resolve_tags, are_unchanged: false }).await
     }
 
     /// For images that an update leaves as they were.
     pub(super) async fn reconsider(&self, call: &Call<'_>, images: &[ImageSlot]) -> Arc<Decision> {
-        let unchanged_images = (0..).take(images.len()).collect();
         // What a running Pod's tag points to now says nothing of what it runs.
-        let resolve_tags = !call.subject.new.is_pod();
-        self.decide(call, DecideRequest { resolve_tags, unchanged_images, ..question(call, images) }).await
+        let may_resolve_tags = !call.object.new.is_pod();
+        self.decide(&Question { call, images, may_resolve_tags, are_unchanged: true }).await
     }
 
-    async fn decide(&self, call: &Call<'_>, mut question: DecideRequest) -> Arc<Decision> {
-        question.uid = call.request.uid.clone();
-        question.revoked_at = call.state.revoked_at();
-        let mut decision = self.consult(call, &mut question).await;
-        let findings: Vec<_> = decision.verdicts.iter().flat_map(|verdict| &verdict.findings).collect();
+    async fn decide(&self, question: &Question<'_>) -> Arc<Decision> {
+        let call = question.call;
+        let mut decision = self.consult(question).await;
+        let findings: Vec<&Finding> =
+            decision.verdicts.iter().flat_map(|verdict| &verdict.findings).collect();
         if call.revise_owner(findings).await {
-            decision = self.consult(call, &mut question).await;
+            decision = self.consult(question).await;
         }
         self.metrics.degraded.add(decision.degraded.into(), &[]);
 
-        let mut findings: Vec<_> =
+        let mut findings: Vec<&mut Finding> =
             decision.verdicts.iter_mut().flat_map(|verdict| &mut verdict.findings).collect();
-        findings.iter_mut().for_each(|finding| call.explain_owner(finding));
-        self.break_glass.soften(call, findings).await;
-        for verdict in &mut decision.verdicts {
-            if verdict.outcome() == Outcome::Deny && !verdict.findings.iter().any(denies) {
-                verdict.set_outcome(Outcome::Warn);
-            }
+        for finding in &mut findings {
+            call.explain_owner(finding);
         }
+        self.break_glass.soften(call, findings).await;
         Arc::new(decision)
     }
 
-    /// Gives the service's verdicts, or in an outage the shim's own.
-    async fn consult(&self, call: &Call<'_>, question: &mut DecideRequest) -> Decision {
-        question.owner = Some(call.excepted_as());
-        let reply = self.send_with_logins(call, question).await;
-        let (may_pin, is_unchanged) = (question.resolve_tags, !question.unchanged_images.is_empty());
-        let offline = |why| Offline { call, passes: &self.passes, why, may_pin, is_unchanged };
-        let mut decision = match &reply {
-            Ok(DecideResponse { revision, verdicts }) => {
-                Decision { revision: *revision, verdicts: verdicts.clone(), degraded: false }
-            }
-            Err(why) => {
-                tracing::warn!("deciding without the service: {}", why.cause);
-                Decision {
-                    revision: call.state.revision,
-                    verdicts: question.images.iter().map(|image| offline(why).verdict(image)).collect(),
-                    degraded: true,
-                }
-            }
-        };
-        let registry_away = NoAnswer { cause: String::new(), is_outage: true };
-        let is_current = reply.is_ok() && decision.revision == call.state.revision;
-        for (image, verdict) in question.images.iter().zip(&mut decision.verdicts).filter(|_| is_current) {
+    async fn consult(&self, question: &Question<'_>) -> Decision {
+        match self.service.ask(question).await {
+            Ok(answer) => self.complete(question, answer),
+            Err(why) => self.recall_all(question, &why),
+        }
+    }
+
+    /// Remembers the service's verdicts, and fills in those that met a registry's outage.
+    fn complete(&self, question: &Question<'_>, Reply { revision, mut verdicts }: Reply) -> Decision {
+        let call = question.call;
+        let cluster = &call.state.cluster;
+        let namespace = &call.request.namespace;
+        let mut degraded = false;
+        // Memory is held against this shim's policies, which must be the ones that the service went by.
+        if revision != call.state.revision {
+            return Decision { revision, verdicts, degraded };
+        }
+        for (slot, verdict) in question.images.iter().zip(&mut verdicts) {
+            let Ok(written) = slot.image.parse::<ImageRef>() else { continue };
             if call.request.dry_run != Some(true) {
-                self.passes.learn(call.state, &call.request.namespace, image, verdict);
+                self.passes.learn(cluster, namespace, &written, verdict);
             }
-            if let Some(mended) = offline(&registry_away).mend(image, verdict) {
-                *verdict = mended;
-                decision.degraded = true;
+            if !verdict.has_outage() {
+                continue;
+            }
+            let image =
+                verdict.digest.clone().map_or_else(|| written.clone(), |digest| written.pinned(digest));
+            let remembered = self.passes.recall(namespace, &image);
+            let remembered = remembered.as_ref().map(|(digest, remembered)| (digest, remembered));
+            let filled =
+                with_request(question, slot, |request| cluster.fill_outages(request, verdict, remembered));
+            if let Some(filled) = filled {
+                *verdict = filled;
+                degraded = true;
             }
         }
-        decision
+        Decision { revision, verdicts, degraded }
     }
 
-    async fn send_with_logins(
-        &self,
-        call: &Call<'_>,
-        question: &mut DecideRequest,
-    ) -> Result<DecideResponse, NoAnswer> {
-        let Some(secrets) = &self.pull_secrets else { return self.send(call, question).await };
-        question.logins = secrets.logins(call, &question.images).await;
-        let reply = self.send(call, question).await?;
-        let refused: Vec<&String> = question
-            .images
-            .iter()
-            .zip(&reply.verdicts)
-            .filter(|(_, verdict)| verdict.wants_login)
-            .map(|(image, _)| image)
-            .collect();
-        if refused.is_empty() {
-            return Ok(reply);
+    fn recall_all(&self, question: &Question<'_>, why: &NoAnswer) -> Decision {
+        tracing::warn!("deciding without the service: {}", why.cause);
+        let call = question.call;
+        let cluster = &call.state.cluster;
+        // A caller who allows too little time must not be able to pass that off as an outage.
+        let on_outage = if call.is_hurried { OnOutage::Deny } else { cluster.on_outage };
+        let recall = |slot: &ImageSlot| {
+            let image = slot.image.parse().ok();
+            let remembered = image.and_then(|image| self.passes.recall(&call.request.namespace, &image));
+            let remembered = remembered.as_ref().map(|(digest, remembered)| (digest, remembered));
+            with_request(question, slot, |request| {
+                cluster.recall(request, remembered, &why.fault(), on_outage)
+            })
+        };
+        Decision {
+            revision: call.state.revision,
+            verdicts: question.images.iter().map(recall).collect(),
+            degraded: true,
         }
-        refused.into_iter().for_each(|image| secrets.note_asked(image));
-        let logins = secrets.logins(call, &question.images).await;
-        if logins == question.logins {
-            return Ok(reply);
-        }
-        question.logins = logins;
-        // The service has answered, so running out of time now is no outage.
-        Ok(self.send(call, question).await.unwrap_or(reply))
-    }
-
-    async fn send(&self, call: &Call<'_>, question: &DecideRequest) -> Result<DecideResponse, NoAnswer> {
-        let service = || Service::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let reply = call_by(&self.connection, call.deadline, question, |request| async {
-            service().decide(crate::service::link::traced(request)).await
-        })
-        .await?;
-        let misfit =
-            || NoAnswer { cause: "its answer does not fit the question".to_owned(), is_outage: true };
-        if reply.verdicts.len() == question.images.len() { Ok(reply) } else { Err(misfit()) }
     }
 
     /// `images` and `results` are as patched, so only the object that was judged finds the decision.
@@ -182,59 +157,46 @@ impl Decisions {
         }
     }
 
-    pub(super) fn recall(&self, call: &Call<'_>, images: &[ImageSlot]) -> Option<Arc<Decision>> {
-        self.kept
-            .get(&key(call, images, call.subject.results()))
-            .filter(|decision| decision.revision >= call.state.revision)
+    pub(super) fn find_kept(&self, call: &Call<'_>, images: &[ImageSlot]) -> Option<Arc<Decision>> {
+        let decision = self.kept.get(&key(call, images, call.object.results()))?;
+        (decision.revision >= call.state.revision).then_some(decision)
     }
+}
+
+impl Decision {
+    /// About how much memory it takes.
+    fn bytes(&self) -> u32 {
+        const OVERHEAD: usize = 256;
+        let mut bytes = 2 * OVERHEAD;
+        for verdict in &self.verdicts {
+            bytes += verdict.passes.iter().map(|pass| OVERHEAD + pass.result_json.len()).sum::<usize>();
+            bytes += verdict.findings.iter().map(|finding| OVERHEAD + finding.message.len()).sum::<usize>();
+        }
+        bytes.try_into().unwrap_or(u32::MAX)
+    }
+}
+
+/// Calls `judge` with one of the question's images as the decision takes it.
+fn with_request<T>(question: &Question<'_>, slot: &ImageSlot, judge: impl FnOnce(&Request<'_>) -> T) -> T {
+    let object = &question.call.object;
+    let admitted_as = object.old.clone().filter(|_| question.are_unchanged);
+    let subject = &Subject { object: object.new.clone(), admitted_as };
+    let workload = question.call.excepted_workload();
+    let place = question.call.place(&workload);
+    judge(&Request {
+        image: &slot.image,
+        subject,
+        place,
+        may_resolve_tag: question.may_resolve_tags,
+        now: Timestamp::now(),
+    })
 }
 
 /// The hash of all that the service is told, so nothing that a decision rests on is left out.
 /// The annotation only tells apart like Pods that got different answers.
 fn key(call: &Call<'_>, images: &[ImageSlot], results: Option<&str>) -> Digest {
     let claimed_uid = call.claim.as_ref().map(|claim| &claim.uid);
-    let mut bytes = question(call, images).encode_length_delimited_to_vec();
+    let mut bytes = Question::facts_as_bytes(call, images);
     bytes.extend(serde_json::json!([results, call.break_glass, claimed_uid]).to_string().bytes());
     Digest::sha256(&bytes)
-}
-
-fn question(Call { context, subject }: &Call<'_>, images: &[ImageSlot]) -> DecideRequest {
-    let super::Context { request, state, owner, namespace_labels, .. } = context;
-    let covered = Covered {
-        namespace: &request.namespace,
-        namespace_labels: namespace_labels.as_ref(),
-        kinds: &[subject.new.kind()],
-        labels: &subject.new.labels(),
-        images: &Vec::from_iter(images.iter().map(|slot| slot.image.as_str())),
-    };
-    let sight = state.readers.sight_of(&covered);
-    let excerpt = |object: &Workload| {
-        let mut excerpt = state.reads.excerpt(object.object());
-        sight.narrow(&mut excerpt);
-        excerpt.to_string().into_bytes()
-    };
-    let user = &request.user_info;
-    DecideRequest {
-        operation: request.operation.clone(),
-        resource: Some(v1::Resource {
-            group: request.resource.group.clone(),
-            version: request.resource.version.clone(),
-            resource: request.resource.resource.clone(),
-            subresource: request.sub_resource.clone(),
-            kind: request.kind.kind.clone(),
-        }),
-        namespace: request.namespace.clone(),
-        user: Some(v1::User {
-            name: user.username.clone(),
-            uid: user.uid.clone(),
-            groups: user.groups.clone(),
-        }),
-        labels: subject.new.labels(),
-        owner: Some(owner.clone()),
-        namespace_labels: namespace_labels.clone().map(|values| v1::Labels { values }),
-        object: Some(&subject.new).filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
-        old_object: subject.old.as_ref().filter(|_| state.reads.any()).map(excerpt).unwrap_or_default(),
-        images: images.iter().map(|slot| slot.image.clone()).collect(),
-        ..DecideRequest::default()
-    }
 }

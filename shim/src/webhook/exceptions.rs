@@ -1,13 +1,14 @@
-//! Which exceptions a request may use. One that names a workload counts only for a checked owner.
+//! Whose exceptions a request may use. One that names a workload counts only for a checked owner.
 
-use countersign_decision::WorkloadName;
-use countersign_proto::v1::{Finding, Outcome, Owner};
-use countersign_workload::Spellings;
-use countersign_workload::text::{headline, one_line};
+use std::sync::Arc;
+
+use countersign_decision::{Cause, Exception, Finding, Outcome, Place, Reason, WorkloadName};
+use countersign_proto::v1::Owner;
+use countersign_workload::text::one_line;
+use jiff::Timestamp;
 
 use super::context::Context;
 use super::ownership::Doubt;
-use crate::service::state::Exception;
 
 impl Context<'_> {
     /// The workload whose exceptions count. Until [`Self::revise_owner`] has checked, it is the claimed one.
@@ -19,14 +20,14 @@ impl Context<'_> {
         }
     }
 
-    /// The name of a live exception that covers the object and, for an image policy, the image.
-    pub fn exception(&self, policy: &str, image: Option<&Spellings>) -> Option<String> {
-        let workload = workload_name(self.excepted_as());
-        let found = self.live_exceptions(policy).find(|Exception { scope, .. }| {
-            scope.covers_workload(&self.request.namespace, &workload)
-                && image.map_or(scope.images.is_empty(), |image| scope.covers_image(image))
-        });
-        found.map(|exception| exception.name.clone())
+    pub fn excepted_workload(&self) -> WorkloadName {
+        workload_name(self.excepted_as())
+    }
+
+    /// The service sends only this cluster's policies and exceptions, so the place needs no cluster.
+    pub fn place<'p>(&'p self, workload: &'p WorkloadName) -> Place<'p> {
+        let namespace_labels = self.namespace_labels.as_ref();
+        Place { namespace: &self.request.namespace, namespace_labels, workload, ..Place::nowhere() }
     }
 
     /// Checks the claimed owner if one of the findings depends on it. Returns whether the claim was
@@ -47,31 +48,34 @@ impl Context<'_> {
     /// Tells the requester why an exception did not count. A failed lookup makes the finding a fault.
     pub fn explain_owner(&self, finding: &mut Finding) {
         let Some(Err(doubt)) = self.checked_owner.get() else { return };
-        if finding.outcome() == Outcome::Allow || finding.reason == "revoked" {
+        let Some(policy) = finding.policy.as_deref() else { return };
+        if finding.outcome == Outcome::Allow || finding.involves_revocation() {
             return;
         }
         match doubt {
-            Doubt::Refuted(why) if self.is_named_by_exception(&finding.policy) => {
+            Doubt::Refuted(why) if self.is_named_by_exception(policy) => {
                 finding.message += &one_line(&format!(" The exception for its owner does not count: {why}."));
             }
-            Doubt::Unchecked(cause) if self.may_have_exception(&finding.policy) => {
+            Doubt::Unchecked(cause) if self.may_have_exception(policy) => {
                 let what = if finding.image.is_empty() { &self.name } else { &finding.image };
-                let opening = headline("owner could not be checked", what, Some(&finding.policy));
-                finding.reason = "owner-unknown".to_owned();
-                finding.message = one_line(&format!(
-                    "{opening} It needs an exception, and its owner's was not found: {cause}. Try again, and tell your platform team if it goes on."
-                ));
+                let detail = format!("It needs an exception, and its owner's was not found: {cause}");
+                let fault = Finding::new(
+                    what,
+                    Some(policy),
+                    finding.outcome,
+                    &Cause::new(Reason::OwnerUnknown, detail),
+                );
+                *finding = Finding { image: finding.image.clone(), ..fault };
             }
             _ => {}
         }
     }
 
     fn depends_on_owner(&self, finding: &Finding) -> bool {
-        if finding.exception.is_empty() {
-            return self.may_have_exception(&finding.policy);
-        }
+        let Some(policy) = &finding.policy else { return false };
+        let Some(name) = finding.exception() else { return self.may_have_exception(policy) };
         // The service may know of an exception that this shim has not heard of yet.
-        let used = self.state.exceptions.iter().find(|exception| exception.name == finding.exception);
+        let used = self.state.cluster.exceptions_to(policy).iter().find(|exception| exception.name == name);
         used.is_none_or(|exception| exception.scope.workload.is_some())
     }
 
@@ -95,11 +99,9 @@ impl Context<'_> {
     }
 
     fn live_exceptions(&self, policy: &str) -> impl Iterator<Item = &Exception> {
-        let now = jiff::Timestamp::now().as_second();
-        self.state
-            .exceptions
-            .iter()
-            .filter(move |exception| exception.policy == policy && now < exception.expires)
+        let now = Timestamp::now();
+        let all = self.state.cluster.exceptions_to(policy).iter().map(Arc::as_ref);
+        all.filter(move |exception| now < exception.expires)
     }
 }
 

@@ -5,15 +5,15 @@ mod break_glass;
 mod caller;
 mod context;
 mod decisions;
-mod degraded;
 mod exceptions;
 mod mutate;
+mod object;
 mod ownership;
 mod policies;
 mod pull_secrets;
+mod question;
 mod record;
 mod review;
-mod subject;
 mod validate;
 
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 
 use countersign_support::telemetry;
+use serde_json::Value;
 use tokio::time::Instant;
 use tracing::{Instrument as _, Span, field};
 
@@ -31,13 +32,15 @@ pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
 pub use caller::routes;
 use context::Context;
 pub use decisions::Decisions;
-pub use policies::Service as ObjectService;
+use object::ReviewedObject;
+pub use policies::ObjectService;
 pub use pull_secrets::PullSecrets;
+pub use question::ImageService;
 use review::{Answer, Review};
-use subject::Subject;
 
 use crate::cluster::directory::Directory;
 use crate::cluster::native::handover::Handover;
+use crate::cluster::registration::Configuration;
 use crate::metrics::Metrics;
 use crate::reporting::events::Recorder;
 use crate::service::state::CurrentState;
@@ -54,6 +57,7 @@ pub struct Webhooks {
     pub connection: countersign_client::Connection,
     pub directory: Arc<Directory>,
     pub handover: Arc<Handover>,
+    pub validating: Arc<Configuration>,
     pub recorder: Arc<Recorder>,
     pub metrics: Metrics,
 }
@@ -79,7 +83,7 @@ impl Phase {
 /// One call that has images to judge.
 struct Call<'a> {
     context: &'a Context<'a>,
-    subject: Subject,
+    object: ReviewedObject,
 }
 
 impl<'a> std::ops::Deref for Call<'a> {
@@ -127,21 +131,39 @@ impl Webhooks {
         let context =
             &Context::new(&self.directory, &request, &state, &objects, deadline, time < WEBHOOK_TIME).await;
         // The API server's copy of our configuration may lag behind.
+        let is_excluded = !request.namespace.is_empty() && !state.scope.covers(&request.namespace, None);
         let answer = match phase {
-            _ if !request.namespace.is_empty() && !state.scope.covers(&request.namespace, None) => {
-                Answer::default()
-            }
+            _ if is_excluded => Some(Answer::default()),
             Phase::Policies(id) => {
                 policies::answer(self, context, &id, Review::attributes(&body), objects).await
             }
-            _ => match (Subject::new(context, objects).map(|subject| Call { context, subject }), phase) {
-                (None, _) => Answer::default(),
-                (Some(call), Phase::Mutate) => mutate::answer(call, &self.decisions).await,
-                (Some(call), _) => validate::answer(&call, &self.decisions, &self.recorder).await,
-            },
+            Phase::Mutate | Phase::Validate => Some(self.answer_for_images(&phase, context, objects).await),
         };
-        answer.denials.iter().take(1).for_each(|why| tracing::info!("denied: {why:?}"));
+        let Some(answer) = answer else {
+            return (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the shim does not know this webhook, and the service gives no answer\n",
+            )
+                .into_response();
+        };
+        if let Some(why) = answer.denials.first() {
+            tracing::info!("denied: {why:?}");
+        }
         axum::Json(answer.into_review(&request.uid)).into_response()
+    }
+
+    async fn answer_for_images(
+        &self,
+        phase: &Phase,
+        context: &Context<'_>,
+        objects: [Option<Value>; 2],
+    ) -> Answer {
+        let Some(object) = ReviewedObject::new(context, objects) else { return Answer::default() };
+        let call = Call { context, object };
+        match phase {
+            Phase::Mutate => mutate::answer(call, &self.decisions).await,
+            _ => validate::answer(&call, &self.decisions, &self.recorder).await,
+        }
     }
 }
 

@@ -1,24 +1,28 @@
 //! The webhooks for ValidatingAdmissionPolicies that the service evaluates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use countersign_client::{Connection, NoAnswer, call_by};
+use countersign_client::{Connection, NoAnswer, call_by, from_finding};
+use countersign_decision::{Finding, unanswered_object};
 use countersign_proto::v1::object_service_client::ObjectServiceClient;
-use countersign_proto::v1::{self, Finding, Intercept, Outcome, ReviewRequest, ReviewResponse};
+use countersign_proto::v1::{self, Intercept, ReviewRequest, ReviewResponse};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Webhooks;
 use super::context::Context;
-use super::record;
+use super::record::{self, Recorded};
 use super::review::Answer;
 use crate::service::redact::{redact, without_pod_spec};
 
-pub type Service = ObjectServiceClient<Connection>;
+pub type ObjectService = ObjectServiceClient<Connection>;
 
 /// One call of a policies' webhook.
-struct Review<'a> {
+struct PolicyCall<'a> {
     webhooks: &'a Webhooks,
     context: &'a Context<'a>,
+    id: &'a str,
     /// None where the API server's copy of our configuration is of another revision. Every policy is then asked.
     intercept: Option<&'a Intercept>,
     objects: [Option<Value>; 2],
@@ -26,28 +30,50 @@ struct Review<'a> {
     question: ReviewRequest,
 }
 
-/// `id` is that of the webhook, and `attributes` is the request without its objects.
+/// What the policies of one webhook made of the request.
+#[derive(Default)]
+struct ObjectDecision {
+    revision: i64,
+    findings: Vec<Finding>,
+    passed_policies: Vec<String>,
+    /// The reason of the first denial's Status.
+    status_reason: String,
+    audit_annotations: BTreeMap<String, String>,
+    /// Made without the service.
+    degraded: bool,
+}
+
+/// `id` is that of the webhook, and `attributes` is the request without its objects. None where nothing
+/// can be found out about the webhook, so that the API server must go by its `failurePolicy`.
 pub(super) async fn answer(
     webhooks: &Webhooks,
     context: &Context<'_>,
     id: &str,
     attributes: Value,
     objects: [Option<Value>; 2],
-) -> Answer {
+) -> Option<Answer> {
     let served = webhooks.handover.served();
     let intercept = context.state.intercept(id, &served);
     let question = question(context, intercept.as_ref(), attributes).await;
     let objects = objects.map(|object| object.map(redact));
-    let review = Review { webhooks, context, intercept: intercept.as_ref(), objects, question };
+    let review = PolicyCall { webhooks, context, id, intercept: intercept.as_ref(), objects, question };
 
-    let (mut reply, mut degraded) = review.consult().await;
-    if context.revise_owner(&reply.findings).await {
-        (reply, degraded) = review.consult().await;
+    let mut decision = review.consult().await?;
+    if context.revise_owner(&decision.findings).await {
+        decision = review.consult().await?;
     }
+    let ObjectDecision {
+        revision,
+        mut findings,
+        passed_policies,
+        status_reason,
+        audit_annotations,
+        degraded,
+    } = decision;
     webhooks.metrics.degraded.add(degraded.into(), &[]);
-    let ReviewResponse { revision, mut findings, passed_policies, status_reason, audit_annotations, .. } =
-        reply;
-    findings.iter_mut().for_each(|finding| context.explain_owner(finding));
+    for finding in &mut findings {
+        context.explain_owner(finding);
+    }
     webhooks.decisions.break_glass.soften(context, findings.iter_mut().collect()).await;
 
     let mut answer = record::explain(&findings);
@@ -57,9 +83,10 @@ pub(super) async fn answer(
     answer.audit_annotations.extend(audit_annotations);
     if !findings.is_empty() || !passed_policies.is_empty() {
         let passed = passed_policies.into_iter().collect();
-        record::record(&webhooks.recorder, context, findings, passed, revision, degraded).await;
+        let recorded = Recorded { findings, images: &[], passed, revision, degraded };
+        record::record(&webhooks.recorder, context, recorded).await;
     }
-    answer
+    Some(answer)
 }
 
 async fn question(
@@ -77,6 +104,7 @@ async fn question(
         if reads_namespace { context.directory.namespace(&context.request.namespace).await } else { None };
     ReviewRequest {
         uid: context.request.uid.clone(),
+        revision: context.state.revision,
         attributes: attributes.to_string().into_bytes(),
         namespace_object: to_bytes(namespace),
         namespace_labels: context.namespace_labels.clone().map(|values| v1::Labels { values }),
@@ -85,9 +113,8 @@ async fn question(
     }
 }
 
-impl Review<'_> {
-    /// Also says whether the answer was made without the service.
-    async fn consult(&self) -> (ReviewResponse, bool) {
+impl PolicyCall<'_> {
+    async fn consult(&self) -> Option<ObjectDecision> {
         let skips_spec = self.intercept.is_some_and(|intercept| intercept.skips_spec);
         let mut reply = self.send(skips_spec).await;
         // In another revision a policy may read the spec, and must not find it empty.
@@ -95,14 +122,33 @@ impl Review<'_> {
             reply = self.send(false).await;
         }
         match reply {
-            Ok(reply) => (reply, false),
+            Ok(ReviewResponse {
+                revision,
+                findings,
+                passed_policies,
+                status_reason,
+                audit_annotations,
+                ..
+            }) => {
+                let findings = findings.into_iter().map(from_finding).collect();
+                Some(ObjectDecision {
+                    revision,
+                    findings,
+                    passed_policies,
+                    status_reason,
+                    audit_annotations,
+                    degraded: false,
+                })
+            }
             Err(why) => {
                 tracing::warn!("deciding without the service: {}", why.cause);
-                let revision = self.context.state.revision;
-                (
-                    ReviewResponse { revision, findings: self.unchecked(&why), ..ReviewResponse::default() },
-                    true,
-                )
+                let findings = self.unanswered(&why).await?;
+                Some(ObjectDecision {
+                    revision: self.context.state.revision,
+                    findings,
+                    degraded: true,
+                    ..ObjectDecision::default()
+                })
             }
         }
     }
@@ -120,23 +166,28 @@ impl Review<'_> {
         .await
     }
 
-    fn unchecked(&self, why: &NoAnswer) -> Vec<Finding> {
+    async fn unanswered(&self, why: &NoAnswer) -> Option<Vec<Finding>> {
         let context = self.context;
-        let intercepts = self.intercept.map_or(context.state.intercepts.as_slice(), std::slice::from_ref);
-        let policies: BTreeMap<_, _> = intercepts
-            .iter()
-            .flat_map(|known| known.bindings.values().map(|policy| (policy, known.fails_closed)))
-            .collect();
         let object = format!("{}/{}", context.request.kind.kind, context.name);
-        let finding = |(policy, fails_closed): (&String, bool)| {
-            let finding =
-                super::degraded::unanswered(why, &object, policy, fails_closed && self.intercept.is_some());
-            match context.exception(policy, None) {
-                Some(exception) => Finding { exception, outcome: Outcome::Allow.into(), ..finding },
-                None => finding,
-            }
+        let Some(intercept) = self.intercept else {
+            // Another shim has registered it for a later revision, so its policies are not known here.
+            let fails_closed = self.webhooks.validating.fails_closed(self.id).await?;
+            return Some(vec![unanswered_object(&object, None, &why.fault(), fails_closed, None)]);
         };
-        policies.into_iter().map(finding).collect()
+        let workload = context.excepted_workload();
+        let policies: BTreeSet<&String> = intercept.bindings.values().collect();
+        let finding = |policy: &String| {
+            let exceptions = context.state.cluster.exceptions_to(policy);
+            let exception = context.place(&workload).exception(exceptions, None, Timestamp::now());
+            unanswered_object(
+                &object,
+                Some(policy),
+                &why.fault(),
+                intercept.fails_closed,
+                exception.map(Arc::as_ref),
+            )
+        };
+        Some(policies.into_iter().map(finding).collect())
     }
 }
 

@@ -62,7 +62,7 @@ impl PullSecrets {
 
     async fn read(&self, call: &Call<'_>) -> Vec<Logins> {
         let (namespace, spec) =
-            (&call.request.namespace, call.subject.new.template().and_then(|template| template.get("spec")));
+            (&call.request.namespace, call.object.new.template().and_then(|template| template.get("spec")));
         let field = |name| spec.and_then(|spec| spec.get(name));
         let listed = field("imagePullSecrets").and_then(Value::as_array).into_iter().flatten();
         let mut names: BTreeSet<String> =

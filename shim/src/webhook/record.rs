@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use countersign_proto::to_timestamp;
-use countersign_proto::v1::{Event, Finding, Outcome};
+use countersign_client::{to_finding, to_outcome};
+use countersign_decision::{Finding, Outcome};
+use countersign_proto::{to_timestamp, v1};
+use countersign_workload::ImageSlot;
 use countersign_workload::text::shorten;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::context::Context;
 use super::review::Answer;
@@ -15,56 +17,55 @@ const AUDITED_FINDINGS: usize = 50;
 const RECORDED_FINDINGS: usize = 200;
 const RECORDED_LENGTH: usize = 2000;
 
-/// An outcome that only a newer service knows is not taken for a warning.
-pub(super) fn denies(finding: &Finding) -> bool {
-    !matches!(finding.outcome(), Outcome::Allow | Outcome::Warn)
+/// What an event says of the decision.
+pub(super) struct Recorded<'a> {
+    pub findings: Vec<Finding>,
+    /// The object's images, by which a finding gets the names of its containers.
+    pub images: &'a [ImageSlot],
+    /// The names of the policies that passed.
+    pub passed: BTreeSet<String>,
+    pub revision: i64,
+    pub degraded: bool,
 }
 
 pub(super) fn explain(findings: &[Finding]) -> Answer {
-    let mut answer = Answer::default();
-    let kinds = [
-        ("denials", denies as fn(&Finding) -> bool, &mut answer.denials),
-        ("warnings", |finding| finding.outcome() == Outcome::Warn, &mut answer.warnings),
-        ("exceptions", |finding| !finding.exception.is_empty(), &mut Vec::new()),
+    let with_outcome = |outcome| findings.iter().filter(move |finding| finding.outcome == outcome);
+    let messages = |outcome| with_outcome(outcome).map(|finding| finding.message.clone()).collect();
+    let mut answer =
+        Answer { denials: messages(Outcome::Deny), warnings: messages(Outcome::Warn), ..Answer::default() };
+    let audited: [(&str, Vec<&Finding>); 3] = [
+        ("denials", with_outcome(Outcome::Deny).collect()),
+        ("warnings", with_outcome(Outcome::Warn).collect()),
+        ("exceptions", findings.iter().filter(|finding| finding.waiver.is_some()).collect()),
     ];
-    for (key, is_of_kind, lines) in kinds {
-        let findings = findings.iter().filter(|finding| is_of_kind(finding));
-        lines.extend(findings.clone().map(|finding| finding.message.clone()));
-        let audited = findings.take(AUDITED_FINDINGS).map(|finding| json!({"policy": finding.policy, "image": shorten(&finding.image, RECORDED_LENGTH), "reason": finding.reason}));
-        answer.audit_annotations.extend(
-            (!lines.is_empty()).then(|| (key.to_owned(), audited.collect::<serde_json::Value>().to_string())),
-        );
+    for (key, findings) in audited {
+        if !findings.is_empty() {
+            let entries: Value = findings.into_iter().take(AUDITED_FINDINGS).map(audit_entry).collect();
+            answer.audit_annotations.insert(key.to_owned(), entries.to_string());
+        }
     }
     answer
 }
 
 /// Makes the request's event or, for a plain pass, only tallies it.
-pub(super) async fn record(
-    recorder: &Recorder,
-    context: &Context<'_>,
-    mut findings: Vec<Finding>,
-    passed: BTreeSet<String>,
-    revision: i64,
-    degraded: bool,
-) {
+pub(super) async fn record(recorder: &Recorder, context: &Context<'_>, recorded: Recorded<'_>) {
     let Context { request, name, team, owner, .. } = context;
+    let Recorded { mut findings, images, passed, revision, degraded } = recorded;
     if request.dry_run == Some(true) {
         return;
     }
     if findings.is_empty() && !degraded {
         return recorder.tally(passed);
     }
-    findings.sort_by_key(|finding| !denies(finding));
-    let outcome =
-        findings.iter().map(|finding| if denies(finding) { Outcome::Deny } else { finding.outcome() }).max();
-    let bounded = |text: &str| shorten(text, RECORDED_LENGTH);
-    let finding = |finding: Finding| Finding {
+    findings.sort_by_key(|finding| !finding.denies());
+    let outcome = Outcome::worst(findings.iter().map(|finding| finding.outcome));
+    let stored = |finding: &Finding| v1::Finding {
         image: bounded(&finding.image),
         message: bounded(&finding.message),
-        container: bounded(&finding.container),
-        ..finding
+        container: bounded(&containers(images, &finding.image)),
+        ..to_finding(finding)
     };
-    let event = Event {
+    let event = v1::Event {
         id: bounded(&request.uid),
         time: Some(to_timestamp(jiff::Timestamp::now())),
         cluster: String::new(),
@@ -75,11 +76,29 @@ pub(super) async fn record(
         workload_name: bounded(&owner.name),
         team: bounded(team),
         user: bounded(&request.user_info.username),
-        outcome: outcome.unwrap_or(Outcome::Allow).into(),
-        findings: findings.into_iter().take(RECORDED_FINDINGS).map(finding).collect(),
+        outcome: to_outcome(outcome).into(),
+        findings: findings.iter().take(RECORDED_FINDINGS).map(stored).collect(),
         passed_policies: passed.into_iter().collect(),
         revision,
         degraded,
     };
     recorder.record(event).await;
+}
+
+fn audit_entry(finding: &Finding) -> Value {
+    let policy = finding.policy.as_deref().unwrap_or_default();
+    json!({"policy": policy, "image": bounded(&finding.image), "reason": finding.code()})
+}
+
+/// The names of the containers that have an image. A workload's finding has the digest that its tag resolved to.
+fn containers(slots: &[ImageSlot], image: &str) -> String {
+    let has_it = |slot: &&ImageSlot| {
+        let rest = image.strip_prefix(&slot.image);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('@') || rest.starts_with(":latest@"))
+    };
+    slots.iter().filter(has_it).map(|slot| slot.name.as_str()).collect::<Vec<_>>().join(",")
+}
+
+fn bounded(text: &str) -> String {
+    shorten(text, RECORDED_LENGTH)
 }

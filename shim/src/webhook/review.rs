@@ -1,8 +1,11 @@
 //! AdmissionReview, in and out.
+//!
+//! kube's admission types rebuild an object's metadata, and CEL policies must see it as it was sent.
 
 use std::collections::BTreeMap;
 
 use countersign_workload::text::{one_line, shorten};
+use json_patch::PatchOperation;
 use k8s_openapi::ByteString;
 use serde::de::Error as _;
 use serde::{Deserialize, Serialize};
@@ -68,8 +71,7 @@ pub(super) struct Answer {
     pub audit_annotations: BTreeMap<String, String>,
     /// Of a denial. None for Forbidden.
     pub status_reason: Option<String>,
-    /// JSON Patch operations.
-    pub patch: Vec<Value>,
+    pub patch: Vec<PatchOperation>,
 }
 
 #[derive(Serialize)]
@@ -92,14 +94,12 @@ struct Response<'a> {
 impl Review {
     /// The request as CEL policies see it.
     pub fn attributes(body: &[u8]) -> Value {
-        let mut request = serde_json::from_slice::<Value>(body)
-            .ok()
-            .and_then(|mut review| Some(review.get_mut("request")?.take()))
-            .unwrap_or_default();
-        request
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|name, _| !matches!(name.as_str(), "object" | "oldObject")));
+        let mut review: Value = serde_json::from_slice(body).unwrap_or_default();
+        let mut request = review.get_mut("request").map(Value::take).unwrap_or_default();
+        if let Some(fields) = request.as_object_mut() {
+            fields.remove("object");
+            fields.remove("oldObject");
+        }
         request
     }
 

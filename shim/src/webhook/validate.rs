@@ -3,21 +3,20 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use countersign_proto::v1::{Finding, Outcome};
+use countersign_decision::{Cause, Finding, Outcome, Reason};
 use countersign_workload::ImageSlot;
-use countersign_workload::text::headline;
 
 use super::Call;
 use super::annotation::{self, KEY};
 use super::decisions::{Decision, Decisions};
-use super::record::{self, denies};
+use super::record::{self, Recorded};
 use super::review::Answer;
 use crate::reporting::events::Recorder;
 
 pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Recorder) -> Answer {
-    let images = call.subject.images_in_question();
+    let images = call.object.images_in_question();
     let decision = if images.is_empty() { None } else { Some(decide(call, decisions, &images).await) };
-    let others = call.subject.images_to_reconsider(call.state.reads);
+    let others = call.object.images_to_reconsider(call.state.reads);
     let reconsidered = if others.is_empty() { None } else { Some(decisions.reconsider(call, &others).await) };
     let verdicts = decision.iter().chain(&reconsidered).flat_map(|decision| &decision.verdicts);
 
@@ -25,29 +24,27 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     let mut degraded = decision.as_ref().is_some_and(|decision| decision.degraded)
         || reconsidered.as_ref().is_some_and(|decision| decision.degraded && !findings.is_empty());
     findings.extend(check_annotation(call, decisions, &images, decision.as_ref(), &mut degraded).await);
-    if !findings.iter().any(denies) {
-        findings
-            .extend(decisions.break_glass.review(call, &call.subject.new, call.subject.old.as_ref()).await);
+    if !findings.iter().any(Finding::denies) {
+        findings.extend(decisions.break_glass.review(call, &call.object.new, call.object.old.as_ref()).await);
     }
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));
-    findings.sort_by_key(|finding| !denies(finding));
-    let slots = call.subject.new.images();
-    findings.iter_mut().for_each(|finding| finding.container = containers(&slots, &finding.image));
+    findings.sort_by_key(|finding| !finding.denies());
     let answer = record::explain(&findings);
     if decision.is_some() || degraded || !findings.is_empty() {
         let passed = verdicts.flat_map(|verdict| &verdict.passes).map(|pass| pass.policy.clone()).collect();
         let revision = decision.as_ref().map_or(call.state.revision, |decision| decision.revision);
-        record::record(recorder, call, findings, passed, revision, degraded).await;
+        let images = &call.object.new.images();
+        record::record(recorder, call, Recorded { findings, images, passed, revision, degraded }).await;
     }
     answer
 }
 
 async fn decide(call: &Call<'_>, decisions: &Decisions, images: &[ImageSlot]) -> Arc<Decision> {
-    match decisions.recall(call, images) {
+    match decisions.find_kept(call, images) {
         Some(decision) => decision,
         // A Pod cannot be pinned any more. A template's tag is judged again in each of its Pods.
-        None => decisions.ask(call, images, !call.subject.new.is_pod()).await,
+        None => decisions.ask(call, images, !call.object.new.is_pod()).await,
     }
 }
 
@@ -59,48 +56,29 @@ async fn check_annotation(
     decision: Option<&Arc<Decision>>,
     degraded: &mut bool,
 ) -> Option<Finding> {
-    let subject = &call.subject;
-    let claimed = subject.results()?;
-    let is_unchanged = subject.old.as_ref().and_then(|old| old.annotation(KEY)) == Some(claimed);
+    let object = &call.object;
+    let claimed = object.results()?;
+    let is_unchanged = object.old.as_ref().and_then(|old| old.annotation(KEY)) == Some(claimed);
     let is_settled = |decision: &Arc<Decision>| {
-        decision.degraded || annotation::render(subject, judged, decision) == claimed
+        decision.degraded || annotation::render(object, judged, decision) == claimed
     };
     if is_unchanged || decision.is_some_and(is_settled) {
         return None;
     }
-    let images = subject.new.images();
+    let images = object.new.images();
     let decision = match decision {
         Some(decision) if judged.len() == images.len() => Arc::clone(decision),
         _ => decide(call, decisions, &images).await,
     };
     *degraded |= decision.degraded;
-    if decision.degraded || annotation::render(subject, &images, &decision) == claimed {
+    if decision.degraded || annotation::render(object, &images, &decision) == claimed {
         return None;
     }
     let (slot, policy, outcome) = match annotation::contradiction(claimed, &images, &decision) {
         Some((slot, policy)) => (slot, policy, Outcome::Deny),
         None => (images.first()?, "", Outcome::Warn),
     };
-    let opening =
-        headline("results annotation is wrong", &slot.image, Some(policy).filter(|name| !name.is_empty()));
-    Some(Finding {
-        policy: policy.to_owned(),
-        image: slot.image.clone(),
-        reason: "annotation-mismatch".to_owned(),
-        message: format!(
-            "{opening} {KEY} is not what was decided. Remove it from the manifest and try again."
-        ),
-        outcome: outcome.into(),
-        ..Finding::default()
-    })
-}
-
-/// The names of the containers that have an image. A workload's finding has the digest that its tag resolved to.
-fn containers(slots: &[ImageSlot], image: &str) -> String {
-    let has_it = |slot: &&ImageSlot| {
-        image
-            .strip_prefix(&slot.image)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('@') || rest.starts_with(":latest@"))
-    };
-    slots.iter().filter(has_it).map(|slot| slot.name.as_str()).collect::<Vec<_>>().join(",")
+    let policy = Some(policy).filter(|name| !name.is_empty());
+    let cause = Cause::new(Reason::AnnotationMismatch, format!("{KEY} is not what was decided"));
+    Some(Finding::new(&slot.image, policy, outcome, &cause))
 }

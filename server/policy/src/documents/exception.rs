@@ -1,7 +1,6 @@
 //! `Exception`: lets some workloads fail one policy, for a reason and for a time.
 
-use countersign_decision::{ExceptionScope, WorkloadName};
-use countersign_workload::{LabelSelector, Labels};
+use countersign_decision::{Exception, ExceptionScope, WorkloadName};
 use jiff::Timestamp;
 
 use super::{check_name, selector, settings};
@@ -9,66 +8,37 @@ use crate::read::{Cursor, Fields};
 
 const SCOPE: [&str; 5] = ["clusters", "clusterSelector", "namespaces", "workload", "images"];
 
-#[derive(Debug)]
-pub struct Exception {
-    pub name: String,
-    pub policy: String,
-    pub expires: Timestamp,
-    /// With none, every cluster that the selector matches.
-    pub(crate) clusters: Vec<String>,
-    pub(crate) cluster_selector: LabelSelector,
-    pub scope: ExceptionScope,
-}
-
-impl Exception {
-    pub(super) fn read(name: &str, top: &Fields<'_>) -> Option<Self> {
-        let spec = top.require("spec")?.fields(&[&["policy", "reason", "expires"], &SCOPE[..]].concat())?;
-        let policy = spec.require("policy").and_then(|at| at.checked(check_name));
-        spec.require("reason")
-            .and_then(|at| at.checked(|text| if text.trim().is_empty() { Err("say why") } else { Ok(()) }));
-        let expires = spec.require("expires").and_then(|at| read_time(&at));
-        if SCOPE.iter().all(|field| spec.get(field).is_none()) {
-            spec.at.error(format!(
-                "this would switch the policy off everywhere; add one of {}",
-                SCOPE.join(", ")
-            ));
-        }
-        // An empty list could mean all or none.
-        let names = |field, check: fn(&str) -> Result<(), &'static str>| {
-            spec.get(field)
-                .and_then(|at| at.non_empty_list(|at| at.checked(check).map(str::to_owned)))
-                .unwrap_or_default()
-        };
-        let scope = ExceptionScope {
-            namespaces: names("namespaces", settings::check_namespace_pattern),
-            workload: spec.get("workload").and_then(|at| read_workload(&at)),
-            images: spec.get("images").and_then(|at| at.non_empty_list(|at| at.parse())).unwrap_or_default(),
-        };
-        let cluster_selector =
-            spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default();
-        let clusters = names("clusters", check_name);
-        Some(Self {
-            name: name.to_owned(),
-            policy: policy?.to_owned(),
-            expires: expires?,
-            clusters,
-            cluster_selector,
-            scope,
-        })
+pub(super) fn read(name: &str, top: &Fields<'_>) -> Option<Exception> {
+    let spec = top.require("spec")?.fields(&[&["policy", "reason", "expires"], &SCOPE[..]].concat())?;
+    let policy = spec.require("policy").and_then(|at| at.checked(check_name));
+    spec.require("reason")
+        .and_then(|at| at.checked(|text| if text.trim().is_empty() { Err("say why") } else { Ok(()) }));
+    let expires = spec.require("expires").and_then(|at| read_time(&at));
+    if SCOPE.iter().all(|field| spec.get(field).is_none()) {
+        spec.at
+            .error(format!("this would switch the policy off everywhere; add one of {}", SCOPE.join(", ")));
     }
-
-    /// The field that keeps it to some clusters, if one does.
-    pub fn cluster_field(&self) -> Option<&'static str> {
-        if !self.clusters.is_empty() {
-            return Some("spec.clusters");
-        }
-        (!self.cluster_selector.0.is_empty()).then_some("spec.clusterSelector")
-    }
-
-    pub fn is_for_cluster(&self, name: &str, labels: &Labels) -> bool {
-        (self.clusters.is_empty() || self.clusters.iter().any(|listed| listed == name))
-            && self.cluster_selector.matches(labels)
-    }
+    // An empty list could mean all or none.
+    let names = |field, check: fn(&str) -> Result<(), &'static str>| {
+        spec.get(field)
+            .and_then(|at| at.non_empty_list(|at| at.checked(check).map(str::to_owned)))
+            .unwrap_or_default()
+    };
+    let scope = ExceptionScope {
+        namespaces: names("namespaces", settings::check_namespace_pattern),
+        workload: spec.get("workload").and_then(|at| read_workload(&at)),
+        images: spec.get("images").and_then(|at| at.non_empty_list(|at| at.parse())).unwrap_or_default(),
+    };
+    let cluster_selector = spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default();
+    let clusters = names("clusters", check_name);
+    Some(Exception {
+        name: name.to_owned(),
+        policy: policy?.to_owned(),
+        expires: expires?,
+        clusters,
+        cluster_selector,
+        scope,
+    })
 }
 
 fn read_workload(at: &Cursor<'_>) -> Option<WorkloadName> {

@@ -20,12 +20,12 @@ mod trust_root;
 use std::fmt;
 use std::sync::Arc;
 
+use countersign_decision::Exception;
 use countersign_workload::Registry;
 use serde_json::{Map, Value, json};
 
 pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
 use data::Data;
-pub use exception::Exception;
 pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
@@ -33,12 +33,12 @@ pub use library::{Prerequisite, Wanted};
 pub(crate) use metadata::read_background;
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
-pub use revocation::{Revocation, Revoked};
+pub use revocation::Revocation;
 pub use rollout::Rollout;
 pub(crate) use rule::Rule;
 pub use rule::{Language, Level};
 pub use selector::parse as parse_selector;
-pub use settings::{ClusterSettings, NoMatch, OnOutage, Workloads};
+pub use settings::{ClusterSettings, Workloads};
 
 use crate::read::{Cursor, Node, Problem, Report};
 use crate::trust::Supply;
@@ -172,7 +172,7 @@ impl Document {
             Kind::Revocation => Content::Revocation(Arc::new(Revocation::read(&name, &top)?)),
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
             Kind::Exception => {
-                let exception = Exception::read(&name, &top)?;
+                let exception = exception::read(&name, &top)?;
                 // In one form, since the SQL views read it too.
                 *body.get_mut("spec")?.get_mut("expires")? = json!(exception.expires);
                 Content::Exception(Arc::new(exception))

@@ -1,6 +1,6 @@
 //! `Revocation`: a key, an identity or a digest that is trusted no more.
 
-use countersign_workload::Digest;
+use countersign_decision::Revoked;
 use jiff::Timestamp;
 
 use super::exception::read_time;
@@ -17,13 +17,6 @@ pub struct Revocation {
     pub revoked: Revoked,
     issuer: Option<String>,
     signed_after: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Revoked {
-    Digest(Digest),
-    /// As [`Signature::signers`] names it.
-    Signer(String),
 }
 
 impl Revocation {

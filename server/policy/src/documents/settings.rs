@@ -1,5 +1,6 @@
 //! `ClusterSettings`: how the shims of the selected clusters behave.
 
+use countersign_decision::{NoMatch, OnOutage};
 use countersign_workload::{LabelSelector, NamespaceScope};
 
 use super::selector;
@@ -25,21 +26,6 @@ pub enum Workloads {
     Check,
     Pin,
     Skip,
-}
-
-/// What happens to an image that no policy covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoMatch {
-    Allow,
-    Warn,
-    Deny,
-}
-
-/// What happens to an enforced image while the service is away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnOutage {
-    Deny,
-    Warn,
 }
 
 impl Default for ClusterSettings {

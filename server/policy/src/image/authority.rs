@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::verdict::{AttestationMatch, AuthorityMatch, AuthorityReport};
+use super::assessment::{AttestationMatch, AuthorityMatch, AuthorityReport};
 use super::walk::Walk;
 use crate::check::Check;
 use crate::documents::{Authority, RequiredAttestation, Signed, Trust};
@@ -18,58 +18,79 @@ pub(super) fn assess(walk: &mut Walk<'_>, Authority { name, trust }: &Authority)
             None,
         ),
         Trust::Signed(signed) => match gather(walk, signed) {
-            Ok(evidence) => (weigh(walk, signed, &evidence), Some(evidence)),
+            Ok(Gathered { evidence, outage: Some(outage) }) => (Err(outage), Some(evidence)),
+            Ok(Gathered { evidence, outage: None }) => (weigh(walk, signed, &evidence), Some(evidence)),
             Err(why) => (Err(why), None),
         },
     };
     AuthorityReport { name: name.clone(), result, evidence }
 }
 
-fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Arc<Evidence>, Rejection> {
+struct Gathered {
+    evidence: Arc<Evidence>,
+    /// What cut short the search for a signature beside the revoked one in `evidence`.
+    outage: Option<Rejection>,
+}
+
+fn gather(walk: &mut Walk<'_>, signed: &Signed) -> Result<Gathered, Rejection> {
     // Both are asked for before either can fail, so that they are fetched together.
-    let (digest, anchors) = (walk.digest(), signed.anchors.try_map(|supply| walk.material(supply)));
+    let digest = walk.digest();
+    let anchors = signed.anchors.try_map(|supply| walk.material(supply));
     let digest = digest?;
     let check = Check::with_fingerprint(signed.fingerprint, Arc::clone(&signed.criteria), anchors?);
     let policies = walk.question.policies;
     if !signed.criteria.has_several_places(walk.image.repository(), policies.registries()) {
-        return walk.evidence(digest, check);
+        return Ok(Gathered { evidence: walk.evidence(digest, check)?, outage: None });
     }
-    let evidence = walk.evidence(digest.clone(), check.clone())?;
+    let mut gathered = Gathered { evidence: walk.evidence(digest.clone(), check.clone())?, outage: None };
     let revocations: Vec<_> = policies.revocations().collect();
-    let Some(further) = check.past_revoked(&evidence, &revocations) else { return Ok(evidence) };
-    // Unless a good signature turns up the image stays revoked, since an exception could admit a mere fault.
-    match walk.evidence(digest, further) {
-        Ok(more) if more.is_complete => Ok(more),
-        _ => Ok(evidence),
+    if let Some(further) = check.past_revoked(&gathered.evidence, &revocations) {
+        // The first evidence stays unless a good signature turns up, so that no exception admits the image.
+        match walk.evidence(digest, further) {
+            Ok(more) if more.is_complete => gathered.evidence = more,
+            Err(fault) if fault.reason.is_transient() => gathered.outage = Some(fault),
+            Ok(_) | Err(_) => {}
+        }
     }
+    Ok(gathered)
 }
 
 fn weigh(walk: &mut Walk<'_>, signed: &Signed, evidence: &Evidence) -> Result<AuthorityMatch, Rejection> {
     if signed.attestations.is_empty() {
-        let standings = evidence
-            .signatures
-            .iter()
-            .map(|signature| standing(walk, signature).map(|()| signature.stated()));
-        let (signatures, lapses): (Vec<_>, Vec<_>) = standings.partition(Result::is_ok);
-        return match lapses
-            .into_iter()
-            .filter_map(Result::err)
-            .max()
-            .as_ref()
-            .or(evidence.rejections.iter().max())
-        {
-            _ if !signatures.is_empty() => Ok(AuthorityMatch {
-                signatures: signatures.into_iter().flatten().collect(),
-                ..AuthorityMatch::default()
-            }),
-            Some(why) => Err(why.clone()),
-            None => Err(Rejection::new(Reason::NoSignature, "The registry has none for this digest")),
-        };
+        weigh_signatures(walk, evidence)
+    } else {
+        weigh_attestations(walk, signed, evidence)
     }
-    let (mut attestations, mut failures) = (BTreeMap::new(), Vec::new());
+}
+
+fn weigh_signatures(walk: &Walk<'_>, evidence: &Evidence) -> Result<AuthorityMatch, Rejection> {
+    let mut signatures = Vec::new();
+    let mut lapses = Vec::new();
+    for signature in &evidence.signatures {
+        match standing(walk, signature) {
+            Ok(()) => signatures.push(signature.stated()),
+            Err(lapse) => lapses.push(lapse),
+        }
+    }
+    if !signatures.is_empty() {
+        return Ok(AuthorityMatch { signatures, ..AuthorityMatch::default() });
+    }
+    let why = lapses.iter().max().or(evidence.rejections.iter().max()).cloned();
+    Err(why.unwrap_or_else(|| Rejection::new(Reason::NoSignature, "The registry has none for this digest")))
+}
+
+fn weigh_attestations(
+    walk: &mut Walk<'_>,
+    signed: &Signed,
+    evidence: &Evidence,
+) -> Result<AuthorityMatch, Rejection> {
+    let mut attestations = BTreeMap::new();
+    let mut failures = Vec::new();
     for required in &signed.attestations {
         match find_attestations(walk, required, evidence) {
-            Ok(found) => drop(attestations.insert(required.name.clone(), found)),
+            Ok(found) => {
+                attestations.insert(required.name.clone(), found);
+            }
             Err(why) => failures.push(why),
         }
     }

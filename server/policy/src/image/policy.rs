@@ -6,8 +6,8 @@ use std::sync::Arc;
 use countersign_decision::Sight;
 use serde_json::{Map, Value, json};
 
+use super::assessment::{AuthorityReport, PolicyMatches};
 use super::authority;
-use super::verdict::{AuthorityReport, PolicyResult};
 use super::walk::Walk;
 use crate::documents::{ImagePolicy, Rule, Trust};
 use crate::evidence::Rejection;
@@ -16,7 +16,7 @@ use countersign_decision::Reason;
 pub(super) fn assess(
     walk: &mut Walk<'_>,
     policy: &ImagePolicy,
-) -> (Result<PolicyResult, Rejection>, Vec<AuthorityReport>) {
+) -> (Result<PolicyMatches, Rejection>, Vec<AuthorityReport>) {
     // Unless a rule reads them, the others cannot add to a static pass, so the registry is left alone.
     let is_settled = policy.rule.is_none()
         && policy.authorities.iter().any(|authority| matches!(authority.trust, Trust::Pass));
@@ -31,15 +31,15 @@ fn conclude(
     walk: &mut Walk<'_>,
     policy: &ImagePolicy,
     authorities: &[AuthorityReport],
-) -> Result<PolicyResult, Rejection> {
+) -> Result<PolicyMatches, Rejection> {
     let matches =
         authorities.iter().filter_map(|report| Some((report.name.clone(), report.result.clone().ok()?)));
-    let result = PolicyResult { authority_matches: matches.collect::<BTreeMap<_, _>>() };
+    let result = PolicyMatches { authority_matches: matches.collect::<BTreeMap<_, _>>() };
     let worst = authorities.iter().filter_map(|report| report.result.as_ref().err()).max();
     match (&policy.rule, worst) {
         (_, Some(why)) if result.authority_matches.is_empty() => Err(why.clone()),
         // The rule would be told that this authority did not match, which nobody knows.
-        (Some(_), Some(why)) if why.reason.is_fault() || why.reason == Reason::NotPinned => Err(why.clone()),
+        (Some(_), Some(why)) if why.reason.is_fault() => Err(why.clone()),
         (Some(rule), _) => {
             let input = Arc::new(rule_input(walk, rule, &result)?.to_string().into());
             walk.apply(rule, input, "It").map(|()| result)
@@ -48,7 +48,7 @@ fn conclude(
     }
 }
 
-fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyResult) -> Result<Value, Rejection> {
+fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyMatches) -> Result<Value, Rejection> {
     let (includes, workload) = (rule.includes, &walk.question.subject.object);
     let mut input = Map::from_iter([("authorityMatches".to_owned(), json!(result.authority_matches))]);
     if includes.config {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use countersign_decision::Mode;
+use countersign_decision::{Exception, Mode};
 use countersign_workload::{LabelSelector, Labels};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{Binding, Bound, native_exceptions};
-use crate::documents::{Exception, selector};
+use crate::documents::selector;
 use crate::fingerprint::Fingerprint;
 use crate::set::PolicySet;
 
@@ -156,7 +156,7 @@ impl PolicySet {
     ) -> impl Iterator<Item = (&'a Binding, LabelSelector, Mode)> {
         bound.bindings.iter().flat_map(move |binding| {
             let mut regions = self.rollout(&binding.policy).staging(binding.mode(), cluster).regions();
-            regions.sort_by_key(|(_, mode)| std::cmp::Reverse(*mode));
+            regions.sort_by_key(|(_, mode)| *mode != Mode::Enforce);
             regions.into_iter().map(move |(region, mode)| (binding.as_ref(), region, mode))
         })
     }

@@ -1,6 +1,7 @@
 //! Holds one request against one policy with one param.
 
 use countersign_cel::{EvalError, Scope};
+use countersign_decision::Reason;
 use countersign_workload::Confidential;
 use serde_json::Value;
 
@@ -39,13 +40,12 @@ pub(super) struct Evaluation {
 }
 
 impl FailureKind {
-    /// The stable name used in events and JSON output.
-    pub fn code(self) -> &'static str {
+    pub fn reason(self) -> Reason {
         match self {
-            Self::Validation => "validation-failed",
-            Self::Error => "expression-error",
-            Self::Misconfigured => "misconfigured",
-            Self::NamespaceUnknown => "namespace-unknown",
+            Self::Validation => Reason::ValidationFailed,
+            Self::Error => Reason::ExpressionError,
+            Self::Misconfigured => Reason::Misconfigured,
+            Self::NamespaceUnknown => Reason::NamespaceUnknown,
         }
     }
 }

@@ -6,11 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_decision::{ExceptionScope, WorkloadName};
+use countersign_decision::{Exception, ExceptionScope, WorkloadName};
 use countersign_workload::WorkloadKind;
 use serde_json::{Value, json};
-
-use crate::documents::Exception;
 
 /// The API server refuses an expression of over 100,000 characters.
 const EXPRESSION_LENGTH: usize = 80_000;

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use countersign_decision::Mode;
+use countersign_decision::{BindingTerms, Exception, Finding, Mode, Outcome, Place, Waiver, conclude_object};
 use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::evaluate::{Evaluation, Failure, FailureKind, evaluate};
 use super::{Actions, Binding, Bound, CelPolicy, Request};
-use crate::documents::Exception;
-use crate::image::{Outcome, Place};
 use crate::set::PolicySet;
 
 #[derive(Clone, Copy)]
@@ -29,9 +27,7 @@ pub struct Reviewed {
     pub binding: String,
     pub mode: Mode,
     pub actions: Actions,
-    /// Whether a Rollout has it at warn, after which nothing of it may deny.
-    is_demoted: bool,
-    fails_closed: bool,
+    terms: BindingTerms,
     pub failures: Vec<Failure>,
     /// By key.
     pub annotations: Vec<(String, String)>,
@@ -142,20 +138,19 @@ impl Review<'_> {
             policy.fails_closed
                 || matches!(failure.kind, FailureKind::Validation | FailureKind::NamespaceUnknown)
         });
-        let exceptions = self
-            .place
-            .exceptions(self.policies, &policy.name, self.now)
-            .filter(|exception| exception.scope.images.is_empty());
+        let exception = self.place.exception(self.policies.exceptions(&policy.name), None, self.now);
+        let actions = binding.actions(mode);
         Some(Reviewed {
             policy: policy.name.clone(),
             binding: binding.name.clone(),
-            actions: binding.actions(mode),
-            is_demoted: self.policies.is_demoted(binding, mode),
-            fails_closed: policy.fails_closed,
-            exception: exceptions
-                .filter(|_| !failures.is_empty())
-                .max_by_key(|exception| exception.expires)
-                .cloned(),
+            actions,
+            terms: BindingTerms {
+                denies: actions.deny,
+                warns: actions.warn,
+                is_demoted: self.policies.is_demoted(binding, mode),
+                fails_closed: policy.fails_closed,
+            },
+            exception: exception.filter(|_| !failures.is_empty()).cloned(),
             mode,
             failures,
             annotations,
@@ -180,22 +175,22 @@ impl Review<'_> {
 
 impl Reviewed {
     pub fn outcome(&self, failure: &Failure) -> Outcome {
-        match self.actions {
-            _ if self.exception.is_some() => Outcome::Allow,
-            _ if failure.kind == FailureKind::Misconfigured && !self.is_demoted => Outcome::Deny,
-            Actions { deny: true, .. }
-                if failure.kind == FailureKind::NamespaceUnknown && !self.fails_closed =>
-            {
-                Outcome::Warn
+        conclude_object(failure.kind.reason(), self.terms, self.exception.as_deref())
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.failures.iter().map(|failure| {
+            let (outcome, message) = (self.outcome(failure), self.message(failure));
+            let waiver = self.exception.as_ref().map(|exception| Waiver::Exception(exception.name.clone()));
+            Finding {
+                waiver,
+                ..Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message)
             }
-            Actions { deny: true, .. } => Outcome::Deny,
-            Actions { warn: true, .. } => Outcome::Warn,
-            _ => Outcome::Allow,
-        }
+        })
     }
 
     /// In the API server's words.
-    pub fn message(&self, failure: &Failure) -> String {
+    fn message(&self, failure: &Failure) -> String {
         let (Self { policy, binding, .. }, message) = (self, &failure.message);
         match self.outcome(failure) {
             Outcome::Deny => format!(

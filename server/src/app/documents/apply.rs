@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use countersign_decision::Outcome;
 use countersign_policy::{
-    Batch, Document, Kind, Outcome, PolicySet, Problem, Selection, SourceFile, check_name, stray,
+    Batch, Document, Kind, PolicySet, Problem, Selection, SourceFile, check_name, stray,
 };
 use futures::TryStreamExt as _;
 use jiff::Timestamp;

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Document, Exception, Problem, Severity};
+use countersign_decision::{Exception, WorkloadName};
+use countersign_policy::{Document, Problem, Severity};
 use countersign_proto::v1::InventoryItem;
 use countersign_store::{ClusterId, FoundWorkload, WorkloadSearch};
 use countersign_workload::{ImageRef, Spellings};

@@ -36,6 +36,7 @@ impl Default for Evaluators {
 impl App {
     /// Answers one admission request.
     pub async fn review(&self, cluster: ClusterId, request: ReviewRequest) -> Result<ReviewResponse> {
+        self.require_revision(request.revision).await?;
         let _turn = self.take_turn(cluster)?;
         self.metrics.decision();
         self.evaluate(&self.evaluators.requests, cluster, |snapshot, cluster| {

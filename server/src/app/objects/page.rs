@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Bound, Place, Request as CelRequest, ResourceName, Review, Reviewed};
+use countersign_decision::{Place, WorkloadName};
+use countersign_policy::{Bound, Request as CelRequest, ResourceName, Review, Reviewed};
 use countersign_proto::v1::{self, JudgeObjectsRequest};
 use countersign_store::{Cluster, JudgedObject, ScanProblems};
 use jiff::Timestamp;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_decision::WorkloadName;
-use countersign_policy::{Binding, Bound, Outcome, Place, Request as CelRequest, Review, Reviewed};
+use countersign_decision::{Outcome, Place, WorkloadName};
+use countersign_policy::{Binding, Bound, Request as CelRequest, Review, Reviewed};
 use countersign_proto::v1::{self, ReviewRequest, ReviewResponse};
 use countersign_store::Cluster;
 use jiff::Timestamp;

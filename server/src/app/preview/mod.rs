@@ -3,13 +3,14 @@
 mod affected;
 mod prefilter;
 
-use countersign_policy::{Outcome, PolicySet, Selection};
+use countersign_decision::Outcome;
+use countersign_policy::{PolicySet, Selection};
 use countersign_store::ClusterId;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt as _, TryStreamExt as _};
 use tokio::time::Instant;
 
-pub use affected::{Affected, AffectedFinding};
+pub use affected::Affected;
 pub(super) use prefilter::Prefilter;
 
 use super::App;

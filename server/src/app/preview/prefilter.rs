@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use countersign_decision::Mode;
-use countersign_policy::{Document, Place, PolicySet, Question, Rollout, Selection, Subject};
+use countersign_decision::{Mode, Place, Subject};
+use countersign_policy::{Document, PolicySet, Question, Rollout, Selection};
 use countersign_workload::LabelSelector;
 use futures::{StreamExt as _, stream};
 use tokio::time::Instant;

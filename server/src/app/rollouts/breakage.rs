@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use countersign_decision::Mode;
-use countersign_policy::{Outcome, PolicySet, Selection};
+use countersign_decision::{Finding, Mode, Outcome, Reason};
+use countersign_policy::{PolicySet, Selection};
 use countersign_store::{Filter, OpenFinding};
 use countersign_workload::ImageRef;
 use countersign_workload::text::count;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::Target;
 use super::grandfather::exception;
-use crate::app::preview::{Affected, AffectedFinding, Comparison, Moment, Prefilter, Preview};
+use crate::app::preview::{Affected, Comparison, Moment, Prefilter, Preview};
 use crate::app::{App, Result};
 use crate::workload::{self, Unjudged};
 
@@ -155,13 +155,7 @@ fn object_of(finding: &OpenFinding) -> [&str; 4] {
     [&finding.cluster, &finding.namespace, &finding.kind, &finding.name]
 }
 
-fn denial(finding: &OpenFinding) -> AffectedFinding {
-    AffectedFinding {
-        policy: Some(finding.policy.clone()),
-        image: None,
-        reason: finding.reason.clone(),
-        message: finding.message.clone(),
-        outcome: Outcome::Deny,
-        exception: None,
-    }
+fn denial(finding: &OpenFinding) -> Finding {
+    let reason = Reason::from_code(&finding.reason);
+    Finding::about_object(Some(&finding.policy), Outcome::Deny, reason, finding.message.clone())
 }

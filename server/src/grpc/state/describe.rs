@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use countersign_client::{to_reads, to_requirements, to_resource_match, to_stage};
-use countersign_decision::Mode;
+use countersign_client::{put_cluster_policies, to_requirements};
+use countersign_decision::{Revocation, Revoked};
 use countersign_policy::{
-    Bound, ClusterSettings, Exception, Fingerprint, ImagePolicy, Intercept, NativePolicy, NoMatch, OnOutage,
-    PolicySet, ScanScope, Workloads,
+    Bound, ClusterSettings, Fingerprint, Intercept, NativePolicy, PolicySet, ScanScope, Workloads,
 };
-use countersign_proto::v1::{self, ClusterState, Outcome, settings};
+use countersign_proto::v1::{self, ClusterState, settings};
 use countersign_store::Cluster;
 use countersign_workload::Labels;
 use jiff::Timestamp;
 
 use crate::engine::RevokedIndex;
 use crate::fleet::Snapshot;
-use crate::wire;
 
 pub(super) fn describe(
     snapshot: &Snapshot,
@@ -24,41 +22,20 @@ pub(super) fn describe(
     revoked_indexes: &[RevokedIndex],
 ) -> ClusterState {
     let settings = snapshot.policies.settings(labels);
-    let here =
-        snapshot.policies.policies().filter(|policy| snapshot.policies.rollout(&policy.name).reaches(labels));
-    let policies = here.map(|policy| {
-        let staging = snapshot.policies.staging(policy, labels);
-        v1::PolicyScope {
-            name: policy.name.clone(),
-            globs: policy.globs.iter().map(ToString::to_string).collect(),
-            enforced: staging.mode(None) == Some(Mode::Enforce),
-            resources: policy.resources.iter().map(to_resource_match).collect(),
-            reads: Some(to_reads(policy.reads())),
-            stages: staging.stages().iter().map(to_stage).collect(),
-            background: policy.background,
-            fingerprint: policy
-                .fingerprint(|source| materials.get(&source).copied())
-                .map(|fingerprint| fingerprint.to_string())
-                .unwrap_or_default(),
-            static_result: static_result(policy),
-        }
-    });
+    let mut cluster = snapshot.policies.for_cluster(
+        name,
+        labels,
+        |source| materials.get(&source).copied(),
+        Timestamp::now(),
+    );
+    add_indexes(&mut cluster.revocations, revoked_indexes);
     let scanned =
         || snapshot.policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
     let scan_scopes: Vec<_> =
         scanned().flat_map(|bound| scan_scopes(&snapshot.policies, bound, labels)).collect();
-    let live = snapshot
-        .policies
-        .all_exceptions()
-        .filter(|exception| Timestamp::now() < exception.expires && exception.is_for_cluster(name, labels));
-    let mut exceptions: Vec<_> = live.map(exception).collect();
-    exceptions.sort_by(|a, b| a.name.cmp(&b.name));
-    ClusterState {
-        exceptions,
-        revocations: wire::revocations(&snapshot.policies, revoked_indexes),
+    let mut state = ClusterState {
         revision: snapshot.revision,
         settings: Some(describe_settings(settings)),
-        policies: policies.collect(),
         intercepts: snapshot.policies.intercepts(labels).into_iter().map(intercept).collect(),
         stand_ins: snapshot.policies.stand_ins(labels).into_iter().map(intercept).collect(),
         native: snapshot
@@ -70,31 +47,21 @@ pub(super) fn describe(
         scanned: scan_scopes.iter().flat_map(|scope| scope.resources.clone()).collect(),
         scan_scopes,
         param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
-    }
+        ..ClusterState::default()
+    };
+    put_cluster_policies(&mut state, &cluster);
+    state
 }
 
-fn static_result(policy: &ImagePolicy) -> String {
-    let matches: serde_json::Map<_, _> =
-        policy.static_passes().map(|name| (name.to_owned(), serde_json::json!({"static": true}))).collect();
-    if matches.is_empty() {
-        String::new()
-    } else {
-        serde_json::json!({"authorityMatches": matches}).to_string()
-    }
-}
-
-fn exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::LiveException {
-    v1::LiveException {
-        name: name.clone(),
-        policy: policy.clone(),
-        expires: expires.as_second(),
-        namespaces: scope.namespaces.clone(),
-        workload: scope.workload.clone().map(|workload| v1::Owner {
-            kind: workload.kind,
-            name: workload.name,
-            api_version: String::new(),
-        }),
-        images: scope.images.iter().map(ToString::to_string).collect(),
+/// An index that lists a revoked digest gets an entry of its own, with that revocation's fingerprint.
+fn add_indexes(revocations: &mut Vec<Revocation>, indexes: &[RevokedIndex]) {
+    for Revocation { fingerprint, revoked } in revocations.clone() {
+        for index in indexes.iter().filter(|index| revoked == Revoked::Digest(index.member.clone())) {
+            revocations.push(Revocation {
+                fingerprint: fingerprint.clone(),
+                revoked: Revoked::Digest(index.digest.clone()),
+            });
+        }
     }
 }
 
@@ -176,22 +143,12 @@ fn describe_settings(settings: &ClusterSettings) -> v1::Settings {
         Workloads::Pin => settings::Workloads::Pin,
         Workloads::Skip => settings::Workloads::Skip,
     };
-    let no_match = match settings.no_match {
-        NoMatch::Allow => Outcome::Allow,
-        NoMatch::Warn => Outcome::Warn,
-        NoMatch::Deny => Outcome::Deny,
-    };
-    let on_outage = match settings.on_outage {
-        OnOutage::Warn => Outcome::Warn,
-        OnOutage::Deny => Outcome::Deny,
-    };
     v1::Settings {
         namespace_selector: to_requirements(&settings.namespaces.selector),
         exclude_namespaces: settings.namespaces.excluded.clone(),
         workloads: workloads.into(),
-        no_match: no_match.into(),
         annotate_results: settings.annotate_results,
-        on_outage: on_outage.into(),
         team_label: settings.team_label.clone(),
+        ..v1::Settings::default()
     }
 }

@@ -15,6 +15,7 @@ pub(super) const NAME: &str = "countersign";
 /// However many strangers call, the configuration is read no more often than this.
 const REREAD_INTERVAL: Duration = Duration::from_millis(100);
 const REREAD_TIME: Duration = Duration::from_secs(5);
+const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
 pub struct Configuration {
     pub(super) resource: ApiResource,
@@ -61,6 +62,16 @@ impl Configuration {
     pub fn expose(&self, ending: &Ending) {
         self.secret().expose(ending);
         self.exposed.notify_one();
+    }
+
+    /// Whether the webhook for CEL policies with this id has `failurePolicy: Fail` now. None if that
+    /// cannot be read.
+    pub async fn fails_closed(&self, id: &str) -> Option<bool> {
+        let live = timeout(LOOKUP_TIME, self.read()).await.ok()?.ok()??;
+        let name = format!("{id}.policies.countersign.dev");
+        let webhooks = live.data.get("webhooks")?.as_array()?;
+        let webhook = webhooks.iter().find(|webhook| webhook.get("name").is_some_and(|own| *own == name))?;
+        Some(webhook.get("failurePolicy")? == "Fail")
     }
 
     /// Returns when the paths may have to change.

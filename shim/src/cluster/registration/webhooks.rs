@@ -1,8 +1,9 @@
 //! The webhooks that a cluster's state calls for.
 
 use countersign_client::to_requirements;
+use countersign_decision::NoMatch;
 use countersign_proto::v1::settings::Workloads;
-use countersign_proto::v1::{Intercept, Outcome, Requirement};
+use countersign_proto::v1::{Intercept, Requirement};
 use countersign_workload::{LabelSelector, RESULTS_ANNOTATION, Reads, WorkloadKind};
 use serde_json::{Value, json};
 
@@ -78,7 +79,7 @@ fn numbered(number: u32, name: &str) -> String {
 }
 
 fn judges_images(state: &ClusterState) -> bool {
-    !state.policies.is_empty() || state.settings.no_match() != Outcome::Allow
+    !state.cluster.policies.is_empty() || state.cluster.no_match != NoMatch::Allow
 }
 
 /// Where no other webhook for images sees workloads, these see the ones that ask to break glass.

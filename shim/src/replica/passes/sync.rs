@@ -59,9 +59,9 @@ impl PassSync {
                     .and_then(Result::ok)
                     .map(tonic::Response::into_inner)
                 {
-                    Some(reply) if reply.version.is_empty() => self.passes.sync(&state, None),
+                    Some(reply) if reply.version.is_empty() => self.passes.sync(&state.cluster, None),
                     Some(reply) if reply.version != version && reply.revision == state.revision => {
-                        self.passes.sync(&state, Some(&reply.running));
+                        self.passes.sync(&state.cluster, Some(reply.running));
                         version = reply.version;
                     }
                     _ => {}

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use countersign_client::Connection;
 use countersign_client::pace::HEARTBEAT;
-use countersign_decision::Readers;
+use countersign_decision::{PolicyOutline, Readers};
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_workload::{Reads, WorkloadKind};
 use futures::StreamExt as _;
@@ -25,7 +25,7 @@ use objects::{Objects, Watched};
 pub use slim::is_over;
 use sync::Reporter;
 
-use crate::service::state::{ClusterState, CurrentState, PolicyScope};
+use crate::service::state::{ClusterState, CurrentState};
 
 const PAGE_SIZE: u32 = 100;
 /// Changes that come within this time of each other share a report.
@@ -54,10 +54,10 @@ struct Interest {
 
 impl Interest {
     fn of(state: &ClusterState) -> Self {
-        let scanned = || state.policies.iter().filter(|policy| policy.background);
+        let scanned = || state.cluster.policies.iter().filter(|policy| policy.background);
         Self {
             reads: scanned().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
-            readers: Readers::new(state.selected_namespaces(), scanned().map(PolicyScope::reader)),
+            readers: Readers::new(state.selected_namespaces(), scanned().map(PolicyOutline::reader)),
             team_label: state.settings.team_label.clone(),
         }
     }

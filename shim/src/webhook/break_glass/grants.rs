@@ -8,8 +8,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use countersign_proto::v1::Finding;
-use countersign_workload::{Digest, ImageRef, Workload, WorkloadKind};
+use countersign_decision::BreakGlassGrant;
+use countersign_workload::{Digest, Workload, WorkloadKind};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt as _};
@@ -171,7 +171,8 @@ impl Grants {
 impl Grant {
     /// A grant for this request alone.
     pub fn new(context: &Context<'_>, reason: &str) -> Self {
-        let revocations = context.state.revocations.iter().map(|revocation| revocation.fingerprint.clone());
+        let revocations =
+            context.state.cluster.revocations.iter().map(|revocation| revocation.fingerprint.clone());
         Self {
             user: context.request.user_info.username.clone(),
             reason: reason.to_owned(),
@@ -184,20 +185,13 @@ impl Grant {
         }
     }
 
-    pub fn covers(&self, finding: &Finding, context: &Context<'_>) -> bool {
-        let mut revocations = context.state.revocations.iter();
-        let knows_revocations =
-            revocations.all(|revocation| self.revocations.contains(&revocation.fingerprint));
-        self.covers_image(&finding.image) && (finding.reason != "revoked" || knows_revocations)
-    }
-
-    /// A CEL policy's finding has no image.
-    fn covers_image(&self, image: &str) -> bool {
-        let is_it = |granted: &String| match (image.parse::<ImageRef>(), granted.parse::<ImageRef>()) {
-            (Ok(image), Ok(granted)) => image == granted || image.is_pin_of(&granted),
-            _ => granted == image,
-        };
-        self.images.is_empty() || image.is_empty() || self.images.iter().any(is_it)
+    pub fn terms(&self) -> BreakGlassGrant<'_> {
+        BreakGlassGrant {
+            user: &self.user,
+            reason: &self.reason,
+            images: &self.images,
+            known_revocations: &self.revocations,
+        }
     }
 
     fn is_bar(&self) -> bool {

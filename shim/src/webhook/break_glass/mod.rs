@@ -5,7 +5,7 @@ mod grants;
 
 use std::time::Duration;
 
-use countersign_proto::v1::{Finding, Outcome};
+use countersign_decision::{Finding, Outcome, Reason, Waiver};
 use countersign_workload::text::{one_line, shorten};
 use countersign_workload::{Workload, WorkloadKind};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
@@ -17,7 +17,6 @@ use tokio::time::timeout;
 use grants::{Grant, Grants, spec_hash};
 
 use super::context::Context;
-use super::record::denies;
 use crate::replica::store::SharedStore;
 
 pub const ANNOTATION: &str = "countersign.dev/break-glass";
@@ -55,7 +54,7 @@ impl BreakGlass {
 
     /// Turns into warnings the denials that break glass covers.
     pub(super) async fn soften(&self, context: &Context<'_>, findings: Vec<&mut Finding>) {
-        let denials: Vec<_> = findings.into_iter().filter(|finding| denies(finding)).collect();
+        let denials: Vec<_> = findings.into_iter().filter(|finding| finding.denies()).collect();
         if denials.is_empty() {
             return;
         }
@@ -67,16 +66,11 @@ impl BreakGlass {
             _ => None,
         };
         for finding in denials {
-            match grant.as_ref().filter(|grant| grant.covers(finding, context)) {
-                Some(Grant { user, reason, .. }) => {
-                    finding.message = format!("break glass by {user} ({reason}): {}", finding.message);
-                    finding.set_outcome(Outcome::Warn);
-                    finding.exception = "break-glass".to_owned();
-                }
-                None if context.break_glass.is_some() && !context.is_from_controller() => {
-                    finding.message += &format!(" {}", self.right(context).await.explanation());
-                }
-                None => {}
+            if let Some(grant) = &grant {
+                grant.terms().apply(finding, &context.state.cluster.revocations);
+            }
+            if finding.denies() && context.break_glass.is_some() && !context.is_from_controller() {
+                finding.message += &format!(" {}", self.right(context).await.explanation());
             }
         }
     }
@@ -126,13 +120,9 @@ impl BreakGlass {
                 "the shim could not store the grant, so Pods are still judged; try again with another reason"
             }
         };
-        Finding {
-            reason: "break-glass".to_owned(),
-            exception: "break-glass".to_owned(),
-            message: format!("break glass by {} ({reason}): {effect}", context.request.user_info.username),
-            outcome: Outcome::Warn.into(),
-            ..Finding::default()
-        }
+        let message = format!("break glass by {} ({reason}): {effect}", context.request.user_info.username);
+        let finding = Finding::about_object(None, Outcome::Warn, Reason::BreakGlass, message);
+        Finding { waiver: Some(Waiver::BreakGlass), ..finding }
     }
 
     /// Asks RBAC once for each request.
@@ -173,13 +163,9 @@ fn refusal(right: Right, outcome: Outcome) -> Finding {
         Outcome::Deny => "and then apply it again",
         _ => "and then give it another reason. It has no effect as it is",
     };
-    Finding {
-        reason: "break-glass-refused".to_owned(),
-        message: format!(
-            "break glass refused: {} Remove the annotation {ANNOTATION}, or ask for the verb use on breakglass.countersign.dev {fix}.",
-            right.explanation()
-        ),
-        outcome: outcome.into(),
-        ..Finding::default()
-    }
+    let message = format!(
+        "break glass refused: {} Remove the annotation {ANNOTATION}, or ask for the verb use on breakglass.countersign.dev {fix}.",
+        right.explanation()
+    );
+    Finding::about_object(None, outcome, Reason::BreakGlassRefused, message)
 }

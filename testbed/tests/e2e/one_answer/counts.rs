@@ -42,7 +42,7 @@ fn admitted_at(replica: &Service) -> u64 {
 }
 
 fn lost(fleet: &Fleet) -> Value {
-    fleet.json("cluster list")[0]["eventsDropped"].take()
+    parse(&fleet.sql("SELECT events_dropped FROM clusters"))
 }
 
 fn counts(sender: i64, number: u32, admitted: u64) -> ReportRequest {

@@ -2,4 +2,7 @@
 
 mod commands;
 mod counts;
+mod generated;
+mod outages;
+mod overrides;
 mod sources;

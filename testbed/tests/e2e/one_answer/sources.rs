@@ -93,7 +93,7 @@ fn a_good_attestation_is_found_in_a_later_source() {
 }
 
 #[test]
-fn an_image_stays_revoked_while_the_later_source_is_away() {
+fn an_outage_of_the_later_source_is_a_fault_that_no_exception_covers() {
     let store = Store::start();
     let image = store.signed("app");
     STRANGER.sign(&copy_to(&store, &image, "later"), Legacy).unwrap();
@@ -101,5 +101,9 @@ fn an_image_stays_revoked_while_the_later_source_is_away() {
         seen.path.starts_with("/v2/later/").then(|| StatusCode::SERVICE_UNAVAILABLE.into_response())
     });
     let documents = [either_key(json!({"source": sources(&store)})), revoked("leak", &RELEASE)];
-    assert_eq!(store.reason(&documents, &image), "revoked");
+    assert_eq!(store.reason(&documents, &image), "registry-unreachable");
+    let policy = documents[0]["metadata"]["name"].as_str().unwrap();
+    let excepted =
+        [&documents[..], &[exception_to(policy, "all", json!({"namespaces": ["default"]}))]].concat();
+    assert!(!store.run_check(&excepted, &[&image.pinned()], &[]).is_ok());
 }

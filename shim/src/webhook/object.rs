@@ -6,7 +6,7 @@ use countersign_workload::{ImageRef, ImageSlot, Reads, Workload, WorkloadKind};
 use super::annotation::KEY;
 use super::context::Context;
 
-pub(super) struct Subject {
+pub(super) struct ReviewedObject {
     pub new: Workload,
     pub old: Option<Workload>,
     /// Whether the shim pins its images.
@@ -15,7 +15,7 @@ pub(super) struct Subject {
     pub is_annotated: bool,
 }
 
-impl Subject {
+impl ReviewedObject {
     /// None for what is not judged.
     pub fn new(
         Context { request, state, break_glass, .. }: &Context<'_>,

@@ -1,26 +1,16 @@
-//! The answer about one image.
+//! The verdict on one image, with all that led to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use countersign_decision::{Exception, Finding, Mode, Outcome, Pass, Reason, Verdict};
 use countersign_workload::ImageRef;
-use countersign_workload::text::{headline, one_line};
 use serde::Serialize;
 
-use crate::documents::Exception;
 use crate::evidence::{Evidence, Rejection, Signature};
-use countersign_decision::Mode;
-use countersign_decision::Reason;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    Allow,
-    Warn,
-    Deny,
-}
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct Assessment {
     /// The reference with the digest that its tag resolved to. Evidence is about that digest.
     pub pinned: Option<ImageRef>,
     /// Every policy that matched.
@@ -32,7 +22,7 @@ pub struct Verdict {
 pub struct PolicyReport {
     pub name: String,
     pub mode: Mode,
-    pub result: Result<PolicyResult, Rejection>,
+    pub result: Result<PolicyMatches, Rejection>,
     pub authorities: Vec<AuthorityReport>,
     /// See [`ImagePolicy::fingerprint`](crate::ImagePolicy::fingerprint).
     pub fingerprint: Option<crate::Fingerprint>,
@@ -50,7 +40,7 @@ pub struct AuthorityReport {
 /// A policy that passed. It serialises as in policy-controller's results annotation.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PolicyResult {
+pub struct PolicyMatches {
     pub authority_matches: BTreeMap<String, AuthorityMatch>,
 }
 
@@ -74,18 +64,39 @@ pub struct AttestationMatch {
     pub digest: String,
 }
 
-#[derive(Clone, Debug)]
-pub struct Finding {
-    /// None where the finding comes from no policy in particular.
-    pub policy: Option<String>,
-    pub mode: Mode,
-    pub reason: Reason,
-    /// One line: cause, image and policy, then the detail, then what to do.
-    pub message: String,
-    pub exception: Option<Arc<Exception>>,
-}
+impl Assessment {
+    pub fn outcome(&self) -> Outcome {
+        Outcome::worst(self.findings.iter().map(|finding| finding.outcome))
+    }
 
-impl Verdict {
+    /// The part that a shim is told.
+    pub fn verdict(&self) -> Verdict {
+        let pass = |report: &PolicyReport| {
+            Some(Pass {
+                policy: report.name.clone(),
+                mode: report.mode,
+                result_json: serde_json::json!(report.result.as_ref().ok()?).to_string(),
+                fingerprint: report.fingerprint.map(|fingerprint| fingerprint.to_string()),
+            })
+        };
+        Verdict {
+            digest: self.pinned.as_ref().and_then(ImageRef::digest).cloned(),
+            passes: self.policies.iter().filter_map(pass).collect(),
+            findings: self.findings.clone(),
+            signers: self.signers(),
+        }
+    }
+
+    /// Whether a registry refused us, so that a cluster's own login may help.
+    pub fn wants_login(&self) -> bool {
+        let failed = self.policies.iter().filter(|policy| policy.result.is_err());
+        let authorities = failed.flat_map(|policy| &policy.authorities);
+        let of_authorities =
+            authorities.filter_map(|authority| Some(authority.result.as_ref().err()?.reason));
+        let of_findings = self.findings.iter().map(|finding| finding.reason);
+        of_authorities.chain(of_findings).any(|reason| reason == Reason::RegistryDenied)
+    }
+
     /// Evidence that is complete and still did not do, where a newer signature or attestation might.
     pub fn refused_evidence(&self) -> Vec<Arc<Evidence>> {
         let failed = self
@@ -100,42 +111,19 @@ impl Verdict {
     }
 
     /// Whose valid signatures and attestations were found.
-    pub fn signers(&self) -> std::collections::BTreeSet<&String> {
-        let evidence = self
-            .policies
-            .iter()
-            .flat_map(|policy| &policy.authorities)
-            .filter_map(|authority| authority.evidence.as_deref());
-        let signatures = evidence.flat_map(|evidence| {
-            evidence.signatures.iter().chain(evidence.attestations.iter().map(|found| &found.signature))
-        });
-        signatures.flat_map(|signature| &signature.signers).collect()
-    }
-
-    pub fn outcome(&self) -> Outcome {
-        self.findings.iter().map(Finding::outcome).max().unwrap_or(Outcome::Allow)
+    fn signers(&self) -> BTreeSet<String> {
+        let authorities = self.policies.iter().flat_map(|policy| &policy.authorities);
+        let signatures = authorities.flat_map(AuthorityReport::valid_signatures);
+        signatures.flat_map(|signature| signature.signers.iter().cloned()).collect()
     }
 }
 
-impl Finding {
-    pub fn outcome(&self) -> Outcome {
-        if self.exception.is_some() { Outcome::Allow } else { self.mode.into() }
-    }
-
-    pub(super) fn new(image: &str, policy: Option<&str>, mode: Mode, why: &Rejection) -> Self {
-        let detail = why.detail.trim_end_matches('.');
-        let fix = why.reason.fix().replace("IMAGE", image);
-        let message = one_line(&format!("{} {detail}. {fix}", headline(why.reason.cause(), image, policy)));
-        Self { policy: policy.map(str::to_owned), mode, reason: why.reason, message, exception: None }
-    }
-}
-
-/// What a failure in this mode leads to.
-impl From<Mode> for Outcome {
-    fn from(mode: Mode) -> Self {
-        match mode {
-            Mode::Warn => Self::Warn,
-            Mode::Enforce => Self::Deny,
-        }
+impl AuthorityReport {
+    /// Those of attestations too.
+    pub(super) fn valid_signatures(&self) -> impl Iterator<Item = &Signature> {
+        self.evidence.iter().flat_map(|evidence| {
+            let of_attestations = evidence.attestations.iter().map(|attestation| &attestation.signature);
+            evidence.signatures.iter().chain(of_attestations)
+        })
     }
 }

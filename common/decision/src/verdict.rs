@@ -1,0 +1,168 @@
+//! The answer about one image or object, and its messages.
+
+use std::collections::BTreeSet;
+
+use countersign_workload::Digest;
+use countersign_workload::text::{headline, one_line};
+
+use crate::reason::{Cause, Class, Reason};
+use crate::staging::Mode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Allow,
+    Warn,
+    Deny,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// The digest that the tag led to. None where no tag was resolved.
+    pub digest: Option<Digest>,
+    pub passes: Vec<Pass>,
+    pub findings: Vec<Finding>,
+    /// Whose valid signatures the image has, as a revocation names them.
+    pub signers: BTreeSet<String>,
+}
+
+/// A policy that the image passes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pass {
+    pub policy: String,
+    pub mode: Mode,
+    /// The policy's entry in the results annotation, as JSON.
+    pub result_json: String,
+    /// The policy's fingerprint. None where the pass rests on the object too.
+    pub fingerprint: Option<String>,
+}
+
+/// One thing that is wrong, and what it alone leads to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Finding {
+    /// None where the finding comes from no policy in particular.
+    pub policy: Option<String>,
+    /// Empty where the finding is about the object.
+    pub image: String,
+    pub reason: Reason,
+    /// The code of a reason that only a newer service knows, which is passed on as it came.
+    pub newer_code: Option<String>,
+    /// One line: cause, image and policy, then the detail, then what to do.
+    pub message: String,
+    pub outcome: Outcome,
+    pub waiver: Option<Waiver>,
+    /// A revoked signer has signed the image for this policy. The reason may be a fault all the same.
+    pub has_revoked_signer: bool,
+}
+
+/// What lets a finding through.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Waiver {
+    /// With the Exception's name.
+    Exception(String),
+    BreakGlass,
+}
+
+impl Outcome {
+    pub fn worst(outcomes: impl IntoIterator<Item = Self>) -> Self {
+        let mut worst = Self::Allow;
+        for outcome in outcomes {
+            match outcome {
+                Self::Deny => return Self::Deny,
+                Self::Warn => worst = Self::Warn,
+                Self::Allow => {}
+            }
+        }
+        worst
+    }
+
+    /// The word used in annotations, metrics and JSON.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Warn => "warn",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+/// What a failure in this mode leads to.
+impl From<Mode> for Outcome {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Warn => Self::Warn,
+            Mode::Enforce => Self::Deny,
+        }
+    }
+}
+
+impl Verdict {
+    /// Whether something that is away kept a policy from being checked.
+    pub fn has_outage(&self) -> bool {
+        self.findings.iter().any(Finding::is_outage)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        Outcome::worst(self.findings.iter().map(|finding| finding.outcome))
+    }
+}
+
+impl Finding {
+    pub fn new(image: &str, policy: Option<&str>, outcome: Outcome, cause: &Cause) -> Self {
+        let opening = headline(cause.reason.cause(), image, policy);
+        let detail = cause.detail.trim_end_matches('.');
+        let fix = cause.reason.fix().replace("IMAGE", image);
+        let message = one_line(&format!("{opening} {detail}. {fix}"));
+        Self { image: image.to_owned(), ..Self::about_object(policy, outcome, cause.reason, message) }
+    }
+
+    pub fn about_object(policy: Option<&str>, outcome: Outcome, reason: Reason, message: String) -> Self {
+        let policy = policy.map(str::to_owned);
+        Self {
+            policy,
+            image: String::new(),
+            reason,
+            newer_code: None,
+            message,
+            outcome,
+            waiver: None,
+            has_revoked_signer: false,
+        }
+    }
+
+    pub fn involves_revocation(&self) -> bool {
+        self.has_revoked_signer || self.reason == Reason::Revoked
+    }
+
+    pub fn denies(&self) -> bool {
+        self.outcome == Outcome::Deny
+    }
+
+    pub(crate) fn is_outage(&self) -> bool {
+        self.reason.class() == Class::Outage && self.waiver.is_none()
+    }
+
+    /// The stable name of its reason, as events and JSON output have it.
+    pub fn code(&self) -> &str {
+        self.newer_code.as_deref().unwrap_or(self.reason.code())
+    }
+
+    /// The name of the Exception that lets it through.
+    pub fn exception(&self) -> Option<&str> {
+        match &self.waiver {
+            Some(Waiver::Exception(name)) => Some(name),
+            Some(Waiver::BreakGlass) | None => None,
+        }
+    }
+}
+
+impl Waiver {
+    /// Break glass is recorded as an exception of this name.
+    pub const BREAK_GLASS: &str = "break-glass";
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Exception(name) => name,
+            Self::BreakGlass => Self::BREAK_GLASS,
+        }
+    }
+}
