@@ -7,35 +7,46 @@ use jiff::Timestamp;
 use crate::time::SqlTime;
 use crate::{Result, Store};
 
-/// Each brings back a time that lies ahead, which would make a silent cluster look alive.
-const CONTACT_REPAIRS: [&str; 3] = [
-    "UPDATE inventories SET whole_at = now() WHERE cluster_id IN (
-         SELECT cluster_id FROM inventories WHERE whole_at > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
-    "UPDATE clusters SET last_seen = now() WHERE id IN (
-         SELECT id FROM clusters WHERE last_seen > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
-    "UPDATE shims SET last_seen = now() WHERE (cluster_id, name) IN (
-         SELECT cluster_id, name FROM shims WHERE last_seen > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
-];
-
 impl Store {
     pub async fn now(&self) -> Result<Timestamp> {
-        let now: SqlTime = sqlx::query_scalar("SELECT now()").fetch_one(&self.pool).await?;
-        Ok(now.into())
+        let query = sqlx::query_scalar!(r#"SELECT now() AS "now!: SqlTime""#);
+        Ok(query.fetch_one(&self.pool).await?.into())
     }
 
     /// Makes every scan due now that is due later than `horizon` from now.
     pub async fn bring_scans_forward(&self, horizon: Duration) -> Result<()> {
-        let sql = "UPDATE workloads SET due = now() WHERE id = ANY(ARRAY(
-                       SELECT id FROM workloads WHERE due > now() + make_interval(secs => $1) AND due < 'infinity'
-                       ORDER BY due LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
-                   ))";
-        while sqlx::query(sql).bind(horizon.as_secs_f64()).execute(&self.pool).await?.rows_affected() > 0 {}
-        Ok(())
+        loop {
+            let query = sqlx::query!(
+                "UPDATE workloads SET due = now() WHERE id = ANY(ARRAY(
+                     SELECT id FROM workloads WHERE due > now() + make_interval(secs => $1) AND due < 'infinity'
+                     ORDER BY due LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
+                 ))",
+                horizon.as_secs_f64(),
+            );
+            if query.execute(&self.pool).await?.rows_affected() == 0 {
+                return Ok(());
+            }
+        }
     }
 
+    /// Brings back each time that lies ahead, which would make a silent cluster look alive.
     pub async fn repair_contact_times(&self) -> Result<()> {
-        for sql in CONTACT_REPAIRS {
-            sqlx::query(sql).execute(&self.pool).await?;
+        let repairs = [
+            sqlx::query!(
+                "UPDATE inventories SET whole_at = now() WHERE cluster_id IN (
+                     SELECT cluster_id FROM inventories WHERE whole_at > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
+            ),
+            sqlx::query!(
+                "UPDATE clusters SET last_seen = now() WHERE id IN (
+                     SELECT id FROM clusters WHERE last_seen > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
+            ),
+            sqlx::query!(
+                "UPDATE shims SET last_seen = now() WHERE (cluster_id, name) IN (
+                     SELECT cluster_id, name FROM shims WHERE last_seen > now() + interval '5 seconds' FOR NO KEY UPDATE SKIP LOCKED)",
+            ),
+        ];
+        for repair in repairs {
+            repair.execute(&self.pool).await?;
         }
         Ok(())
     }

@@ -11,13 +11,12 @@ use crate::{Result, Store, fleet, in_time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent)]
-pub struct ClusterId(i64);
+pub struct ClusterId(pub(crate) i64);
 
-#[derive(Clone, Debug, sqlx::FromRow)]
+#[derive(Clone, Debug)]
 pub struct Cluster {
     pub id: ClusterId,
     pub name: String,
-    #[sqlx(json)]
     pub labels: Labels,
     /// Of its kube-system namespace. None until a shim has connected.
     pub uid: Option<String>,
@@ -33,23 +32,16 @@ pub struct Contact {
     pub events_dropped: i64,
 }
 
-#[derive(sqlx::FromRow)]
-struct ContactRow {
-    #[sqlx(flatten)]
-    cluster: Cluster,
-    last_seen: Option<SqlTime>,
-    shim_version: String,
-    revision: i64,
-    events_dropped: i64,
-}
-
 impl Store {
     /// Does nothing if the name is taken.
     pub async fn add_cluster(&self, name: &str, labels: &Labels, author: &str) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "INSERT INTO clusters (name, labels, added_by) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            name,
+            Json(labels) as _,
+            author,
         );
-        self.change(query.bind(name).bind(Json(labels)).bind(author)).await
+        self.change(query).await
     }
 
     /// Its workloads may come under other stages and settings, so they are scanned again.
@@ -57,11 +49,14 @@ impl Store {
         past_deadlocks(|| async {
             let mut transaction = self.begin_change().await?;
             lock_cluster(&mut transaction, cluster).await?;
-            let query = sqlx::query(
+            let query = sqlx::query!(
                 "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body <> '')
-                 UPDATE clusters SET labels = (labels - $3) || $2 WHERE id = $1",
+                 UPDATE clusters SET labels = (labels - $3::text[]) || $2 WHERE id = $1",
+                cluster.0,
+                Json(set) as _,
+                remove,
             );
-            query.bind(cluster).bind(Json(set)).bind(remove).execute(&mut *transaction).await?;
+            query.execute(&mut *transaction).await?;
             fleet::announce(&mut transaction).await?;
             Ok(transaction.commit().await?)
         })
@@ -73,10 +68,8 @@ impl Store {
         past_deadlocks(|| async {
             let mut transaction = self.begin_change().await?;
             lock_cluster(&mut transaction, cluster).await?;
-            sqlx::query("DELETE FROM clusters WHERE id = $1")
-                .bind(cluster)
-                .execute(&mut *transaction)
-                .await?;
+            let query = sqlx::query!("DELETE FROM clusters WHERE id = $1", cluster.0);
+            query.execute(&mut *transaction).await?;
             fleet::announce(&mut transaction).await?;
             Ok(transaction.commit().await?)
         })
@@ -85,81 +78,115 @@ impl Store {
 
     /// Whether a cluster has this name, or had it and was removed.
     pub async fn has_had_cluster(&self, name: &str) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM cluster_names WHERE name = $1)");
-        Ok(query.bind(name).fetch_one(&self.pool).await?)
+        let query = sqlx::query_scalar!(
+            r#"SELECT EXISTS (SELECT FROM cluster_names WHERE name = $1) AS "exists!""#,
+            name,
+        );
+        Ok(query.fetch_one(&self.pool).await?)
     }
 
     /// Ties the cluster to one Kubernetes cluster unless it is tied already, or with None unties it.
     pub async fn bind_cluster(&self, cluster: ClusterId, uid: Option<&str>) -> Result<()> {
-        self.change(
-            sqlx::query(
-                "UPDATE clusters SET uid = $2, added_by = '' WHERE id = $1 AND (uid IS NULL OR $2 IS NULL)",
-            )
-            .bind(cluster)
-            .bind(uid),
-        )
-        .await
+        let query = sqlx::query!(
+            "UPDATE clusters SET uid = $2, added_by = '' WHERE id = $1 AND (uid IS NULL OR $2::text IS NULL)",
+            cluster.0,
+            uid,
+        );
+        self.change(query).await
     }
 
     pub async fn record_contact(&self, cluster: ClusterId, shim_version: &str, revision: i64) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE clusters SET last_seen = now(), shim_version = $2, revision = $3 WHERE id = $1",
+            cluster.0,
+            shim_version,
+            revision,
         );
-        let query = query.bind(cluster).bind(shim_version).bind(revision);
         in_time(async { Ok(query.execute(&self.pool).await?) }).await?;
         Ok(())
     }
 
     pub async fn count_dropped(&self, cluster: ClusterId, events: i64) -> Result<()> {
-        sqlx::query("UPDATE clusters SET events_dropped = events_dropped + $2 WHERE id = $1")
-            .bind(cluster)
-            .bind(events)
-            .execute(&self.pool)
-            .await?;
+        let query = sqlx::query!(
+            "UPDATE clusters SET events_dropped = events_dropped + $2 WHERE id = $1",
+            cluster.0,
+            events,
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
     pub async fn contacts(&self) -> Result<Vec<(Cluster, Option<Contact>)>> {
-        let query = sqlx::query_as("SELECT * FROM clusters ORDER BY name");
-        let split = |ContactRow { cluster, last_seen, shim_version, revision, events_dropped }| {
-            (
-                cluster,
-                last_seen.map(|time| Contact { time: time.into(), shim_version, revision, events_dropped }),
-            )
-        };
-        Ok(query.fetch_all(&self.pool).await?.into_iter().map(split).collect())
+        let query = sqlx::query!(
+            r#"SELECT id AS "id: ClusterId", name, labels AS "labels: Json<Labels>", uid AS "uid?", added_by,
+                      last_seen AS "last_seen?: SqlTime", shim_version, revision, events_dropped
+               FROM clusters ORDER BY name"#,
+        );
+        let mut contacts = Vec::new();
+        for row in query.fetch_all(&self.pool).await? {
+            let cluster = Cluster {
+                id: row.id,
+                name: row.name,
+                labels: row.labels.0,
+                uid: row.uid,
+                added_by: row.added_by,
+            };
+            let contact = row.last_seen.map(|time| Contact {
+                time: time.into(),
+                shim_version: row.shim_version,
+                revision: row.revision,
+                events_dropped: row.events_dropped,
+            });
+            contacts.push((cluster, contact));
+        }
+        Ok(contacts)
     }
 
     /// Notes what a shim has heard, and gives the version of its cluster's scan results.
     pub async fn hear_from(&self, cluster: ClusterId, shim: &str, revision: i64) -> Result<Option<String>> {
         // A shim writes its own row first and waits for no other's, so two that return together cannot deadlock.
-        let query = sqlx::query_scalar(
-            "WITH heard AS (
-                 INSERT INTO shims AS s VALUES ($1, $2, $3, now()) ON CONFLICT (cluster_id, name) DO UPDATE SET revision = $3, last_seen = now()
-                 WHERE s.revision <> $3 OR s.last_seen < now() - interval '1 minute'
-                 RETURNING name
-             ), gone AS (
-                 DELETE FROM shims WHERE cluster_id = $1 AND name IN (
-                     SELECT name FROM shims
-                     WHERE cluster_id = $1 AND name <> (SELECT name FROM heard) AND last_seen < now() - interval '10 minutes'
-                     FOR UPDATE SKIP LOCKED
-                 )
-             )
-             SELECT findings_version::text FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL",
+        let query = sqlx::query_scalar!(
+            r#"WITH heard AS (
+                   INSERT INTO shims AS s VALUES ($1, $2, $3, now()) ON CONFLICT (cluster_id, name) DO UPDATE SET revision = $3, last_seen = now()
+                   WHERE s.revision <> $3 OR s.last_seen < now() - interval '1 minute'
+                   RETURNING name
+               ), gone AS (
+                   DELETE FROM shims WHERE cluster_id = $1 AND name IN (
+                       SELECT name FROM shims
+                       WHERE cluster_id = $1 AND name <> (SELECT name FROM heard) AND last_seen < now() - interval '10 minutes'
+                       FOR UPDATE SKIP LOCKED
+                   )
+               )
+               SELECT findings_version::text AS "findings_version!" FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL"#,
+            cluster.0,
+            shim,
+            revision,
         );
-        Ok(query.bind(cluster).bind(shim).bind(revision).fetch_optional(&self.pool).await?)
+        Ok(query.fetch_optional(&self.pool).await?)
     }
 
     /// Each as `CLUSTER/SHIM`, or as the cluster alone where no shim has ever called.
     pub async fn shims_behind(&self, revision: i64) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT concat_ws('/', c.name, s.name) FROM clusters c LEFT JOIN shims s ON s.cluster_id = c.id
-             WHERE s.revision IS NULL OR s.revision < $1 ORDER BY 1",
+        let query = sqlx::query_scalar!(
+            r#"SELECT concat_ws('/', c.name, s.name) AS "shim!" FROM clusters c LEFT JOIN shims s ON s.cluster_id = c.id
+               WHERE s.revision IS NULL OR s.revision < $1 ORDER BY 1"#,
+            revision,
         );
-        Ok(query.bind(revision).fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 }
 
 pub(crate) async fn all(connection: &mut PgConnection) -> Result<Vec<Cluster>> {
-    Ok(sqlx::query_as("SELECT id, name, labels, uid, added_by FROM clusters").fetch_all(connection).await?)
+    let query = sqlx::query!(
+        r#"SELECT id AS "id: ClusterId", name, labels AS "labels: Json<Labels>", uid AS "uid?", added_by
+           FROM clusters"#,
+    );
+    let query = query.map(|row| Cluster {
+        id: row.id,
+        name: row.name,
+        labels: row.labels.0,
+        uid: row.uid,
+        added_by: row.added_by,
+    });
+    Ok(query.fetch_all(connection).await?)
 }

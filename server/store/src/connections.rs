@@ -50,8 +50,9 @@ pub(crate) async fn for_migrations(options: &PgConnectOptions) -> Result<PgConne
     let mut connection = in_time(async { Ok(PgConnection::connect_with(options).await?) }).await?;
     configure(&mut connection, MIGRATION_LOCK_TIME, MIGRATION_TIME).await?;
     // The migrator holds its lock between transactions too.
-    let query = sqlx::query("SELECT set_config('idle_session_timeout', $1, false)");
-    query.bind(milliseconds(SILENCE_TIME)).execute(&mut connection).await?;
+    let query =
+        sqlx::query!("SELECT set_config('idle_session_timeout', $1, false)", milliseconds(SILENCE_TIME));
+    query.fetch_all(&mut connection).await?;
     Ok(connection)
 }
 
@@ -78,7 +79,7 @@ async fn answers(connection: &mut PgConnection) -> bool {
 async fn configure(connection: &mut PgConnection, lock: Duration, statement: Duration) -> sqlx::Result<()> {
     // JIT is off since the planner takes each JSON list for 100 rows, and would compile queries that
     // take a millisecond. The TCP settings end a session whose replica has left the network.
-    let query = sqlx::query(
+    let query = sqlx::query!(
         "SELECT set_config(name, value, false) FROM (VALUES
              ('jit', 'off'),
              ('lock_timeout', $1),
@@ -87,9 +88,11 @@ async fn configure(connection: &mut PgConnection, lock: Duration, statement: Dur
              ('tcp_user_timeout', $3),
              ('tcp_keepalives_idle', '10')
          ) settings(name, value)",
+        milliseconds(lock),
+        milliseconds(statement),
+        milliseconds(SILENCE_TIME),
     );
-    let query = query.bind(milliseconds(lock)).bind(milliseconds(statement)).bind(milliseconds(SILENCE_TIME));
-    query.execute(connection).await?;
+    query.fetch_all(connection).await?;
     Ok(())
 }
 

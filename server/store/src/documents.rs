@@ -4,12 +4,13 @@ use countersign_policy::{Document, DocumentId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+use sqlx::types::Json;
 use sqlx::{PgConnection, Postgres, Transaction};
 
 use crate::time::SqlTime;
 use crate::{Result, Store, fleet};
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct StoredDocument {
     pub body: Value,
     /// The revision that wrote this version.
@@ -24,18 +25,15 @@ pub struct DocumentEdit {
     pub documents: Vec<StoredDocument>,
 }
 
-#[derive(sqlx::FromRow)]
 pub struct Revision {
     pub number: i64,
-    #[sqlx(try_from = "SqlTime")]
     pub made_at: Timestamp,
     pub author: String,
     pub action: String,
-    #[sqlx(json)]
     pub changes: Vec<RevisionChange>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 pub struct RevisionChange {
     pub kind: String,
     pub namespace: String,
@@ -47,47 +45,55 @@ pub struct RevisionChange {
 impl Store {
     pub async fn edit_documents(&self) -> Result<DocumentEdit> {
         let mut transaction = self.begin_change().await?;
-        let revision =
-            sqlx::query_scalar("SELECT revision FROM fleet FOR UPDATE").fetch_one(&mut *transaction).await?;
+        let query = sqlx::query_scalar!("SELECT revision FROM fleet FOR UPDATE");
+        let revision = query.fetch_one(&mut *transaction).await?;
         let documents = current(&mut transaction).await?;
         Ok(DocumentEdit { transaction, revision, documents })
     }
 
     /// Newest first.
     pub async fn revisions(&self, limit: Option<u32>) -> Result<Vec<Revision>> {
-        let query = sqlx::query_as(
-            "SELECT r.*, (
-                 SELECT coalesce(jsonb_agg(c ORDER BY kind, namespace, name), '[]') FROM (
-                     SELECT kind, namespace, name, bool_or(since < r.number) AS existed, bool_or(since = r.number) AS exists
-                     FROM documents WHERE since = r.number OR until = r.number GROUP BY 1, 2, 3
-                 ) c
-             ) AS changes
-             FROM revisions r ORDER BY number DESC LIMIT $1",
+        let query = sqlx::query!(
+            r#"SELECT number, made_at AS "made_at: SqlTime", author, action, (
+                   SELECT coalesce(jsonb_agg(c ORDER BY kind, namespace, name), '[]') FROM (
+                       SELECT kind, namespace, name, bool_or(since < r.number) AS existed, bool_or(since = r.number) AS exists
+                       FROM documents WHERE since = r.number OR until = r.number GROUP BY 1, 2, 3
+                   ) c
+               ) AS "changes!: Json<Vec<RevisionChange>>"
+               FROM revisions r ORDER BY number DESC LIMIT $1"#,
+            limit.map(i64::from),
         );
-        Ok(query.bind(limit.map(i64::from)).fetch_all(&self.pool).await?)
+        let query = query.map(|row| Revision {
+            number: row.number,
+            made_at: row.made_at.into(),
+            author: row.author,
+            action: row.action,
+            changes: row.changes.0,
+        });
+        Ok(query.fetch_all(&self.pool).await?)
     }
 }
 
 impl DocumentEdit {
     pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>> {
-        let query = sqlx::query_as(
+        let query = sqlx::query_as!(
+            StoredDocument,
             "SELECT body, since, owner FROM documents WHERE since <= $1 AND (until IS NULL OR until > $1)",
+            revision,
         );
-        Ok(query.bind(revision).fetch_all(&mut *self.transaction).await?)
+        Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 
     /// A change of owner alone makes no revision.
     pub async fn set_owner(&mut self, id: &DocumentId, owner: &str) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE documents SET owner = $4 WHERE (kind, namespace, name) = ($1, $2, $3) AND until IS NULL",
+            id.kind_name(),
+            id.namespace,
+            id.name,
+            owner,
         );
-        query
-            .bind(id.kind_name())
-            .bind(&id.namespace)
-            .bind(&id.name)
-            .bind(owner)
-            .execute(&mut *self.transaction)
-            .await?;
+        query.execute(&mut *self.transaction).await?;
         Ok(())
     }
 
@@ -105,38 +111,48 @@ impl DocumentEdit {
             return Ok(self.revision);
         }
         let (revision, transaction) = (self.revision + 1, &mut *self.transaction);
-        let query = sqlx::query("INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)");
-        query.bind(revision).bind(author).bind(action).execute(&mut *transaction).await?;
+        let query = sqlx::query!(
+            "INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)",
+            revision,
+            author,
+            action,
+        );
+        query.execute(&mut *transaction).await?;
 
         // The written come first, so they pair up with their bodies.
         let ids: Vec<&DocumentId> =
             written.iter().map(|(document, _)| document.id()).chain(deleted.iter().copied()).collect();
-        let column = |field: fn(&DocumentId) -> &str| ids.iter().map(|id| field(id)).collect::<Vec<_>>();
-        let by_id = |sql| {
-            sqlx::query(sql)
-                .bind(revision)
-                .bind(column(|id| id.kind_name()))
-                .bind(column(|id| &id.namespace))
-                .bind(column(|id| &id.name))
-        };
-        by_id(
+        let kinds: Vec<&str> = ids.iter().map(|id| id.kind_name()).collect();
+        let namespaces: Vec<&str> = ids.iter().map(|id| id.namespace.as_str()).collect();
+        let names: Vec<&str> = ids.iter().map(|id| id.name.as_str()).collect();
+        let query = sqlx::query!(
             "UPDATE documents SET until = $1
              WHERE until IS NULL AND (kind, namespace, name) IN (SELECT * FROM unnest($2::text[], $3::text[], $4::text[]))",
-        )
-        .execute(&mut *transaction)
-        .await?;
-        by_id(
+            revision,
+            &kinds as &[&str],
+            &namespaces as &[&str],
+            &names as &[&str],
+        );
+        query.execute(&mut *transaction).await?;
+
+        let owners: Vec<&str> = written.iter().map(|(_, owner)| *owner).collect();
+        let bodies: Vec<String> = written.iter().map(|(document, _)| document.body().to_string()).collect();
+        let query = sqlx::query!(
             "INSERT INTO documents (since, kind, namespace, name, owner, body)
              SELECT $1, kind, namespace, name, owner, body::json
              FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[]) d(kind, namespace, name, owner, body)
              WHERE body IS NOT NULL",
-        )
-        .bind(written.iter().map(|(_, owner)| *owner).collect::<Vec<_>>())
-        .bind(written.iter().map(|(document, _)| document.body().to_string()).collect::<Vec<_>>())
-        .execute(&mut *transaction)
-        .await?;
+            revision,
+            &kinds as &[&str],
+            &namespaces as &[&str],
+            &names as &[&str],
+            &owners as &[&str],
+            &bodies,
+        );
+        query.execute(&mut *transaction).await?;
 
-        sqlx::query("UPDATE fleet SET revision = $1").bind(revision).execute(&mut *transaction).await?;
+        let query = sqlx::query!("UPDATE fleet SET revision = $1", revision);
+        query.execute(&mut *transaction).await?;
         fleet::announce(transaction).await?;
         self.transaction.commit().await?;
         Ok(revision)
@@ -144,7 +160,8 @@ impl DocumentEdit {
 }
 
 pub(crate) async fn current(connection: &mut PgConnection) -> Result<Vec<StoredDocument>> {
-    let query = sqlx::query_as(
+    let query = sqlx::query_as!(
+        StoredDocument,
         "SELECT body, since, owner FROM documents WHERE until IS NULL ORDER BY kind, namespace, name",
     );
     Ok(query.fetch_all(connection).await?)

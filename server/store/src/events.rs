@@ -10,10 +10,9 @@ use crate::locks::past_deadlocks;
 use crate::time::SqlTime;
 use crate::{ClusterId, Filter, Result, Store};
 
-#[derive(Debug, Serialize, sqlx::FromRow)]
+#[derive(Debug, Serialize)]
 pub struct Event {
     pub uid: String,
-    #[sqlx(try_from = "SqlTime")]
     pub time: Timestamp,
     pub namespace: String,
     pub kind: String,
@@ -25,7 +24,6 @@ pub struct Event {
     pub result: String,
     pub revision: i64,
     pub degraded: bool,
-    #[sqlx(json)]
     pub findings: Vec<EventFinding>,
 }
 
@@ -42,10 +40,9 @@ pub struct EventFinding {
     pub result: String,
 }
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct ListedEvent {
     pub cluster: String,
-    #[sqlx(flatten)]
     pub event: Event,
     serial: i64,
 }
@@ -67,36 +64,40 @@ impl Store {
     /// Returns the uids of the events that were not stored before. A workload that was decided
     /// without the service becomes due for a scan.
     pub async fn add_events(&self, cluster: ClusterId, events: &[Event]) -> Result<Vec<String>> {
-        let sql = "WITH added AS (
-                 INSERT INTO events (cluster_id, uid, time, namespace, kind, name, username, result, revision, degraded,
-                                     findings, workload_kind, workload_name, team)
-                 SELECT $1, e.uid, time, e.namespace, e.kind, e.name, username, result, e.revision, degraded,
-                        findings, workload_kind, workload_name, coalesce(w.team, e.team)
-                 FROM jsonb_populate_recordset(NULL::events, $2) e
-                 LEFT JOIN workloads w
-                     ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
-                 ON CONFLICT DO NOTHING RETURNING *
-             ), doubted AS (
-                 UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
-                     SELECT w.id FROM workloads w JOIN added e
-                         ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
-                     WHERE degraded AND body <> '' FOR UPDATE OF w SKIP LOCKED
-                 )
-             ), counted AS (
-                 INSERT INTO event_days AS d
-                 SELECT (time AT TIME ZONE 'UTC')::date, $1, f.policy, f.result, f.exception,
-                        concat_ws('/', namespace, workload_kind, workload_name), count(*), max(time), max(team)
-                 FROM added, LATERAL (
-                     SELECT * FROM jsonb_to_recordset(findings) f(policy text, result text, exception text)
-                     UNION SELECT '*', added.result, ''
-                 ) f
-                 GROUP BY 1, 3, 4, 5, 6 ORDER BY 1, 3, 4, 5, 6
-                 ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
-                 SET events = d.events + excluded.events, team = excluded.team, last_time = greatest(d.last_time, excluded.last_time)
-             )
-             SELECT uid FROM added";
         past_deadlocks(|| async {
-            Ok(sqlx::query_scalar(sql).bind(cluster).bind(Json(events)).fetch_all(&self.pool).await?)
+            let query = sqlx::query_scalar!(
+                "WITH added AS (
+                     INSERT INTO events (cluster_id, uid, time, namespace, kind, name, username, result, revision, degraded,
+                                         findings, workload_kind, workload_name, team)
+                     SELECT $1, e.uid, time, e.namespace, e.kind, e.name, username, result, e.revision, degraded,
+                            findings, workload_kind, workload_name, coalesce(w.team, e.team)
+                     FROM jsonb_populate_recordset(NULL::events, $2) e
+                     LEFT JOIN workloads w
+                         ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
+                     ON CONFLICT DO NOTHING RETURNING *
+                 ), doubted AS (
+                     UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
+                         SELECT w.id FROM workloads w JOIN added e
+                             ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
+                         WHERE degraded AND body <> '' FOR UPDATE OF w SKIP LOCKED
+                     )
+                 ), counted AS (
+                     INSERT INTO event_days AS d
+                     SELECT (time AT TIME ZONE 'UTC')::date, $1, f.policy, f.result, f.exception,
+                            concat_ws('/', namespace, workload_kind, workload_name), count(*), max(time), max(team)
+                     FROM added, LATERAL (
+                         SELECT * FROM jsonb_to_recordset(findings) f(policy text, result text, exception text)
+                         UNION SELECT '*', added.result, ''
+                     ) f
+                     GROUP BY 1, 3, 4, 5, 6 ORDER BY 1, 3, 4, 5, 6
+                     ON CONFLICT (day, cluster_id, policy, result, exception, workload) DO UPDATE
+                     SET events = d.events + excluded.events, team = excluded.team, last_time = greatest(d.last_time, excluded.last_time)
+                 )
+                 SELECT uid FROM added",
+                cluster.0,
+                Json(events) as _,
+            );
+            Ok(query.fetch_all(&self.pool).await?)
         })
         .await
     }
@@ -104,15 +105,16 @@ impl Store {
     /// Deletes some of the events that are this old by every clock: their shim's, the database's and
     /// ours. Returns how many. The steps are small, so that none holds back Postgres's own clean-up.
     pub async fn prune_events(&self, older_than: Duration) -> Result<u64> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM events WHERE ctid = ANY(ARRAY(
                  SELECT ctid FROM events
                  WHERE time < least(now(), $2) - make_interval(secs => $1)
                    AND stored_at < least(now(), $2) - make_interval(secs => $1)
                  LIMIT 10000 FOR UPDATE SKIP LOCKED
              ))",
+            older_than.as_secs_f64(),
+            SqlTime(Timestamp::now()) as _,
         );
-        let query = query.bind(older_than.as_secs_f64()).bind(SqlTime(Timestamp::now()));
         Ok(query.execute(&self.pool).await?.rows_affected())
     }
 
@@ -123,24 +125,44 @@ impl Store {
         after: Option<EventCursor>,
         limit: u32,
     ) -> Result<Vec<ListedEvent>> {
-        let query = sqlx::query_as(
-            "SELECT c.name AS cluster, e.* FROM events e JOIN cluster_names c ON c.id = e.cluster_id
-             WHERE ($1::text IS NULL OR c.name = $1)
-               AND ($2::text IS NULL OR e.namespace = $2)
-               AND ($3::text IS NULL OR e.findings @> jsonb_build_array(jsonb_build_object('policy', $3)))
-               AND ($7::text IS NULL OR e.team = $7)
-               AND (e.time, e.serial) < (coalesce($4, 'infinity'::timestamptz), $5)
-             ORDER BY e.time DESC, e.serial DESC LIMIT $6",
+        let query = sqlx::query!(
+            r#"SELECT c.name AS cluster, e.serial, e.uid, e.time AS "time: SqlTime", e.namespace, e.kind, e.name,
+                      e.workload_kind, e.workload_name, e.team, e.username, e.result, e.revision, e.degraded,
+                      e.findings AS "findings: Json<Vec<EventFinding>>"
+               FROM events e JOIN cluster_names c ON c.id = e.cluster_id
+               WHERE ($1::text IS NULL OR c.name = $1)
+                 AND ($2::text IS NULL OR e.namespace = $2)
+                 AND ($3::text IS NULL OR e.findings @> jsonb_build_array(jsonb_build_object('policy', $3)))
+                 AND ($7::text IS NULL OR e.team = $7)
+                 AND (e.time, e.serial) < (coalesce($4, 'infinity'::timestamptz), $5)
+               ORDER BY e.time DESC, e.serial DESC LIMIT $6"#,
+            filter.cluster,
+            filter.namespace,
+            filter.policy,
+            after.map(|cursor| SqlTime(cursor.time)) as _,
+            after.map_or(0, |cursor| cursor.serial),
+            i64::from(limit),
+            filter.team,
         );
-        let query = query.bind(&filter.cluster).bind(&filter.namespace).bind(&filter.policy);
-        let time = after.map(|cursor| SqlTime(cursor.time));
-        let serial = after.map_or(0, |cursor| cursor.serial);
-        Ok(query
-            .bind(time)
-            .bind(serial)
-            .bind(i64::from(limit))
-            .bind(&filter.team)
-            .fetch_all(&self.pool)
-            .await?)
+        let query = query.map(|row| ListedEvent {
+            cluster: row.cluster,
+            serial: row.serial,
+            event: Event {
+                uid: row.uid,
+                time: row.time.into(),
+                namespace: row.namespace,
+                kind: row.kind,
+                name: row.name,
+                workload_kind: row.workload_kind,
+                workload_name: row.workload_name,
+                team: row.team,
+                username: row.username,
+                result: row.result,
+                revision: row.revision,
+                degraded: row.degraded,
+                findings: row.findings.0,
+            },
+        });
+        Ok(query.fetch_all(&self.pool).await?)
     }
 }

@@ -5,10 +5,6 @@ use std::time::Duration;
 use countersign_policy::{Evidence, Fingerprint};
 use countersign_workload::{Digest, Repository};
 use jiff::Timestamp;
-use sqlx::Postgres;
-use sqlx::Row as _;
-use sqlx::postgres::PgArguments;
-use sqlx::query::Query;
 use sqlx::types::Json;
 
 use crate::time::SqlTime;
@@ -46,89 +42,102 @@ pub enum Claim {
 impl Store {
     /// Fails on evidence that only a newer version can read.
     pub async fn evidence(&self, key: &EvidenceKey) -> Result<Option<StoredEvidence>> {
-        let sql = "SELECT evidence, abs(extract(epoch FROM now() - verified_at))::float8 AS age FROM evidence
-                   WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL";
-        let Some(row) = key.query(sql).fetch_optional(&self.pool).await? else { return Ok(None) };
-        let age = Duration::try_from_secs_f64(row.try_get("age")?).unwrap_or_default();
-        let Json(evidence) = row.try_get("evidence")?;
-        Ok(Some(StoredEvidence { evidence, age }))
+        let query = sqlx::query!(
+            r#"SELECT evidence AS "evidence!: Json<Evidence>",
+                      abs(extract(epoch FROM now() - verified_at))::float8 AS "age!"
+               FROM evidence
+               WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL"#,
+            key.repository.to_string(),
+            key.digest.to_string(),
+            key.fingerprint.as_bytes(),
+        );
+        let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
+        let age = Duration::try_from_secs_f64(row.age).unwrap_or_default();
+        Ok(Some(StoredEvidence { evidence: row.evidence.0, age }))
     }
 
     /// Takes the lease, unless it is held or the evidence is fresh. A lease that ends later than any
     /// could is from before the clock stepped back, and is not held.
     pub async fn claim(&self, key: &EvidenceKey, lease: Duration, fresh: Freshness) -> Result<Claim> {
-        let sql = "INSERT INTO evidence AS e (repository, digest, fingerprint, leased_until)
-                   VALUES ($1, $2, $3, now() + make_interval(secs => $4))
-                   ON CONFLICT (repository, digest, fingerprint) DO UPDATE SET leased_until = excluded.leased_until
-                   WHERE (e.leased_until IS NULL OR e.leased_until NOT BETWEEN now() AND now() + make_interval(secs => 2 * $4))
-                     AND (e.verified_at IS NULL
-                          OR abs(extract(epoch FROM now() - e.verified_at)) >= CASE WHEN e.passes THEN $5 ELSE $6 END)";
-        let query = key
-            .query(sql)
-            .bind(lease.as_secs_f64())
-            .bind(fresh.pass.as_secs_f64())
-            .bind(fresh.failure.as_secs_f64());
+        let query = sqlx::query!(
+            "INSERT INTO evidence AS e (repository, digest, fingerprint, leased_until)
+             VALUES ($1, $2, $3, now() + make_interval(secs => $4))
+             ON CONFLICT (repository, digest, fingerprint) DO UPDATE SET leased_until = excluded.leased_until
+             WHERE (e.leased_until IS NULL OR e.leased_until NOT BETWEEN now() AND now() + make_interval(secs => 2 * $4))
+               AND (e.verified_at IS NULL
+                    OR abs(extract(epoch FROM now() - e.verified_at)) >= CASE WHEN e.passes THEN $5::float8 ELSE $6::float8 END)",
+            key.repository.to_string(),
+            key.digest.to_string(),
+            key.fingerprint.as_bytes(),
+            lease.as_secs_f64(),
+            fresh.pass.as_secs_f64(),
+            fresh.failure.as_secs_f64(),
+        );
         Ok(if query.execute(&self.pool).await?.rows_affected() == 1 { Claim::Granted } else { Claim::Taken })
     }
 
     pub async fn extend_lease(&self, key: &EvidenceKey, lease: Duration) -> Result<()> {
-        let sql = "UPDATE evidence SET leased_until = now() + make_interval(secs => $4)
-                   WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND leased_until IS NOT NULL";
-        key.query(sql).bind(lease.as_secs_f64()).execute(&self.pool).await?;
+        let query = sqlx::query!(
+            "UPDATE evidence SET leased_until = now() + make_interval(secs => $4)
+             WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND leased_until IS NOT NULL",
+            key.repository.to_string(),
+            key.digest.to_string(),
+            key.fingerprint.as_bytes(),
+            lease.as_secs_f64(),
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
     /// Where this reverses what was known, the workloads with that digest become due for a scan.
     pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
-        let sql = "WITH due AS (
-                       UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
-                           SELECT id FROM workloads WHERE digests @> ARRAY[$2] AND EXISTS (
-                               SELECT FROM evidence WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND passes <> $5
-                           ) FOR UPDATE SKIP LOCKED
-                       )
-                   )
-                   INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
-                   VALUES ($1, $2, $3, $4::json, $5, now())
-                   ON CONFLICT (repository, digest, fingerprint) DO UPDATE
-                   SET evidence = excluded.evidence, passes = $5, verified_at = now(), leased_until = NULL";
-        key.query(sql)
-            .bind(serde_json::json!(evidence).to_string())
-            .bind(evidence.is_complete)
-            .execute(&self.pool)
-            .await?;
+        let query = sqlx::query!(
+            "WITH due AS (
+                 UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
+                     SELECT id FROM workloads WHERE digests @> ARRAY[$2] AND EXISTS (
+                         SELECT FROM evidence WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND passes <> $5
+                     ) FOR UPDATE SKIP LOCKED
+                 )
+             )
+             INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
+             VALUES ($1, $2, $3, $4::text::json, $5, now())
+             ON CONFLICT (repository, digest, fingerprint) DO UPDATE
+             SET evidence = excluded.evidence, passes = $5, verified_at = now(), leased_until = NULL",
+            key.repository.to_string(),
+            key.digest.to_string(),
+            key.fingerprint.as_bytes(),
+            serde_json::json!(evidence).to_string(),
+            evidence.is_complete,
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
     /// Gives the lease back and leaves the evidence as it was.
     pub async fn release(&self, key: &EvidenceKey) -> Result<()> {
-        let sql =
-            "UPDATE evidence SET leased_until = NULL WHERE (repository, digest, fingerprint) = ($1, $2, $3)";
-        key.query(sql).execute(&self.pool).await?;
+        let query = sqlx::query!(
+            "UPDATE evidence SET leased_until = NULL WHERE (repository, digest, fingerprint) = ($1, $2, $3)",
+            key.repository.to_string(),
+            key.digest.to_string(),
+            key.fingerprint.as_bytes(),
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
     /// Deletes some of the evidence that is too old to be served, by the database's clock and by ours.
     /// Returns how many rows.
     pub async fn prune_evidence(&self, older_than: Duration) -> Result<u64> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM evidence WHERE ctid = ANY(ARRAY(
                  SELECT ctid FROM evidence
                  WHERE (leased_until IS NULL OR leased_until < now())
                    AND (verified_at IS NULL OR verified_at < least(now(), $2) - make_interval(secs => $1))
                  LIMIT 10000 FOR UPDATE SKIP LOCKED
              ))",
+            older_than.as_secs_f64(),
+            SqlTime(Timestamp::now()) as _,
         );
-        let query = query.bind(older_than.as_secs_f64()).bind(SqlTime(Timestamp::now()));
         Ok(query.execute(&self.pool).await?.rows_affected())
-    }
-}
-
-impl EvidenceKey {
-    /// Binds the key as `$1`, `$2` and `$3`.
-    fn query(&self, sql: &'static str) -> Query<'_, Postgres, PgArguments> {
-        sqlx::query(sql)
-            .bind(self.repository.to_string())
-            .bind(self.digest.to_string())
-            .bind(self.fingerprint.as_bytes())
     }
 }

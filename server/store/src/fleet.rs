@@ -11,8 +11,7 @@ use crate::{Result, Store};
 const CHANNEL: &str = "countersign_fleet";
 
 /// Differs after any change to documents, clusters or tokens.
-#[derive(Clone, Debug, PartialEq, Eq, sqlx::Type)]
-#[sqlx(transparent)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp(String);
 
 /// The fleet at one instant.
@@ -25,7 +24,6 @@ pub struct FleetRows {
 }
 
 /// The fleet's certificate authority, in PEM.
-#[derive(sqlx::FromRow)]
 pub struct CaFiles {
     pub certificate: String,
     pub key: String,
@@ -43,18 +41,19 @@ impl Changes {
 
 impl Store {
     pub async fn stamp(&self) -> Result<Stamp> {
-        Ok(sqlx::query_scalar("SELECT stamp::text FROM fleet").fetch_one(&self.pool).await?)
+        let query = sqlx::query_scalar!(r#"SELECT stamp::text AS "stamp!" FROM fleet"#);
+        Ok(Stamp(query.fetch_one(&self.pool).await?))
     }
 
     pub async fn fleet(&self) -> Result<FleetRows> {
         let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
-        let (stamp, revision) =
-            sqlx::query_as("SELECT stamp::text, revision FROM fleet").fetch_one(&mut *snapshot).await?;
+        let query = sqlx::query!(r#"SELECT stamp::text AS "stamp!", revision FROM fleet"#);
+        let fleet = query.fetch_one(&mut *snapshot).await?;
         let documents = documents::current(&mut snapshot).await?;
         let clusters = clusters::all(&mut snapshot).await?;
         let tokens = tokens::all(&mut snapshot).await?;
         snapshot.commit().await?;
-        Ok(FleetRows { stamp, revision, documents, clusters, tokens })
+        Ok(FleetRows { stamp: Stamp(fleet.stamp), revision: fleet.revision, documents, clusters, tokens })
     }
 
     /// Begins a transaction that will lock the fleet. Take no other connection until it ends.
@@ -85,23 +84,27 @@ impl Store {
     /// Stores `candidate` unless the fleet has a CA, and returns the one that it has now.
     pub async fn adopt_ca(&self, candidate: &CaFiles) -> Result<CaFiles> {
         // Reading takes no lock, so a replica can start while the fleet's is stuck.
-        let query = sqlx::query_as(
-            "SELECT ca_certificate AS certificate, ca_key AS key FROM fleet WHERE ca_key IS NOT NULL",
+        let query = sqlx::query_as!(
+            CaFiles,
+            r#"SELECT ca_certificate AS "certificate!", ca_key AS "key!" FROM fleet WHERE ca_key IS NOT NULL"#,
         );
         if let Some(adopted) = query.fetch_optional(&self.pool).await? {
             return Ok(adopted);
         }
-        let query = sqlx::query_as(
-            "UPDATE fleet SET ca_certificate = coalesce(ca_certificate, $1), ca_key = coalesce(ca_key, $2)
-             RETURNING ca_certificate AS certificate, ca_key AS key",
+        let query = sqlx::query_as!(
+            CaFiles,
+            r#"UPDATE fleet SET ca_certificate = coalesce(ca_certificate, $1), ca_key = coalesce(ca_key, $2)
+               RETURNING ca_certificate AS "certificate!", ca_key AS "key!""#,
+            candidate.certificate,
+            candidate.key,
         );
-        Ok(query.bind(&candidate.certificate).bind(&candidate.key).fetch_one(&self.pool).await?)
+        Ok(query.fetch_one(&self.pool).await?)
     }
 }
 
 /// Tells every replica, once the transaction commits.
 pub(crate) async fn announce(transaction: &mut PgConnection) -> Result<()> {
-    sqlx::query("UPDATE fleet SET stamp = gen_random_uuid()").execute(&mut *transaction).await?;
-    sqlx::query("SELECT pg_notify($1, '')").bind(CHANNEL).execute(transaction).await?;
+    sqlx::query!("UPDATE fleet SET stamp = gen_random_uuid()").execute(&mut *transaction).await?;
+    sqlx::query!("SELECT pg_notify($1, '')", CHANNEL).execute(transaction).await?;
     Ok(())
 }

@@ -9,49 +9,53 @@ use crate::{Result, Store};
 impl Store {
     /// None if the image has not been read.
     pub async fn index_members(&self, digest: &Digest) -> Result<Option<Vec<Digest>>> {
-        let query = sqlx::query_scalar("SELECT members FROM index_members WHERE digest = $1");
-        let members: Option<Vec<String>> = query.bind(digest.to_string()).fetch_optional(&self.pool).await?;
+        let query =
+            sqlx::query_scalar!("SELECT members FROM index_members WHERE digest = $1", digest.to_string());
+        let members = query.fetch_optional(&self.pool).await?;
         Ok(members.and_then(|members| members.iter().map(|member| member.parse().ok()).collect()))
     }
 
     pub async fn save_index_members(&self, digest: &Digest, members: &[Digest]) -> Result<()> {
-        let query =
-            sqlx::query("INSERT INTO index_members (digest, members) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        query.bind(digest.to_string()).bind(texts(members)).execute(&self.pool).await?;
+        let query = sqlx::query!(
+            "INSERT INTO index_members (digest, members) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            digest.to_string(),
+            &texts(members),
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
     /// The images that have evidence and have not been read. The order is random, so that replicas share the work.
     pub async fn unread_images(&self) -> Result<Vec<(Repository, Digest)>> {
-        let query = sqlx::query_as(
+        let query = sqlx::query!(
             "SELECT repository, digest FROM evidence e
              WHERE verified_at IS NOT NULL AND NOT EXISTS (SELECT FROM index_members WHERE digest = e.digest)
              GROUP BY 1, 2 ORDER BY random()",
         );
-        let rows: Vec<(String, String)> = query.fetch_all(&self.pool).await?;
-        Ok(rows
-            .iter()
-            .filter_map(|(repository, digest)| repository.parse().ok().zip(digest.parse().ok()))
-            .collect())
+        let rows = query.fetch_all(&self.pool).await?;
+        Ok(rows.iter().filter_map(|row| row.repository.parse().ok().zip(row.digest.parse().ok())).collect())
     }
 
     /// Pairs of one of `members` and an index that lists it. Those that were read first come first.
     pub async fn indexes_listing(&self, members: &[Digest], limit: u32) -> Result<Vec<(Digest, Digest)>> {
-        let query = sqlx::query_as(
-            "SELECT member, digest FROM index_members, unnest(members) member
-             WHERE members && $1 AND member = ANY ($1) ORDER BY read_at, digest, member LIMIT $2",
+        let query = sqlx::query!(
+            r#"SELECT member AS "member!", digest FROM index_members, unnest(members) member
+               WHERE members && $1 AND member = ANY ($1) ORDER BY read_at, digest, member LIMIT $2"#,
+            &texts(members),
+            i64::from(limit),
         );
-        let rows: Vec<(String, String)> =
-            query.bind(texts(members)).bind(i64::from(limit)).fetch_all(&self.pool).await?;
-        Ok(rows.iter().filter_map(|(member, index)| member.parse().ok().zip(index.parse().ok())).collect())
+        let rows = query.fetch_all(&self.pool).await?;
+        Ok(rows.iter().filter_map(|row| row.member.parse().ok().zip(row.digest.parse().ok())).collect())
     }
 
     /// Keeps the indexes that list one of `revoked`, however old they are.
     pub async fn prune_index_members(&self, older_than: Duration, revoked: &[Digest]) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM index_members WHERE read_at < now() - make_interval(secs => $1) AND NOT members && $2",
+            older_than.as_secs_f64(),
+            &texts(revoked),
         );
-        query.bind(older_than.as_secs_f64()).bind(texts(revoked)).execute(&self.pool).await?;
+        query.execute(&self.pool).await?;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use crate::locks::past_deadlocks;
 use crate::{ClusterId, Result, Store};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkloadKey {
     pub namespace: String,
     pub kind: String,
@@ -26,7 +26,6 @@ pub struct InventoryReport {
     pub is_whole: bool,
 }
 
-#[derive(sqlx::FromRow)]
 pub struct StoredWorkload {
     pub id: i64,
     pub cluster_id: ClusterId,
@@ -52,80 +51,77 @@ impl Store {
         report: &InventoryReport,
     ) -> Result<Option<(String, String)>> {
         let mut transaction = self.lock_cluster(cluster).await?;
-        let query =
-            sqlx::query_as("SELECT epoch, sequence FROM inventories WHERE cluster_id = $1 FOR UPDATE");
-        let last: Option<(String, i64)> = query.bind(cluster).fetch_optional(&mut *transaction).await?;
-        let follows = |(epoch, last): (String, i64)| {
-            epoch == report.epoch && matches!(report.sequence.checked_sub(last), Some(0 | 1))
-        };
-        if report.sequence != 0 && !last.is_some_and(follows) {
+        let query = sqlx::query!(
+            "SELECT epoch, sequence FROM inventories WHERE cluster_id = $1 FOR UPDATE",
+            cluster.0,
+        );
+        let last = query.fetch_optional(&mut *transaction).await?;
+        let follows = last.is_some_and(|last| {
+            last.epoch == report.epoch && matches!(report.sequence.checked_sub(last.sequence), Some(0 | 1))
+        });
+        if report.sequence != 0 && !follows {
             return Ok(None);
         }
 
         let column =
             |field: fn(&ReportedWorkload) -> &str| report.changed.iter().map(field).collect::<Vec<_>>();
-        sqlx::query(
+        let bodies: Vec<&[u8]> = report.changed.iter().map(|workload| workload.body.as_slice()).collect();
+        let query = sqlx::query!(
             "INSERT INTO workloads AS w (cluster_id, epoch, namespace, kind, name, api_version, uid, team, body)
-             SELECT DISTINCT ON (3, 4, 5) $1, $2, * FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
+             SELECT DISTINCT ON (3, 4, 5) $1::bigint, $2::text, * FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
              SET epoch = $2, api_version = excluded.api_version, uid = excluded.uid, team = excluded.team, body = excluded.body,
                  revision = CASE WHEN w.body = '' THEN -1 ELSE w.revision END,
                  version = w.version + (w.body <> excluded.body)::int,
                  attempts = CASE WHEN w.body = excluded.body THEN w.attempts ELSE 0 END,
                  due = CASE WHEN w.body = excluded.body THEN w.due ELSE least(w.due, now()) END",
-        )
-        .bind(cluster)
-        .bind(&report.epoch)
-        .bind(column(|workload| &workload.key.namespace))
-        .bind(column(|workload| &workload.key.kind))
-        .bind(column(|workload| &workload.key.name))
-        .bind(column(|workload| &workload.api_version))
-        .bind(column(|workload| &workload.uid))
-        .bind(column(|workload| &workload.team))
-        .bind(report.changed.iter().map(|workload| workload.body.as_slice()).collect::<Vec<_>>())
-        .execute(&mut *transaction)
-        .await?;
+            cluster.0,
+            report.epoch,
+            column(|workload| &workload.key.namespace) as _,
+            column(|workload| &workload.key.kind) as _,
+            column(|workload| &workload.key.name) as _,
+            column(|workload| &workload.api_version) as _,
+            column(|workload| &workload.uid) as _,
+            column(|workload| &workload.team) as _,
+            bodies as _,
+        );
+        query.execute(&mut *transaction).await?;
 
         let column = |field: fn(&WorkloadKey) -> &str| report.removed.iter().map(field).collect::<Vec<_>>();
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM workloads
              WHERE cluster_id = $1 AND (namespace, kind, name) IN (SELECT * FROM unnest($2::text[], $3::text[], $4::text[]))",
+            cluster.0,
+            column(|key| &key.namespace) as _,
+            column(|key| &key.kind) as _,
+            column(|key| &key.name) as _,
         );
-        let query = query
-            .bind(cluster)
-            .bind(column(|key| &key.namespace))
-            .bind(column(|key| &key.kind))
-            .bind(column(|key| &key.name));
         let mut removed = query.execute(&mut *transaction).await?.rows_affected();
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM workloads WHERE cluster_id = $1 AND epoch <> $2 AND body <> '' AND $3
              AND NOT EXISTS (SELECT FROM inventories WHERE cluster_id = $1 AND whole_epoch = $2)",
+            cluster.0,
+            report.epoch,
+            report.is_whole,
         );
-        removed += query
-            .bind(cluster)
-            .bind(&report.epoch)
-            .bind(report.is_whole)
-            .execute(&mut *transaction)
-            .await?
-            .rows_affected();
+        removed += query.execute(&mut *transaction).await?.rows_affected();
 
-        let query = sqlx::query_as(
-            "INSERT INTO inventories AS i (cluster_id, epoch, sequence, whole_at, whole_epoch)
-             VALUES ($1, $2, $3, CASE WHEN $4 THEN now() END, CASE WHEN $4 THEN $2 END)
-             ON CONFLICT (cluster_id) DO UPDATE
-             SET epoch = $2, sequence = $3, whole_at = coalesce(excluded.whole_at, i.whole_at), whole_epoch = excluded.whole_epoch,
-                 findings_version = CASE WHEN $5 THEN excluded.findings_version ELSE i.findings_version END
-             RETURNING findings_version::text, (SELECT rescan::text FROM fleet)",
+        let query = sqlx::query!(
+            r#"INSERT INTO inventories AS i (cluster_id, epoch, sequence, whole_at, whole_epoch)
+               VALUES ($1, $2, $3, CASE WHEN $4 THEN now() END, CASE WHEN $4 THEN $2 END)
+               ON CONFLICT (cluster_id) DO UPDATE
+               SET epoch = $2, sequence = $3, whole_at = coalesce(excluded.whole_at, i.whole_at), whole_epoch = excluded.whole_epoch,
+                   findings_version = CASE WHEN $5 THEN excluded.findings_version ELSE i.findings_version END
+               RETURNING findings_version::text AS "findings_version!", (SELECT rescan::text FROM fleet) AS "rescan!""#,
+            cluster.0,
+            report.epoch,
+            report.sequence,
+            report.is_whole,
+            removed > 0,
         );
-        let query = query
-            .bind(cluster)
-            .bind(&report.epoch)
-            .bind(report.sequence)
-            .bind(report.is_whole)
-            .bind(removed > 0);
-        let version = query.fetch_one(&mut *transaction).await?;
+        let row = query.fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(Some(version))
+        Ok(Some((row.findings_version, row.rescan)))
     }
 
     /// Most reports only say that nothing has changed, which takes one statement. None for any other.
@@ -137,12 +133,16 @@ impl Store {
         if !(report.is_whole && report.changed.is_empty() && report.removed.is_empty()) {
             return Ok(None);
         }
-        let query = sqlx::query_as(
-            "UPDATE inventories SET sequence = $3, whole_at = now()
-             WHERE cluster_id = $1 AND epoch = $2 AND whole_epoch = $2 AND $3 IN (sequence, sequence + 1)
-             RETURNING findings_version::text, (SELECT rescan::text FROM fleet)",
+        let query = sqlx::query!(
+            r#"UPDATE inventories SET sequence = $3, whole_at = now()
+               WHERE cluster_id = $1 AND epoch = $2 AND whole_epoch = $2 AND $3 IN (sequence, sequence + 1)
+               RETURNING findings_version::text AS "findings_version!", (SELECT rescan::text FROM fleet) AS "rescan!""#,
+            cluster.0,
+            report.epoch,
+            report.sequence,
         );
-        Ok(query.bind(cluster).bind(&report.epoch).bind(report.sequence).fetch_optional(&self.pool).await?)
+        let row = query.fetch_optional(&self.pool).await?;
+        Ok(row.map(|row| (row.findings_version, row.rescan)))
     }
 
     /// A page of the clusters' workloads, in order of `id`.
@@ -152,25 +152,38 @@ impl Store {
         after: i64,
         limit: u32,
     ) -> Result<Vec<StoredWorkload>> {
-        let query = sqlx::query_as(
-            "SELECT id, cluster_id, body FROM workloads WHERE id > $2 AND cluster_id = ANY($1) ORDER BY id LIMIT $3",
+        let query = sqlx::query_as!(
+            StoredWorkload,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads
+               WHERE id > $2 AND cluster_id = ANY($1) ORDER BY id LIMIT $3"#,
+            clusters as &[ClusterId],
+            after,
+            i64::from(limit),
         );
-        Ok(query.bind(clusters).bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// In the order in which they were first reported.
     pub async fn workloads_of(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
-        let query = sqlx::query_as("SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1");
-        let mut workloads: Vec<StoredWorkload> = query.bind(cluster).fetch_all(&self.pool).await?;
+        let query = sqlx::query_as!(
+            StoredWorkload,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads WHERE cluster_id = $1"#,
+            cluster.0,
+        );
+        let mut workloads = query.fetch_all(&self.pool).await?;
         workloads.sort_by_key(|workload| workload.id);
         Ok(workloads)
     }
 
     /// Any one workload of a namespace, which has the namespace's labels.
     pub async fn workload_in(&self, cluster: ClusterId, namespace: &str) -> Result<Option<StoredWorkload>> {
-        let query = sqlx::query_as(
-            "SELECT id, cluster_id, body FROM workloads WHERE cluster_id = $1 AND namespace = $2 AND body <> '' LIMIT 1",
+        let query = sqlx::query_as!(
+            StoredWorkload,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads
+               WHERE cluster_id = $1 AND namespace = $2 AND body <> '' LIMIT 1"#,
+            cluster.0,
+            namespace,
         );
-        Ok(query.bind(cluster).bind(namespace).fetch_optional(&self.pool).await?)
+        Ok(query.fetch_optional(&self.pool).await?)
     }
 }

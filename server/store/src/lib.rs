@@ -1,4 +1,10 @@
 //! All of Countersign's SQL.
+//!
+//! The compiler checks each query against its description in `.sqlx/`. After you change a query or add
+//! a migration, run `cargo xtask sql` and commit what it writes there.
+//!
+//! A column's alias tells sqlx what Postgres cannot: `"name!"` is never null, `"name?"` may be, and
+//! `"name: Type"` is read as that type. An argument with `as` is sent as its own type, unchecked.
 
 mod clock;
 mod clusters;

@@ -6,26 +6,31 @@ use jiff::Timestamp;
 use crate::time::SqlTime;
 use crate::{Result, Store};
 
-#[derive(sqlx::FromRow)]
 pub struct StoredMaterial {
     pub content: Vec<u8>,
     pub memory: String,
-    #[sqlx(try_from = "SqlTime")]
     pub fetched_at: Timestamp,
 }
 
 impl Store {
     pub async fn material(&self, source: Fingerprint) -> Result<Option<StoredMaterial>> {
-        let query = sqlx::query_as("SELECT content, memory, fetched_at FROM materials WHERE source = $1");
-        Ok(query.bind(source.as_bytes()).fetch_optional(&self.pool).await?)
+        let query = sqlx::query_as!(
+            StoredMaterial,
+            r#"SELECT content, memory, fetched_at AS "fetched_at: SqlTime" FROM materials WHERE source = $1"#,
+            source.as_bytes(),
+        );
+        Ok(query.fetch_optional(&self.pool).await?)
     }
 
     pub async fn save_material(&self, source: Fingerprint, content: &str, memory: &str) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "INSERT INTO materials (source, content, memory) VALUES ($1, $2, $3)
              ON CONFLICT (source) DO UPDATE SET content = $2, memory = $3, fetched_at = now()",
+            source.as_bytes(),
+            content.as_bytes(),
+            memory,
         );
-        query.bind(source.as_bytes()).bind(content.as_bytes()).bind(memory).execute(&self.pool).await?;
+        query.execute(&self.pool).await?;
         Ok(())
     }
 }

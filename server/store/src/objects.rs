@@ -23,14 +23,14 @@ pub struct JudgedObject {
     pub results: Vec<PolicyOutcome>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NativeStatus {
     pub policy: String,
     pub installed: bool,
     pub problems: Vec<String>,
 }
 
-#[derive(Serialize, sqlx::FromRow)]
+#[derive(Serialize)]
 pub struct NativeCount {
     pub policy: String,
     pub result: String,
@@ -38,42 +38,44 @@ pub struct NativeCount {
 }
 
 /// What one cluster has said of the CEL policies.
-#[derive(sqlx::FromRow)]
 pub struct ObjectStanding {
     pub cluster: String,
     /// None until it has been scanned.
     pub revision: Option<i64>,
-    #[sqlx(json)]
     pub problems: ScanProblems,
-    #[sqlx(json)]
     pub statuses: Vec<NativeStatus>,
 }
 
 impl Store {
     /// Within one scan, a workload keeps the worst result that any of its objects got.
     pub async fn save_objects(&self, cluster: ClusterId, scan: &str, objects: &[JudgedObject]) -> Result<()> {
-        let sql = "WITH judged AS (
-                 SELECT * FROM jsonb_to_recordset($3)
-                     j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
-             ), known AS (
-                 INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, revision, due)
-                 SELECT $1, namespace, kind, name, api_version, uid, team, '', '', 9223372036854775807, 'infinity' FROM judged
-                 ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
-                 SET team = CASE WHEN w.body = '' THEN excluded.team ELSE w.team END,
-                     uid = CASE WHEN w.body = '' THEN excluded.uid ELSE w.uid END
-                 RETURNING id, namespace, kind, name
-             )
-             INSERT INTO results AS r (workload_id, policy, mode, state, findings, since, scan)
-             SELECT id, o.*, CASE WHEN o.state IN ('failing', 'excepted') THEN now() END, $2
-             FROM known JOIN judged USING (namespace, kind, name),
-                  jsonb_to_recordset(results) o(policy text, mode text, state state, findings jsonb)
-             ON CONFLICT (workload_id, policy) DO UPDATE
-             SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = $2,
-                 since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now() ELSE coalesce(r.since, excluded.since) END
-             WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state";
         past_deadlocks(|| async {
             let mut transaction = self.lock_cluster(cluster).await?;
-            sqlx::query(sql).bind(cluster).bind(scan).bind(Json(objects)).execute(&mut *transaction).await?;
+            let query = sqlx::query!(
+                "WITH judged AS (
+                     SELECT * FROM jsonb_to_recordset($3)
+                         j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
+                 ), known AS (
+                     INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, revision, due)
+                     SELECT $1, namespace, kind, name, api_version, uid, team, '', '', 9223372036854775807, 'infinity' FROM judged
+                     ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
+                     SET team = CASE WHEN w.body = '' THEN excluded.team ELSE w.team END,
+                         uid = CASE WHEN w.body = '' THEN excluded.uid ELSE w.uid END
+                     RETURNING id, namespace, kind, name
+                 )
+                 INSERT INTO results AS r (workload_id, policy, mode, state, findings, since, scan)
+                 SELECT id, o.*, CASE WHEN o.state IN ('failing', 'excepted') THEN now() END, $2
+                 FROM known JOIN judged USING (namespace, kind, name),
+                      jsonb_to_recordset(results) o(policy text, mode text, state state, findings jsonb)
+                 ON CONFLICT (workload_id, policy) DO UPDATE
+                 SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = $2,
+                     since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now() ELSE coalesce(r.since, excluded.since) END
+                 WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state",
+                cluster.0,
+                scan,
+                Json(objects) as _,
+            );
+            query.execute(&mut *transaction).await?;
             Ok(transaction.commit().await?)
         })
         .await
@@ -87,20 +89,47 @@ impl Store {
         revision: i64,
         problems: &ScanProblems,
     ) -> Result<()> {
-        let statements = [
-            "DELETE FROM results r USING workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2
-             AND NOT $4::jsonb ? policy",
-            "UPDATE results r SET state = 'unknown' FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2 AND state <> 'failing'",
-            "UPDATE results r SET since = NULL FROM workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan = $2 AND state = 'passing' AND since IS NOT NULL",
-            "DELETE FROM workloads WHERE cluster_id = $1 AND body = '' AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
-            "INSERT INTO object_scans VALUES ($1, $3, $4) ON CONFLICT (cluster_id) DO UPDATE SET revision = $3, problems = $4",
-            "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
-        ];
         past_deadlocks(|| async {
+            let statements = [
+                sqlx::query!(
+                    "DELETE FROM results r USING workloads w WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2
+                     AND NOT $3::jsonb ? policy",
+                    cluster.0,
+                    scan,
+                    Json(problems) as _,
+                ),
+                sqlx::query!(
+                    "UPDATE results r SET state = 'unknown' FROM workloads w
+                     WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2 AND state <> 'failing'",
+                    cluster.0,
+                    scan,
+                ),
+                sqlx::query!(
+                    "UPDATE results r SET since = NULL FROM workloads w
+                     WHERE w.id = workload_id AND cluster_id = $1 AND scan = $2 AND state = 'passing' AND since IS NOT NULL",
+                    cluster.0,
+                    scan,
+                ),
+                sqlx::query!(
+                    "DELETE FROM workloads
+                     WHERE cluster_id = $1 AND body = '' AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
+                    cluster.0,
+                ),
+                sqlx::query!(
+                    "INSERT INTO object_scans VALUES ($1, $2, $3)
+                     ON CONFLICT (cluster_id) DO UPDATE SET revision = $2, problems = $3",
+                    cluster.0,
+                    revision,
+                    Json(problems) as _,
+                ),
+                sqlx::query!(
+                    "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
+                    cluster.0,
+                ),
+            ];
             let mut transaction = self.lock_cluster(cluster).await?;
-            for sql in statements {
-                let query = sqlx::query(sql).bind(cluster).bind(scan).bind(revision).bind(Json(problems));
-                query.execute(&mut *transaction).await?;
+            for statement in statements {
+                statement.execute(&mut *transaction).await?;
             }
             Ok(transaction.commit().await?)
         })
@@ -115,7 +144,8 @@ impl Store {
         api_server: &str,
         counts: &[NativeCount],
     ) -> Result<Vec<NativeCount>> {
-        let query = sqlx::query_as(
+        let query = sqlx::query_as!(
+            NativeCount,
             "WITH stated AS (
                  INSERT INTO native_statuses AS s VALUES ($1, $2) ON CONFLICT (cluster_id) DO UPDATE SET statuses = $2
                  WHERE s.statuses <> $2
@@ -137,22 +167,28 @@ impl Store {
                  SET events = d.events + excluded.events, last_time = now()
              )
              SELECT policy, result, rise AS total FROM risen",
+            cluster.0,
+            Json(statuses) as _,
+            api_server,
+            Json(counts) as _,
         );
-        Ok(query
-            .bind(cluster)
-            .bind(Json(statuses))
-            .bind(api_server)
-            .bind(Json(counts))
-            .fetch_all(&self.pool)
-            .await?)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     pub async fn object_standings(&self) -> Result<Vec<ObjectStanding>> {
-        let query = sqlx::query_as(
-            "SELECT c.name AS cluster, s.revision, coalesce(s.problems, '{}') AS problems, coalesce(n.statuses, '[]') AS statuses
-             FROM clusters c LEFT JOIN object_scans s ON s.cluster_id = c.id LEFT JOIN native_statuses n ON n.cluster_id = c.id
-             ORDER BY c.name",
+        let query = sqlx::query!(
+            r#"SELECT c.name AS "cluster!", s.revision AS "revision?",
+                      coalesce(s.problems, '{}') AS "problems!: Json<ScanProblems>",
+                      coalesce(n.statuses, '[]') AS "statuses!: Json<Vec<NativeStatus>>"
+               FROM clusters c LEFT JOIN object_scans s ON s.cluster_id = c.id LEFT JOIN native_statuses n ON n.cluster_id = c.id
+               ORDER BY c.name"#,
         );
+        let query = query.map(|row| ObjectStanding {
+            cluster: row.cluster,
+            revision: row.revision,
+            problems: row.problems.0,
+            statuses: row.statuses.0,
+        });
         Ok(query.fetch_all(&self.pool).await?)
     }
 }

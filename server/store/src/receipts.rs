@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use crate::{ClusterId, Result, Store, in_time};
 
 /// Stands for the counts in one report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Receipt {
     pub cluster: ClusterId,
     /// One run of one shim.
@@ -51,7 +51,7 @@ impl Store {
 
     /// Forgets the shims that have sent no counts for a month.
     pub async fn prune_receipts(&self) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "DELETE FROM receipts WHERE ctid = ANY(ARRAY(
                  SELECT ctid FROM receipts WHERE written_at < now() - interval '30 days' FOR UPDATE SKIP LOCKED
              ))",
@@ -62,31 +62,35 @@ impl Store {
 
     /// Returns those that are new, and adds `dropped` to the lost events of their clusters.
     async fn write_receipts(&self, receipts: &[Receipt], dropped: i64) -> Result<HashSet<Receipt>> {
-        let query = sqlx::query_as(
-            "WITH given AS (
-                 SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g(cluster_id, sender, number)
-             ), written AS (
-                 INSERT INTO receipts AS r (cluster_id, sender, numbers, added)
-                 SELECT cluster_id, sender, numbers, numbers FROM (
-                     SELECT cluster_id, sender, range_agg(int8range(number, number, '[]')) AS numbers
-                     FROM given GROUP BY 1, 2
-                 ) senders ORDER BY 1, 2
-                 ON CONFLICT (cluster_id, sender) DO UPDATE
-                 SET numbers = r.numbers + excluded.numbers, added = excluded.numbers - r.numbers, written_at = now()
-                 RETURNING cluster_id, sender, added
-             ), fresh AS (
-                 SELECT cluster_id AS cluster, sender, number
-                 FROM given JOIN written USING (cluster_id, sender) WHERE added @> number
-             ), counted AS (
-                 UPDATE clusters SET events_dropped = events_dropped + $4::bigint
-                 WHERE $4::bigint > 0 AND id IN (SELECT cluster FROM fresh)
-             )
-             SELECT * FROM fresh",
-        );
-        let clusters: Vec<ClusterId> = receipts.iter().map(|receipt| receipt.cluster).collect();
+        let clusters: Vec<i64> = receipts.iter().map(|receipt| receipt.cluster.0).collect();
         let senders: Vec<i64> = receipts.iter().map(|receipt| receipt.sender).collect();
         let numbers: Vec<i64> = receipts.iter().map(|receipt| receipt.number).collect();
-        let query = query.bind(clusters).bind(senders).bind(numbers).bind(dropped);
+        let query = sqlx::query_as!(
+            Receipt,
+            r#"WITH given AS (
+                   SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g(cluster_id, sender, number)
+               ), written AS (
+                   INSERT INTO receipts AS r (cluster_id, sender, numbers, added)
+                   SELECT cluster_id, sender, numbers, numbers FROM (
+                       SELECT cluster_id, sender, range_agg(int8range(number, number, '[]')) AS numbers
+                       FROM given GROUP BY 1, 2
+                   ) senders ORDER BY 1, 2
+                   ON CONFLICT (cluster_id, sender) DO UPDATE
+                   SET numbers = r.numbers + excluded.numbers, added = excluded.numbers - r.numbers, written_at = now()
+                   RETURNING cluster_id, sender, added
+               ), fresh AS (
+                   SELECT cluster_id AS cluster, sender, number
+                   FROM given JOIN written USING (cluster_id, sender) WHERE added @> number
+               ), counted AS (
+                   UPDATE clusters SET events_dropped = events_dropped + $4::bigint
+                   WHERE $4::bigint > 0 AND id IN (SELECT cluster FROM fresh)
+               )
+               SELECT cluster AS "cluster!: ClusterId", sender AS "sender!", number AS "number!" FROM fresh"#,
+            &clusters,
+            &senders,
+            &numbers,
+            dropped,
+        );
         Ok(query.fetch_all(&self.pool).await?.into_iter().collect())
     }
 }

@@ -125,26 +125,30 @@ type Rows<'a, T> = QueryScalar<'a, Postgres, Json<T>, PgArguments>;
 
 impl Store {
     pub async fn adoption(&self, dimension: &str) -> Result<Vec<Adoption>> {
-        self.rows(
-            sqlx::query_scalar(
-                "SELECT to_json(a) FROM reporting.adoption a WHERE dimension = $1 ORDER BY name",
-            )
-            .bind(dimension),
-        )
-        .await
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(a) AS "row!: Json<Adoption>"
+               FROM reporting.adoption a WHERE dimension = $1 ORDER BY name"#,
+            dimension,
+        );
+        self.rows(query).await
     }
 
     /// The fleet's figures, each named by its day, oldest first.
     pub async fn trend(&self, days: i32) -> Result<Vec<Adoption>> {
-        let query = sqlx::query_scalar(
-            "SELECT to_jsonb(h) || jsonb_build_object('name', day) FROM reporting.history h
-             WHERE dimension = 'fleet' AND day > (now() AT TIME ZONE 'UTC')::date - $1 ORDER BY day",
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_jsonb(h) || jsonb_build_object('name', day) AS "row!: Json<Adoption>"
+               FROM reporting.history h
+               WHERE dimension = 'fleet' AND day > (now() AT TIME ZONE 'UTC')::date - $1::int ORDER BY day"#,
+            days,
         );
-        self.rows(query.bind(days)).await
+        self.rows(query).await
     }
 
     pub async fn readiness(&self) -> Result<Vec<Readiness>> {
-        self.rows(sqlx::query_scalar("SELECT to_json(r) FROM reporting.readiness r")).await
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(r) AS "row!: Json<Readiness>" FROM reporting.readiness r"#,
+        );
+        self.rows(query).await
     }
 
     pub async fn findings(
@@ -153,90 +157,110 @@ impl Store {
         state: &str,
         limit: Option<u32>,
     ) -> Result<Vec<OpenFinding>> {
-        let query = sqlx::query_scalar(
-            "SELECT to_json(f) FROM (SELECT * FROM reporting.findings
-             WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2)
-               AND ($3::text IS NULL OR team = $3) AND ($4::text IS NULL OR policy = $4) AND state = $5
-             ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6) f",
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(f) AS "row!: Json<OpenFinding>"
+               FROM (SELECT * FROM reporting.findings
+               WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2)
+                 AND ($3::text IS NULL OR team = $3) AND ($4::text IS NULL OR policy = $4) AND state = $5
+               ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6) f"#,
+            filter.cluster,
+            filter.namespace,
+            filter.team,
+            filter.policy,
+            state,
+            limit.map(i64::from),
         );
-        let query =
-            query.bind(&filter.cluster).bind(&filter.namespace).bind(&filter.team).bind(&filter.policy);
-        self.rows(query.bind(state).bind(limit.map(i64::from))).await
+        self.rows(query).await
     }
 
     pub async fn images_to_sign(&self, limit: u32) -> Result<Vec<ImageToSign>> {
-        let query = sqlx::query_scalar(
-            "SELECT to_json(i) FROM reporting.images_to_sign i ORDER BY fixes DESC, workloads DESC, repository LIMIT $1",
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(i) AS "row!: Json<ImageToSign>"
+               FROM reporting.images_to_sign i ORDER BY fixes DESC, workloads DESC, repository LIMIT $1"#,
+            i64::from(limit),
         );
-        self.rows(query.bind(i64::from(limit))).await
+        self.rows(query).await
     }
 
     /// The soonest to expire first.
     pub async fn exceptions(&self) -> Result<Vec<ExceptionUse>> {
-        self.rows(sqlx::query_scalar("SELECT to_json(e) FROM reporting.exceptions e ORDER BY expires, name"))
-            .await
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(e) AS "row!: Json<ExceptionUse>"
+               FROM reporting.exceptions e ORDER BY expires, name"#,
+        );
+        self.rows(query).await
     }
 
     pub async fn quiet_days(&self) -> Result<Vec<PolicyQuiet>> {
-        self.rows(sqlx::query_scalar("SELECT to_json(p) FROM reporting.policies p ORDER BY policy")).await
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(p) AS "row!: Json<PolicyQuiet>"
+               FROM reporting.policies p ORDER BY policy"#,
+        );
+        self.rows(query).await
     }
 
     pub async fn standings(&self, policy: &str) -> Result<Vec<ClusterStanding>> {
-        let query = sqlx::query_scalar(
-            "SELECT to_json(s) FROM (
-                 SELECT c.name AS cluster, c.stale, coalesce(unscanned, 0) AS unscanned, last_warned FROM cluster_staleness c
-                 LEFT JOIN (
-                     SELECT cluster_id AS id, count(*) AS unscanned FROM workloads new WHERE revision < 0 GROUP BY 1
-                     HAVING min(due) < now() - interval '10 seconds'
-                         OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0 AND body <> '')
-                 ) w USING (id)
-                 LEFT JOIN (
-                     SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals
-                     WHERE policy = $1 AND result = 'warn' GROUP BY 1
-                 ) e USING (id)
-                 ORDER BY 1
-             ) s",
+        let query = sqlx::query_scalar!(
+            r#"SELECT to_json(s) AS "row!: Json<ClusterStanding>" FROM (
+                   SELECT c.name AS cluster, c.stale, coalesce(unscanned, 0) AS unscanned, last_warned FROM cluster_staleness c
+                   LEFT JOIN (
+                       SELECT cluster_id AS id, count(*) AS unscanned FROM workloads new WHERE revision < 0 GROUP BY 1
+                       HAVING min(due) < now() - interval '10 seconds'
+                           OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0 AND body <> '')
+                   ) w USING (id)
+                   LEFT JOIN (
+                       SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals
+                       WHERE policy = $1 AND result = 'warn' GROUP BY 1
+                   ) e USING (id)
+                   ORDER BY 1
+               ) s"#,
+            policy,
         );
-        self.rows(query.bind(policy)).await
+        self.rows(query).await
     }
 
     /// How many workloads there are, and how many of them await a scan.
     pub async fn scan_progress(&self) -> Result<(i64, i64)> {
-        Ok(sqlx::query_as(
-            "SELECT (SELECT coalesce(sum(total), 0)::bigint FROM reporting.adoption WHERE dimension = 'fleet'),
-                    (SELECT count(*) FROM reporting.workloads WHERE awaits_scan)",
-        )
-            .fetch_one(&self.pool)
-            .await?)
+        let query = sqlx::query!(
+            r#"SELECT (SELECT coalesce(sum(total), 0)::bigint FROM reporting.adoption WHERE dimension = 'fleet') AS "total!",
+                      (SELECT count(*) FROM reporting.workloads WHERE awaits_scan) AS "awaiting!""#,
+        );
+        let row = query.fetch_one(&self.pool).await?;
+        Ok((row.total, row.awaiting))
     }
 
     /// Makes today's history what the figures are now. If another replica is doing so, leaves it to that.
     pub async fn record_history(&self) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
-        if sqlx::query_scalar("SELECT pg_try_advisory_xact_lock('adoption_days'::regclass::bigint)")
-            .fetch_one(&mut *transaction)
-            .await?
-        {
+        let lock = sqlx::query_scalar!(
+            r#"SELECT pg_try_advisory_xact_lock('adoption_days'::regclass::bigint) AS "is_locked!""#,
+        );
+        if lock.fetch_one(&mut *transaction).await? {
             // By the later of two clocks, so that one that is behind overwrites no earlier day.
-            let statements = [
+            let now = Timestamp::now();
+            let query = sqlx::query!(
                 "DELETE FROM adoption_days WHERE day = (greatest(now(), $1) AT TIME ZONE 'UTC')::date",
+                SqlTime(now) as _,
+            );
+            query.execute(&mut *transaction).await?;
+            let query = sqlx::query!(
                 "INSERT INTO adoption_days
                  SELECT (greatest(now(), $1) AT TIME ZONE 'UTC')::date, dimension, name, total, passing, failing, excepted, uncovered, unknown
                  FROM reporting.adoption ON CONFLICT DO NOTHING",
-            ];
-            let now = SqlTime(Timestamp::now());
-            for sql in statements {
-                sqlx::query(sql).bind(&now).execute(&mut *transaction).await?;
-            }
+                SqlTime(now) as _,
+            );
+            query.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }
 
     pub async fn set_stale_after(&self, time: Duration) -> Result<()> {
-        sqlx::query("UPDATE fleet SET stale_after = make_interval(secs => $1) WHERE stale_after <> make_interval(secs => $1)")
-            .bind(time.as_secs_f64())
-            .execute(&self.pool)
-            .await?;
+        let query = sqlx::query!(
+            "UPDATE fleet SET stale_after = make_interval(secs => $1)
+             WHERE stale_after <> make_interval(secs => $1)",
+            time.as_secs_f64(),
+        );
+        query.execute(&self.pool).await?;
         Ok(())
     }
 

@@ -18,9 +18,7 @@ pub enum State {
     Failing,
 }
 
-#[derive(sqlx::FromRow)]
 pub struct ScanJob {
-    #[sqlx(flatten)]
     pub workload: StoredWorkload,
     pub version: i64,
     pub attempts: i32,
@@ -64,36 +62,44 @@ impl Store {
     /// Leases workloads that were judged by a revision before `revision`, and then those that are due.
     /// A lease that ends later than any could is from before the clock stepped back, and is not held.
     pub async fn claim_scans(&self, revision: i64, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
-        let query = sqlx::query_as(
-            "WITH behind AS MATERIALIZED (
-                 SELECT id FROM workloads WHERE revision < $1 AND $1 = (SELECT revision FROM fleet)
-                   AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
-                 ORDER BY revision LIMIT $2 FOR UPDATE SKIP LOCKED
-             ), due AS MATERIALIZED (
-                 SELECT id FROM workloads WHERE due <= now() AND $1 = (SELECT revision FROM fleet)
-                   AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
-                 ORDER BY due LIMIT $2 - (SELECT count(*) FROM behind) FOR UPDATE SKIP LOCKED
-             )
-             UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
-             WHERE id = ANY(ARRAY(TABLE behind UNION TABLE due))
-             RETURNING id, cluster_id, body, version, attempts, (extract(epoch FROM rescan_at) * 1e6)::bigint AS rescan_at,
-                       extract(epoch FROM now() - rescan_at)::float8 AS rescan_age",
+        let query = sqlx::query!(
+            r#"WITH behind AS MATERIALIZED (
+                   SELECT id FROM workloads WHERE revision < $1 AND $1 = (SELECT revision FROM fleet)
+                     AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3::float8))
+                   ORDER BY revision LIMIT $2 FOR UPDATE SKIP LOCKED
+               ), due AS MATERIALIZED (
+                   SELECT id FROM workloads WHERE due <= now() AND $1 = (SELECT revision FROM fleet)
+                     AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
+                   ORDER BY due LIMIT $2 - (SELECT count(*) FROM behind) FOR UPDATE SKIP LOCKED
+               )
+               UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
+               WHERE id = ANY(ARRAY(TABLE behind UNION TABLE due))
+               RETURNING id, cluster_id AS "cluster_id: ClusterId", body, version, attempts,
+                         (extract(epoch FROM rescan_at) * 1e6)::bigint AS "rescan_at?",
+                         extract(epoch FROM now() - rescan_at)::float8 AS "rescan_age?""#,
+            revision,
+            i64::from(limit),
+            lease.as_secs_f64(),
         );
-        Ok(query
-            .bind(revision)
-            .bind(i64::from(limit))
-            .bind(lease.as_secs_f64())
-            .fetch_all(&self.pool)
-            .await?)
+        let query = query.map(|row| ScanJob {
+            workload: StoredWorkload { id: row.id, cluster_id: row.cluster_id, body: row.body },
+            version: row.version,
+            attempts: row.attempts,
+            rescan_at: row.rescan_at,
+            rescan_age: row.rescan_age,
+        });
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     pub async fn extend_scan_leases(&self, ids: &[i64], lease: Duration) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE workloads SET leased_until = now() + make_interval(secs => $2) WHERE id = ANY(ARRAY(
                  SELECT id FROM workloads WHERE id = ANY($1) AND leased_until > now() FOR NO KEY UPDATE SKIP LOCKED
              ))",
+            ids,
+            lease.as_secs_f64(),
         );
-        query.bind(ids).bind(lease.as_secs_f64()).execute(&self.pool).await?;
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
@@ -101,12 +107,13 @@ impl Store {
     pub async fn save_scans(&self, revision: i64, scanned: &[Scanned]) -> Result<()> {
         let changed = past_deadlocks(|| self.save_results(revision, scanned)).await?;
         // Apart from the above, since a report to an earlier version takes these locks in the other order.
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = ANY(ARRAY(
                  SELECT cluster_id FROM inventories WHERE cluster_id = ANY($1) ORDER BY 1 FOR NO KEY UPDATE
              ))",
+            &changed as &[ClusterId],
         );
-        query.bind(changed).execute(&self.pool).await?;
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
@@ -114,48 +121,51 @@ impl Store {
     async fn save_results(&self, revision: i64, scanned: &[Scanned]) -> Result<Vec<ClusterId>> {
         let ids: Vec<i64> = scanned.iter().map(|workload| workload.id).collect();
         let mut transaction = self.lock_workloads(&ids).await?;
-        let query = sqlx::query_scalar(
-            "WITH scanned AS (
-                 SELECT s.*, sha256(convert_to(s.results::text || s.running, 'UTF8')) AS outcome, w.outcome AS before
-                 FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
-                                               repositories text[], digests text[], results jsonb, running text)
-                 JOIN workloads w USING (id)
-             ), saved AS (
-                 UPDATE workloads w
-                 SET revision = $1, leased_until = '-infinity', outcome = s.outcome, attempts = s.attempts,
-                     repositories = s.repositories, digests = s.digests, running = decode(s.running, 'base64'),
-                     due = CASE WHEN w.version = s.version THEN now() + make_interval(secs => s.seconds_to_next) ELSE w.due END,
-                     rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
-                 FROM scanned s WHERE w.id = s.id
-                 RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before AS is_changed
-             ), found AS (
-                 SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
-                 WHERE is_changed
-             ), closed AS (
-                 DELETE FROM results WHERE workload_id = ANY(ARRAY(SELECT id FROM saved WHERE is_changed))
-                 AND scan IS NULL AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
-             ), written AS (
-                 INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
-                 SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
-                 ON CONFLICT (workload_id, policy) DO UPDATE
-                 SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = NULL,
-                     since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
-                                  WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
-                 WHERE (r.mode, r.state, r.findings, r.scan IS NULL) <> (excluded.mode, excluded.state, excluded.findings, true)
-             )
-             SELECT DISTINCT cluster_id FROM saved WHERE is_changed",
+        let query = sqlx::query_scalar!(
+            r#"WITH scanned AS (
+                   SELECT s.*, sha256(convert_to(s.results::text || s.running, 'UTF8')) AS outcome, w.outcome AS before
+                   FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
+                                                 repositories text[], digests text[], results jsonb, running text)
+                   JOIN workloads w USING (id)
+               ), saved AS (
+                   UPDATE workloads w
+                   SET revision = $1, leased_until = '-infinity', outcome = s.outcome, attempts = s.attempts,
+                       repositories = s.repositories, digests = s.digests, running = decode(s.running, 'base64'),
+                       due = CASE WHEN w.version = s.version THEN now() + make_interval(secs => s.seconds_to_next) ELSE w.due END,
+                       rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
+                   FROM scanned s WHERE w.id = s.id
+                   RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before AS is_changed
+               ), found AS (
+                   SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
+                   WHERE is_changed
+               ), closed AS (
+                   DELETE FROM results WHERE workload_id = ANY(ARRAY(SELECT id FROM saved WHERE is_changed))
+                   AND scan IS NULL AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
+               ), written AS (
+                   INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
+                   SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
+                   ON CONFLICT (workload_id, policy) DO UPDATE
+                   SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = NULL,
+                       since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
+                                    WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
+                   WHERE (r.mode, r.state, r.findings, r.scan IS NULL) <> (excluded.mode, excluded.state, excluded.findings, true)
+               )
+               SELECT DISTINCT cluster_id AS "cluster_id: ClusterId" FROM saved WHERE is_changed"#,
+            revision,
+            Json(scanned) as _,
         );
-        let changed = query.bind(revision).bind(Json(scanned)).fetch_all(&mut *transaction).await?;
+        let changed = query.fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(changed)
     }
 
     /// What each of the cluster's workloads was last found to run.
     pub async fn running_images(&self, cluster: ClusterId) -> Result<Vec<Vec<u8>>> {
-        let query = sqlx::query_scalar(
+        let query = sqlx::query_scalar!(
             "SELECT DISTINCT running FROM workloads WHERE cluster_id = $1 AND running <> ''",
+            cluster.0,
         );
-        Ok(query.bind(cluster).fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// Returns how many workloads are to be scanned again.
@@ -172,13 +182,14 @@ impl Store {
     /// Returns the clusters, and the time that stands for this rescan.
     async fn begin_rescan(&self, repository: Option<&str>) -> Result<(Vec<ClusterId>, SqlTime)> {
         let mut transaction = self.begin_change().await?;
-        let query = sqlx::query_as(
-            "WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL)
-             SELECT ARRAY(SELECT id FROM clusters), now()",
+        let query = sqlx::query!(
+            r#"WITH asked AS (UPDATE fleet SET rescan = gen_random_uuid() WHERE $1::text IS NULL)
+               SELECT ARRAY(SELECT id FROM clusters) AS "clusters!", now() AS "now!: SqlTime""#,
+            repository,
         );
-        let begun = query.bind(repository).fetch_one(&mut *transaction).await?;
+        let begun = query.fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(begun)
+        Ok((begun.clusters.into_iter().map(ClusterId).collect(), begun.now))
     }
 
     async fn rescan_cluster(
@@ -188,11 +199,14 @@ impl Store {
         round: &SqlTime,
     ) -> Result<u64> {
         let mut transaction = self.lock_cluster(cluster).await?;
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
              WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
+            repository,
+            cluster.0,
+            round as &SqlTime,
         );
-        let marked = query.bind(repository).bind(cluster).bind(round).execute(&mut *transaction).await?;
+        let marked = query.execute(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(marked.rows_affected())
     }

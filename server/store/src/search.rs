@@ -11,11 +11,9 @@ pub struct WorkloadSearch {
     pub namespaces: Vec<String>,
 }
 
-#[derive(sqlx::FromRow)]
 pub struct FoundWorkload {
     pub id: i64,
     pub cluster_id: ClusterId,
-    #[sqlx(flatten)]
     pub key: WorkloadKey,
     pub body: Vec<u8>,
 }
@@ -29,24 +27,36 @@ impl Store {
         limit: u32,
     ) -> Result<Vec<FoundWorkload>> {
         let patterns: Vec<String> = search.namespaces.iter().map(|name| name.replace('*', "%")).collect();
-        let query = sqlx::query_as(
-            "SELECT id, cluster_id, namespace, kind, name, body FROM workloads
-             WHERE id > $4 AND cluster_id = ANY($1) AND (name IN (SELECT unnest($2::text[])) OR namespace LIKE ANY($3))
-             ORDER BY id LIMIT $5",
+        let query = sqlx::query!(
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", namespace, kind, name, body FROM workloads
+               WHERE id > $4 AND cluster_id = ANY($1) AND (name IN (SELECT unnest($2::text[])) OR namespace LIKE ANY($3))
+               ORDER BY id LIMIT $5"#,
+            &search.clusters as &[ClusterId],
+            &search.names,
+            &patterns,
+            after,
+            i64::from(limit),
         );
-        let query = query.bind(&search.clusters).bind(&search.names).bind(patterns);
-        Ok(query.bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+        let query = query.map(|row| FoundWorkload {
+            id: row.id,
+            cluster_id: row.cluster_id,
+            key: WorkloadKey { namespace: row.namespace, kind: row.kind, name: row.name },
+            body: row.body,
+        });
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// The clusters that have sent all their workloads at least once.
     pub async fn clusters_with_inventory(&self) -> Result<Vec<ClusterId>> {
-        let query = sqlx::query_scalar("SELECT cluster_id FROM inventories WHERE whole_at IS NOT NULL");
+        let query = sqlx::query_scalar!(
+            r#"SELECT cluster_id AS "cluster_id: ClusterId" FROM inventories WHERE whole_at IS NOT NULL"#,
+        );
         Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// The kinds of which a scan has found an object that has no namespace.
     pub async fn cluster_scoped_kinds(&self) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
+        let query = sqlx::query_scalar!(
             "SELECT DISTINCT kind FROM workloads WHERE namespace = '' AND cluster_id = ANY(ARRAY(SELECT id FROM clusters))",
         );
         Ok(query.fetch_all(&self.pool).await?)

@@ -20,10 +20,11 @@ impl StoredDocument {
 impl Store {
     /// The Secrets of this name, deleted ones too, of which a version is stored.
     pub async fn stored_secrets(&self, name: &str) -> Result<Vec<DocumentId>> {
-        let query = sqlx::query_scalar(
+        let query = sqlx::query_scalar!(
             "SELECT DISTINCT namespace FROM documents WHERE kind = 'Secret' AND name = $1 AND NOT is_purged",
+            name,
         );
-        let namespaces: Vec<String> = query.bind(name).fetch_all(&self.pool).await?;
+        let namespaces = query.fetch_all(&self.pool).await?;
         Ok(namespaces.into_iter().map(|namespace| secret_id(namespace, name.to_owned())).collect())
     }
 
@@ -32,18 +33,25 @@ impl Store {
     pub async fn purge_secret(&self, author: &str, id: &DocumentId) -> Result<(i64, u64)> {
         let mut transaction = self.begin_change().await?;
         // This locks the row, as every edit does first.
-        let query = sqlx::query_scalar("UPDATE fleet SET revision = revision + 1 RETURNING revision");
-        let revision: i64 = query.fetch_one(&mut *transaction).await?;
+        let query = sqlx::query_scalar!("UPDATE fleet SET revision = revision + 1 RETURNING revision");
+        let revision = query.fetch_one(&mut *transaction).await?;
 
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "UPDATE documents
              SET is_purged = true, body = json_build_object('purged', json_build_object('namespace', namespace, 'name', name))
              WHERE (kind, namespace, name) = ('Secret', $1, $2) AND until IS NOT NULL AND NOT is_purged",
+            id.namespace,
+            id.name,
         );
-        let erased = query.bind(&id.namespace).bind(&id.name).execute(&mut *transaction).await?;
+        let erased = query.execute(&mut *transaction).await?;
 
-        let query = sqlx::query("INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)");
-        query.bind(revision).bind(author).bind(format!("purge {id}")).execute(&mut *transaction).await?;
+        let query = sqlx::query!(
+            "INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)",
+            revision,
+            author,
+            format!("purge {id}"),
+        );
+        query.execute(&mut *transaction).await?;
         fleet::announce(&mut transaction).await?;
         transaction.commit().await?;
         Ok((revision, erased.rows_affected()))

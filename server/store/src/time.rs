@@ -9,6 +9,7 @@ use sqlx::{Decode, Encode, Postgres, Type};
 /// On the wire Postgres counts microseconds from the start of the year 2000.
 const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
 
+#[derive(Debug)]
 pub(crate) struct SqlTime(pub Timestamp);
 
 impl From<SqlTime> for Timestamp {

@@ -53,55 +53,63 @@ impl Role {
 impl Store {
     /// With `overlap`, the other tokens of that name last only so much longer.
     pub async fn add_token(&self, token: &Token, overlap: Option<Duration>) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "WITH ending AS (
-                 UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6 IS NOT NULL
+                 UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6::float8 IS NOT NULL
              )
              INSERT INTO tokens (hash, name, role, cluster_id, expires) VALUES ($1, $2, $3, $4, $5)",
+            token.hash as TokenHash,
+            token.name,
+            token.role.as_str(),
+            token.role.cluster().map(|cluster| cluster.0),
+            token.expires.map(SqlTime) as _,
+            overlap.map(|time| time.as_secs_f64()),
         );
-        let query =
-            query.bind(token.hash).bind(&token.name).bind(token.role.as_str()).bind(token.role.cluster());
-        let query = query.bind(token.expires.map(SqlTime)).bind(overlap.map(|time| time.as_secs_f64()));
         self.change(query).await
     }
 
     /// Does nothing if the fleet has, or has had, an admin token. So one that was rotated out does not come back.
     pub async fn add_first_admin(&self, hash: TokenHash) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "INSERT INTO tokens (hash, name, role) SELECT $1, 'admin', 'admin'
              WHERE NOT EXISTS (SELECT FROM tokens WHERE role = 'admin') ON CONFLICT DO NOTHING",
+            hash as TokenHash,
         );
-        self.change(query.bind(hash)).await
+        self.change(query).await
     }
 
     /// Makes this the only token named `admin`. Both happen at once, so the fleet is never without an admin
     /// token, and [`Store::add_first_admin`] cannot bring the old one back.
     pub async fn replace_admin(&self, hash: TokenHash) -> Result<()> {
-        let query = sqlx::query(
+        let query = sqlx::query!(
             "WITH ended AS (DELETE FROM tokens WHERE name = 'admin')
              INSERT INTO tokens (hash, name, role) VALUES ($1, 'admin', 'admin')",
+            hash as TokenHash,
         );
-        self.change(query.bind(hash)).await
+        self.change(query).await
     }
 
     pub async fn revoke_tokens(&self, name: &str) -> Result<()> {
-        self.change(sqlx::query("DELETE FROM tokens WHERE name = $1").bind(name)).await
+        let query = sqlx::query!("DELETE FROM tokens WHERE name = $1", name);
+        self.change(query).await
     }
 }
 
 pub(crate) async fn all(connection: &mut PgConnection) -> Result<Vec<Token>> {
-    type Row = (TokenHash, String, String, Option<ClusterId>, Option<SqlTime>);
-    let query = sqlx::query_as(
-        "SELECT hash, name, role, cluster_id, expires FROM tokens WHERE expires IS NULL OR expires > now()",
+    let query = sqlx::query!(
+        r#"SELECT hash AS "hash: TokenHash", name, role, cluster_id AS "cluster_id?: ClusterId",
+                  expires AS "expires?: SqlTime"
+           FROM tokens WHERE expires IS NULL OR expires > now()"#,
     );
+    let rows = query.fetch_all(connection).await?;
     // A role that a newer replica added grants nothing here.
-    let token = |(hash, name, role, cluster, expires): Row| {
+    let tokens = rows.into_iter().filter_map(|row| {
         Some(Token {
-            hash,
-            name,
-            role: cluster.map(Role::Cluster).or_else(|| Role::named(&role))?,
-            expires: expires.map(Into::into),
+            hash: row.hash,
+            name: row.name,
+            role: row.cluster_id.map(Role::Cluster).or_else(|| Role::named(&row.role))?,
+            expires: row.expires.map(Into::into),
         })
-    };
-    Ok(query.fetch_all(connection).await?.into_iter().filter_map(token).collect())
+    });
+    Ok(tokens.collect())
 }
