@@ -67,6 +67,23 @@ impl Postgres {
         Ok(self.url(&name))
     }
 
+    /// Makes a database that has had every migration, and returns its URL.
+    pub fn new_migrated_database(&self) -> anyhow::Result<String> {
+        let url = self.new_database()?;
+        let folder = tools::repository_root().join("migrations");
+        let mut files = Vec::new();
+        for entry in folder.read_dir()? {
+            files.push(entry?.path());
+        }
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "sql"));
+        files.sort();
+        for file in files {
+            let sql = format!("BEGIN;\n{}\n;COMMIT;", fs::read_to_string(&file)?);
+            self.query(&url, &sql).with_context(|| format!("cannot run {}", file.display()))?;
+        }
+        Ok(url)
+    }
+
     /// Rows on lines, columns between `|`.
     pub fn query(&self, url: &str, sql: &str) -> anyhow::Result<String> {
         let options = ["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"];

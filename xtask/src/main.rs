@@ -1,6 +1,7 @@
 //! The project's tasks. This crate has no dependencies, so that it builds at once.
 
 mod dist;
+mod sql;
 
 use std::io;
 use std::os::unix::process::CommandExt as _;
@@ -15,6 +16,7 @@ Usage: cargo xtask TASK
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
   dist             Make an archive of release builds, with its checksum, in target/dist
+  sql              Renew .sqlx, after a change to a query or a migration
   lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, ruff and mypy";
 
 const TEST_TOOLS: [&str; 13] = [
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         ["test", filter @ ..] if filter != ["--help"] => test(filter),
         all @ ["bench" | "soak", ..] => measure(all),
         ["dist"] => dist::make(),
+        ["sql"] => sql::renew(),
         ["lint"] => lint(),
         [.., "--help" | "-h"] => {
             println!("{USAGE}");
@@ -101,13 +104,23 @@ fn built(program: &str) -> io::Result<PathBuf> {
 }
 
 fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut command = command_in_root(cargo_program());
+    command.args(arguments.split(' '));
+    command
+}
+
+fn cargo_program() -> PathBuf {
+    std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()).into()
+}
+
+fn command_in_root(program: PathBuf) -> Command {
+    let mut command = Command::new(program);
     // `cargo run` sets these for this crate, and build scripts that watch them would run again.
     let ours = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(ours)) {
         command.env_remove(name);
     }
-    command.args(arguments.split(' ')).current_dir(root());
+    command.current_dir(root());
     command
 }
 
