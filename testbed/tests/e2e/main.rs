@@ -34,6 +34,7 @@ mod one_answer;
 mod outages;
 mod owners;
 mod pods;
+mod query_data;
 mod registries;
 mod released;
 mod revocation;
