@@ -1,11 +1,12 @@
 //! Gets the verdicts on a request's images: from the service, from memory where that gives none, and
 //! then through break glass. The mutating call's decision is kept for the validating call that follows.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::NoAnswer;
-use countersign_decision::{Finding, OnOutage, Request, Subject, Verdict};
+use countersign_decision::{Finding, OnOutage, Request, Subject, Verdict, WorkloadName};
 use countersign_workload::{Digest, ImageRef, ImageSlot};
 use jiff::Timestamp;
 
@@ -101,6 +102,7 @@ impl Decisions {
         if revision != call.state.revision {
             return Decision { revision, verdicts, degraded };
         }
+        let asked = LazyCell::new(|| Asked::new(question));
         for (slot, verdict) in question.images.iter().zip(&mut verdicts) {
             let Ok(written) = slot.image.parse::<ImageRef>() else { continue };
             if call.request.dry_run != Some(true) {
@@ -113,9 +115,7 @@ impl Decisions {
                 verdict.digest.clone().map_or_else(|| written.clone(), |digest| written.pinned(digest));
             let remembered = self.passes.recall(namespace, &image);
             let remembered = remembered.as_ref().map(|(digest, remembered)| (digest, remembered));
-            let filled =
-                with_request(question, slot, |request| cluster.fill_outages(request, verdict, remembered));
-            if let Some(filled) = filled {
+            if let Some(filled) = cluster.fill_outages(&asked.request(slot), verdict, remembered) {
                 *verdict = filled;
                 degraded = true;
             }
@@ -129,13 +129,12 @@ impl Decisions {
         let cluster = &call.state.cluster;
         // A caller who allows too little time must not be able to pass that off as an outage.
         let on_outage = if call.is_hurried { OnOutage::Deny } else { cluster.on_outage };
+        let asked = Asked::new(question);
         let recall = |slot: &ImageSlot| {
             let image = slot.image.parse().ok();
             let remembered = image.and_then(|image| self.passes.recall(&call.request.namespace, &image));
             let remembered = remembered.as_ref().map(|(digest, remembered)| (digest, remembered));
-            with_request(question, slot, |request| {
-                cluster.recall(request, remembered, &why.fault(), on_outage)
-            })
+            cluster.recall(&asked.request(slot), remembered, &why.fault(), on_outage)
         };
         Decision {
             revision: call.state.revision,
@@ -176,20 +175,30 @@ impl Decision {
     }
 }
 
-/// Calls `judge` with one of the question's images as the decision takes it.
-fn with_request<T>(question: &Question<'_>, slot: &ImageSlot, judge: impl FnOnce(&Request<'_>) -> T) -> T {
-    let object = &question.call.object;
-    let admitted_as = object.old.clone().filter(|_| question.are_unchanged);
-    let subject = &Subject { object: object.new.clone(), admitted_as };
-    let workload = question.call.excepted_workload();
-    let place = question.call.place(&workload);
-    judge(&Request {
-        image: &slot.image,
-        subject,
-        place,
-        may_resolve_tag: question.may_resolve_tags,
-        now: Timestamp::now(),
-    })
+/// A question as the decision takes it. Its object is copied once, however many images it has.
+struct Asked<'a> {
+    question: &'a Question<'a>,
+    subject: Subject,
+    workload: WorkloadName,
+}
+
+impl<'a> Asked<'a> {
+    fn new(question: &'a Question<'a>) -> Self {
+        let object = &question.call.object;
+        let admitted_as = object.old.clone().filter(|_| question.are_unchanged);
+        let subject = Subject { object: object.new.clone(), admitted_as };
+        Self { question, subject, workload: question.call.excepted_workload() }
+    }
+
+    fn request<'s>(&'s self, slot: &'s ImageSlot) -> Request<'s> {
+        Request {
+            image: &slot.image,
+            subject: &self.subject,
+            place: self.question.call.place(&self.workload),
+            may_resolve_tag: self.question.may_resolve_tags,
+            now: Timestamp::now(),
+        }
+    }
 }
 
 /// The hash of all that the service is told, so nothing that a decision rests on is left out.

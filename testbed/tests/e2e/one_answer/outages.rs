@@ -77,8 +77,8 @@ fn a_cel_webhook_that_the_shim_does_not_know_follows_its_failure_policy() {
     fleet.service.stop(SIGKILL).unwrap();
 
     // Another shim has heard of a later revision, in which the webhook has another id.
-    Shim::grant(cluster.cluster(), &["mutatingwebhookconfigurations"]).unwrap();
     let mut configuration = cluster.get("validatingwebhookconfiguration/countersign");
+    configuration["metadata"]["annotations"]["countersign.dev/revision"] = "99".into();
     for webhook in configuration["webhooks"].as_array_mut().unwrap() {
         let name = webhook["name"].as_str().unwrap().to_owned();
         if let Some(id) = name.strip_suffix(".policies.countersign.dev") {
