@@ -170,11 +170,8 @@ impl App {
             after = last.id;
             for found in page {
                 if found.key.namespace == namespace && found.key.kind.eq_ignore_ascii_case(&name.kind) {
-                    return Ok(Some(StoredWorkload {
-                        id: found.id,
-                        cluster_id: found.cluster_id,
-                        body: found.body,
-                    }));
+                    let stored = |body| StoredWorkload { id: found.id, cluster_id: found.cluster_id, body };
+                    return Ok(found.body.map(stored));
                 }
             }
         }

@@ -13,21 +13,22 @@ pub(super) fn by_policy(judged: &[Judged]) -> Vec<PolicyOutcome> {
     let mut outcomes = BTreeMap::new();
     for judged in judged {
         for report in &judged.verdict.policies {
-            outcomes.entry(report.name.as_str()).or_insert_with(|| passing(&report.name, report.mode));
+            let policy = Some(report.name.as_str());
+            outcomes.entry(policy).or_insert_with(|| passing(policy, report.mode));
         }
         for finding in &judged.verdict.findings {
             // Whatever `noMatch` says, such a workload counts as uncovered.
             if finding.reason == Reason::NoMatchingPolicy {
                 continue;
             }
-            let policy = finding.policy.as_deref().unwrap_or_default();
+            let policy = finding.policy.as_deref();
             // A finding that is no policy's has no mode but the one that its outcome shows.
             let mode = if finding.denies() { Mode::Enforce } else { Mode::Warn };
             add_finding(outcomes.entry(policy).or_insert_with(|| passing(policy, mode)), judged, finding);
         }
         for Undecided { policy, mode } in &judged.undecided {
-            let outcome = outcomes.entry(policy.as_str()).or_insert_with(|| passing(policy, *mode));
-            add_lack_of_labels(outcome, judged);
+            let outcome = outcomes.entry(Some(policy)).or_insert_with(|| passing(Some(policy), *mode));
+            add_finding(outcome, judged, &lack_of_labels(policy));
         }
     }
     outcomes.into_values().collect()
@@ -51,18 +52,18 @@ fn add_finding(outcome: &mut PolicyOutcome, judged: &Judged, finding: &Finding) 
 }
 
 /// The shim sends the labels once it hears of the policy, and then the workload is scanned again.
-fn add_lack_of_labels(outcome: &mut PolicyOutcome, judged: &Judged) {
-    let message =
-        format!("The policy {} selects by labels, which the shim has not reported yet", outcome.policy);
-    add_finding(outcome, judged, &Finding::about_object(None, Outcome::Warn, Reason::LabelsUnknown, message));
+fn lack_of_labels(policy: &str) -> Finding {
+    let message = format!("The policy {policy} selects by labels, which the shim has not reported yet");
+    Finding::about_object(None, Outcome::Warn, Reason::LabelsUnknown, message)
 }
 
 pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
     const MESSAGE_LENGTH: usize = 2000;
     let mut outcomes = BTreeMap::new();
     for reviewed in reviewed {
-        let outcome =
-            outcomes.entry(&reviewed.policy).or_insert_with(|| passing(&reviewed.policy, reviewed.mode));
+        let outcome = outcomes
+            .entry(&reviewed.policy)
+            .or_insert_with(|| passing(Some(&reviewed.policy), reviewed.mode));
         let exception =
             reviewed.exception.as_ref().map(|exception| exception.name.clone()).unwrap_or_default();
         for failure in &reviewed.failures {
@@ -85,9 +86,9 @@ pub fn of_objects(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
     outcomes.into_values().collect()
 }
 
-fn passing(policy: &str, mode: Mode) -> PolicyOutcome {
+fn passing(policy: Option<&str>, mode: Mode) -> PolicyOutcome {
     PolicyOutcome {
-        policy: policy.to_owned(),
+        policy: policy.map(str::to_owned),
         mode: mode.as_str(),
         state: State::Passing,
         findings: Vec::new(),

@@ -18,7 +18,7 @@ impl Store {
         loop {
             let query = sqlx::query!(
                 "UPDATE workloads SET due = now() WHERE id = ANY(ARRAY(
-                     SELECT id FROM workloads WHERE due > now() + make_interval(secs => $1) AND due < 'infinity'
+                     SELECT id FROM workloads WHERE due > now() + make_interval(secs => $1)
                      ORDER BY due LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
                  ))",
                 horizon.as_secs_f64(),

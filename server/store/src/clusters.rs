@@ -50,7 +50,7 @@ impl Store {
             let mut transaction = self.begin_change().await?;
             lock_cluster(&mut transaction, cluster).await?;
             let query = sqlx::query!(
-                "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body <> '')
+                "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body IS NOT NULL)
                  UPDATE clusters SET labels = (labels - $3::text[]) || $2 WHERE id = $1",
                 cluster.0,
                 Json(set) as _,

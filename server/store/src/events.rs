@@ -79,7 +79,7 @@ impl Store {
                      UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
                          SELECT w.id FROM workloads w JOIN added e
                              ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
-                         WHERE degraded AND body <> '' FOR UPDATE OF w SKIP LOCKED
+                         WHERE degraded AND body IS NOT NULL FOR UPDATE OF w SKIP LOCKED
                      )
                  ), counted AS (
                      INSERT INTO event_days AS d

@@ -71,8 +71,8 @@ impl Store {
              SELECT DISTINCT ON (3, 4, 5) $1::bigint, $2::text, * FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
              SET epoch = $2, api_version = excluded.api_version, uid = excluded.uid, team = excluded.team, body = excluded.body,
-                 revision = CASE WHEN w.body = '' THEN -1 ELSE w.revision END,
-                 version = w.version + (w.body <> excluded.body)::int,
+                 revision = coalesce(w.revision, -1),
+                 version = w.version + (w.body IS DISTINCT FROM excluded.body)::int,
                  attempts = CASE WHEN w.body = excluded.body THEN w.attempts ELSE 0 END,
                  due = CASE WHEN w.body = excluded.body THEN w.due ELSE least(w.due, now()) END",
             cluster.0,
@@ -98,7 +98,7 @@ impl Store {
         );
         let mut removed = query.execute(&mut *transaction).await?.rows_affected();
         let query = sqlx::query!(
-            "DELETE FROM workloads WHERE cluster_id = $1 AND epoch <> $2 AND body <> '' AND $3
+            "DELETE FROM workloads WHERE cluster_id = $1 AND epoch <> $2 AND $3
              AND NOT EXISTS (SELECT FROM inventories WHERE cluster_id = $1 AND whole_epoch = $2)",
             cluster.0,
             report.epoch,
@@ -145,29 +145,12 @@ impl Store {
         Ok(row.map(|row| (row.findings_version, row.rescan)))
     }
 
-    /// A page of the clusters' workloads, in order of `id`.
-    pub async fn workloads(
-        &self,
-        clusters: &[ClusterId],
-        after: i64,
-        limit: u32,
-    ) -> Result<Vec<StoredWorkload>> {
-        let query = sqlx::query_as!(
-            StoredWorkload,
-            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads
-               WHERE id > $2 AND cluster_id = ANY($1) ORDER BY id LIMIT $3"#,
-            clusters as &[ClusterId],
-            after,
-            i64::from(limit),
-        );
-        Ok(query.fetch_all(&self.pool).await?)
-    }
-
     /// In the order in which they were first reported.
     pub async fn workloads_of(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
         let query = sqlx::query_as!(
             StoredWorkload,
-            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads WHERE cluster_id = $1"#,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body AS "body!" FROM workloads
+               WHERE cluster_id = $1 AND body IS NOT NULL"#,
             cluster.0,
         );
         let mut workloads = query.fetch_all(&self.pool).await?;
@@ -179,8 +162,8 @@ impl Store {
     pub async fn workload_in(&self, cluster: ClusterId, namespace: &str) -> Result<Option<StoredWorkload>> {
         let query = sqlx::query_as!(
             StoredWorkload,
-            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body FROM workloads
-               WHERE cluster_id = $1 AND namespace = $2 AND body <> '' LIMIT 1"#,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body AS "body!" FROM workloads
+               WHERE cluster_id = $1 AND namespace = $2 AND body IS NOT NULL LIMIT 1"#,
             cluster.0,
             namespace,
         );

@@ -56,11 +56,11 @@ impl Store {
                      SELECT * FROM jsonb_to_recordset($3)
                          j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
                  ), known AS (
-                     INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, revision, due)
-                     SELECT $1, namespace, kind, name, api_version, uid, team, '', '', 9223372036854775807, 'infinity' FROM judged
+                     INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, revision, due)
+                     SELECT $1, namespace, kind, name, api_version, uid, team, NULL, NULL FROM judged
                      ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
-                     SET team = CASE WHEN w.body = '' THEN excluded.team ELSE w.team END,
-                         uid = CASE WHEN w.body = '' THEN excluded.uid ELSE w.uid END
+                     SET team = CASE WHEN w.body IS NULL THEN excluded.team ELSE w.team END,
+                         uid = CASE WHEN w.body IS NULL THEN excluded.uid ELSE w.uid END
                      RETURNING id, namespace, kind, name
                  )
                  INSERT INTO results AS r (workload_id, policy, mode, state, findings, since, scan)
@@ -112,7 +112,7 @@ impl Store {
                 ),
                 sqlx::query!(
                     "DELETE FROM workloads
-                     WHERE cluster_id = $1 AND body = '' AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
+                     WHERE cluster_id = $1 AND body IS NULL AND NOT EXISTS (SELECT FROM results WHERE workload_id = id)",
                     cluster.0,
                 ),
                 sqlx::query!(

@@ -206,7 +206,7 @@ impl Store {
                    LEFT JOIN (
                        SELECT cluster_id AS id, count(*) AS unscanned FROM workloads new WHERE revision < 0 GROUP BY 1
                        HAVING min(due) < now() - interval '10 seconds'
-                           OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0 AND body <> '')
+                           OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0)
                    ) w USING (id)
                    LEFT JOIN (
                        SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals

@@ -40,9 +40,11 @@ pub struct Scanned {
     pub running: String,
 }
 
+/// What one policy makes of one workload, whether it judges images or objects.
 #[derive(Serialize)]
 pub struct PolicyOutcome {
-    pub policy: String,
+    /// None for findings that come from no policy, as a revoked digest does.
+    pub policy: Option<String>,
     pub mode: &'static str,
     pub state: State,
     pub findings: Vec<ScanFinding>,
@@ -74,7 +76,7 @@ impl Store {
                )
                UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
                WHERE id = ANY(ARRAY(TABLE behind UNION TABLE due))
-               RETURNING id, cluster_id AS "cluster_id: ClusterId", body, version, attempts,
+               RETURNING id, cluster_id AS "cluster_id: ClusterId", body AS "body!", version, attempts,
                          (extract(epoch FROM rescan_at) * 1e6)::bigint AS "rescan_at?",
                          extract(epoch FROM now() - rescan_at)::float8 AS "rescan_age?""#,
             revision,
@@ -123,7 +125,7 @@ impl Store {
         let mut transaction = self.lock_workloads(&ids).await?;
         let query = sqlx::query_scalar!(
             r#"WITH scanned AS (
-                   SELECT s.*, sha256(convert_to(s.results::text || s.running, 'UTF8')) AS outcome, w.outcome AS before
+                   SELECT s.*, sha256(convert_to(s.running || s.results::text, 'UTF8')) AS outcome, w.outcome AS before
                    FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
                                                  repositories text[], digests text[], results jsonb, running text)
                    JOIN workloads w USING (id)
@@ -139,8 +141,9 @@ impl Store {
                    SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
                    WHERE is_changed
                ), closed AS (
-                   DELETE FROM results WHERE workload_id = ANY(ARRAY(SELECT id FROM saved WHERE is_changed))
-                   AND scan IS NULL AND (workload_id, policy) NOT IN (SELECT id, policy FROM found)
+                   DELETE FROM results r WHERE workload_id = ANY(ARRAY(SELECT id FROM saved WHERE is_changed))
+                   AND scan IS NULL
+                   AND NOT EXISTS (SELECT FROM found f WHERE f.id = r.workload_id AND f.policy IS NOT DISTINCT FROM r.policy)
                ), written AS (
                    INSERT INTO results AS r (workload_id, policy, mode, state, findings, since)
                    SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
@@ -201,7 +204,7 @@ impl Store {
         let mut transaction = self.lock_cluster(cluster).await?;
         let query = sqlx::query!(
             "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
-             WHERE cluster_id = $2 AND body <> '' AND ($1::text IS NULL OR $1 = ANY(repositories))",
+             WHERE cluster_id = $2 AND body IS NOT NULL AND ($1::text IS NULL OR $1 = ANY(repositories))",
             repository,
             cluster.0,
             round as &SqlTime,

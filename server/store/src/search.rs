@@ -15,7 +15,8 @@ pub struct FoundWorkload {
     pub id: i64,
     pub cluster_id: ClusterId,
     pub key: WorkloadKey,
-    pub body: Vec<u8>,
+    /// None for an object that only CEL policies judge.
+    pub body: Option<Vec<u8>>,
 }
 
 impl Store {

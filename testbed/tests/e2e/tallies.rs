@@ -28,19 +28,20 @@ fn change(random: &mut StdRng) -> String {
         pick(&["passing", "failing", "failing", "excepted", "unknown"]),
         pick(&["no-signature", "no-signature", "static-fail"]),
     );
+    let of_result = if policy.is_empty() { ":no_policy".to_owned() } else { format!("'{policy}'") };
     let findings = json!([{"image": pick(&["r.io/a:1", "r.io/b@sha256:0", "r.io:5/c", ""]), "reason": reason, "state": state}]);
     match kind {
         0 | 1 => format!(
             "INSERT INTO workloads (cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, due)
-             SELECT {cluster}, 'ns{number}', 'Job', n, '', '', '{team}', '', '', 'infinity' FROM generate_series(1, 3) n
+             SELECT {cluster}, 'ns{number}', 'Job', n, '', '', '{team}', 'body', '', 'infinity' FROM generate_series(1, 3) n
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE SET team = '{team}'"
         ),
         2..=4 => format!(
             "WITH judged AS (UPDATE workloads SET revision = {number} WHERE {some} AND namespace <> 'ns{number}' RETURNING id)
-             INSERT INTO results (workload_id, policy, mode, state, findings) SELECT id, '{policy}', '{mode}', '{state}', '{findings}' FROM judged
+             INSERT INTO results (workload_id, policy, mode, state, findings) SELECT id, {of_result}, '{mode}', '{state}', '{findings}' FROM judged
              ON CONFLICT (workload_id, policy) DO UPDATE SET mode = '{mode}', state = '{state}', findings = '{findings}'"
         ),
-        5 => format!("DELETE FROM results WHERE policy = '{policy}' AND workload_id IN (SELECT id FROM workloads WHERE {some})"),
+        5 => format!("DELETE FROM results WHERE policy IS NOT DISTINCT FROM {of_result} AND workload_id IN (SELECT id FROM workloads WHERE {some})"),
         6 => format!("DELETE FROM workloads WHERE {some} AND namespace = 'ns{number}'"),
         7 => format!("UPDATE workloads SET revision = -1 WHERE {some} AND team = '{team}'"),
         8 => format!("UPDATE inventories SET whole_at = now() - interval '{} days' WHERE cluster_id = {cluster}", number / 2 * 2),
@@ -81,10 +82,14 @@ fn they_agree_after_an_upgrade_with_data_in_place_and_after_every_later_change()
     let after = format!(
         "{changes} DELETE FROM clusters WHERE id < 3; {read_workloads} DELETE FROM clusters; {read_workloads}"
     );
-    let [counted, tallied] = ["", &later].map(|upgrade| {
+    // The first release stored the result of no policy under an empty name.
+    let as_released = "SELECT quote_literal('') AS no_policy \\gset\n";
+    let as_now = "\\set no_policy NULL\n";
+    let [counted, tallied] = [("", as_released), (&later, as_now)].map(|(upgrade, spelling)| {
         let database = POSTGRES.new_database().unwrap();
-        POSTGRES.query(&database, &format!("{released}{START}{before} BEGIN; {upgrade} COMMIT;")).unwrap();
-        POSTGRES.query(&database, &format!("SET jit = off; {read}{after}")).unwrap()
+        let setup = format!("{as_released}{released}{START}{before} BEGIN; {upgrade} COMMIT;");
+        POSTGRES.query(&database, &setup).unwrap();
+        POSTGRES.query(&database, &format!("{spelling}SET jit = off; {read}{after}")).unwrap()
     });
     views.iter().for_each(|view| assert_contains(&counted, &format!("\n{view}|")));
     assert_eq!(counted.lines().zip(tallied.lines()).find(|(counted, tallied)| counted != tallied), None);

@@ -129,7 +129,8 @@ fn search_for(sought: &[Sought<'_>], clusters: Vec<ClusterId>) -> WorkloadSearch
 }
 
 fn images_of(found: &FoundWorkload) -> Vec<Spellings> {
-    let item = InventoryItem::decode(found.body.as_slice()).unwrap_or_default();
+    let Some(body) = &found.body else { return Vec::new() };
+    let item = InventoryItem::decode(body.as_slice()).unwrap_or_default();
     let containers = item.on_restart.iter().chain(&item.running);
     let images = containers.filter_map(|container| container.image.parse::<ImageRef>().ok());
     images.map(|image| Spellings::from(&image)).collect()

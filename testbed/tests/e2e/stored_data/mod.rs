@@ -149,3 +149,26 @@ fn a_migration_waits_for_a_backup_and_holds_up_no_reader_meanwhile() {
     });
     assert_eq!(fleet.events().len(), 3);
 }
+
+#[test]
+fn findings_of_no_policy_and_objects_outside_the_inventory_keep_their_place_in_the_views() {
+    let database = released_database();
+    let as_the_first_release_wrote_them = "
+        INSERT INTO workloads (id, cluster_id, namespace, kind, name, api_version, uid, team, body, epoch, revision, due)
+        OVERRIDING SYSTEM VALUE
+        VALUES (99, 1, 'shop', 'Service', 'web', 'v1', '', 'unowned', '', '', 9223372036854775807, 'infinity');
+        INSERT INTO results (workload_id, policy, mode, state, findings, scan)
+        SELECT id, name, mode, state, findings, made_by
+        FROM results, (VALUES (99, 'names', 'last'), (3, '', NULL)) copies(id, name, made_by)
+        WHERE state = 'failing'";
+    POSTGRES.query(&database, as_the_first_release_wrote_them).unwrap();
+    let views = "TABLE reporting.findings; TABLE reporting.results; TABLE reporting.adoption;
+        SELECT kind, name, state, awaits_scan FROM reporting.workloads WHERE kind = 'Service'";
+    let before = rows(&database, views);
+
+    let fleet = open(&database);
+    assert_eq!(rows(&database, views), before);
+    assert_eq!(listed(&fleet, "findings", "policy"), ["", "names", "signed"]);
+    assert_eq!(fleet.sql("SELECT count(*) FROM workloads WHERE body IS NULL"), "1");
+    assert_eq!(fleet.sql("SELECT count(*) FROM results WHERE policy IS NULL"), "1");
+}
