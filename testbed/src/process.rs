@@ -60,9 +60,14 @@ impl Process {
         self.child.id()
     }
 
-    /// Signals the server, but not its children.
+    /// Signals the server, but not its children. With SIGSTOP it returns once the server stands still.
     pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
-        Ok(kill(self.pid(), signal)?)
+        kill(self.pid(), signal)?;
+        if signal == Signal::SIGSTOP {
+            let status = || std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok();
+            wait_for("a server to pause", || status().filter(|status| status.contains("(stopped)")))?;
+        }
+        Ok(())
     }
 
     /// Signals the server and waits for its exit code.
