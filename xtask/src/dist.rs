@@ -3,22 +3,21 @@
 use std::process::Command;
 use std::{fs, io};
 
-use crate::{built, cargo, root, run};
+use crate::{PROGRAMS, VERSION, build_release, built, notices, root, run};
 
-const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 const FILES: [&str; 6] = ["README.md", "CHANGELOG.md", "LICENSE", "docs", "examples", "deploy"];
 
 pub fn make() -> io::Result<()> {
-    run(cargo("build --locked --release --workspace")
-        .args(PROGRAMS.map(|program| format!("--bin={program}"))))?;
+    let release = build_release()?;
     let host = Command::new("rustc").args(["--print", "host-tuple"]).output()?.stdout;
-    let name = format!("countersign-{}-{}", env!("CARGO_PKG_VERSION"), String::from_utf8_lossy(&host).trim());
+    let name = format!("countersign-{VERSION}-{}", String::from_utf8_lossy(&host).trim());
     let (folder, archive) = (built("../dist")?, format!("{name}.tar.gz"));
     let content = folder.join(&name);
     fs::remove_dir_all(&folder).ok();
     fs::create_dir_all(content.join("bin"))?;
     for program in PROGRAMS {
-        fs::copy(built("../release")?.join(program), content.join("bin").join(program))?;
+        fs::copy(release.join(program), content.join("bin").join(program))?;
+        notices::write(program, &content.join("notices").join(program))?;
     }
     // With -L, so that the charts have their dashboards and alert rules in them.
     run(Command::new("cp").arg("-RL").args(FILES).arg(&content).current_dir(root()))?;

@@ -1,6 +1,9 @@
 //! The project's tasks. This crate has no dependencies, so that it builds at once.
 
 mod dist;
+mod files;
+mod images;
+mod notices;
 mod sql;
 
 use std::io;
@@ -16,8 +19,12 @@ Usage: cargo xtask TASK
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
   dist             Make an archive of release builds, with its checksum, in target/dist
+  images [OPTIONS] Make both images as OCI archives in target/images, and push them; see --help
   sql              Renew .sqlx, after a change to a query or a migration
   lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, ruff and mypy";
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 
 const TEST_TOOLS: [&str; 13] = [
     "initdb",
@@ -34,7 +41,7 @@ const TEST_TOOLS: [&str; 13] = [
     "helm",
     "chromium",
 ];
-const SCRIPTS: [&str; 2] = [".ci/run", "testbed/src/reaper.sh"];
+const SCRIPTS: [&str; 3] = [".ci/run", "deploy/build-helpers.sh", "testbed/src/reaper.sh"];
 
 const PYTHON: &str = "testbed/grafana_schema.py";
 
@@ -45,6 +52,11 @@ fn main() -> ExitCode {
         ["test", filter @ ..] if filter != ["--help"] => test(filter),
         all @ ["bench" | "soak", ..] => measure(all),
         ["dist"] => dist::make(),
+        ["images", .., "--help" | "-h"] => {
+            println!("{}", images::USAGE);
+            Ok(())
+        }
+        ["images", options @ ..] => images::make(options),
         ["sql"] => sql::renew(),
         ["lint"] => lint(),
         [.., "--help" | "-h"] => {
@@ -99,6 +111,13 @@ fn build() -> io::Result<()> {
     run(&mut cargo("build --locked --workspace --all-targets"))
 }
 
+/// Builds both programs for release, and returns the folder that they are in.
+fn build_release() -> io::Result<PathBuf> {
+    let programs = PROGRAMS.map(|program| format!("--bin={program}"));
+    run(cargo("build --locked --release --workspace").args(programs))?;
+    built("../release")
+}
+
 fn built(program: &str) -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("").join(program))
 }
@@ -129,10 +148,28 @@ fn root() -> PathBuf {
 }
 
 fn run(command: &mut Command) -> io::Result<()> {
-    if command.status()?.success() {
-        return Ok(());
+    let status = command.status().map_err(|error| cannot_start(command, &error))?;
+    if !status.success() {
+        return Err(failed(command));
     }
+    Ok(())
+}
+
+/// Runs a command, and returns what it printed.
+fn output(command: &mut Command) -> io::Result<String> {
+    let output = command.stderr(Stdio::inherit()).output().map_err(|error| cannot_start(command, &error))?;
+    if !output.status.success() {
+        return Err(failed(command));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn cannot_start(command: &Command, error: &io::Error) -> io::Error {
+    io::Error::other(format!("cannot run {}: {error}; is it installed?", command.get_program().display()))
+}
+
+fn failed(command: &Command) -> io::Error {
     let words =
         std::iter::once(command.get_program()).chain(command.get_args()).map(|word| word.to_string_lossy());
-    Err(io::Error::other(format!("`{}` failed", words.collect::<Vec<_>>().join(" "))))
+    io::Error::other(format!("`{}` failed", words.collect::<Vec<_>>().join(" ")))
 }
