@@ -18,7 +18,7 @@ enum Source {
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 17] = [
+const TOOLS: [(&str, Source); 20] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -31,6 +31,9 @@ const TOOLS: [(&str, Source); 17] = [
     ("prometheus", Source::Conda("prometheus=2.34.0")),
     ("promtool", Source::Debian("prometheus")),
     ("helm", Source::Conda("kubernetes-helm=4.2.0")),
+    ("crane", Source::Conda("crane=0.21.6")),
+    ("buildah", Source::Conda("buildah=1.43.0")),
+    ("netavark", Source::Conda("netavark=1.17.2")),
     ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
     ("ruff", Source::Conda("ruff=0.16.9")),
     ("mypy", Source::Conda("mypy=2.3.0")),
@@ -108,7 +111,8 @@ fn install(name: &str) -> anyhow::Result<PathBuf> {
         })?;
         fs::write(complete, "")?;
     }
-    let mut candidates = ["bin", "usr/bin"].into_iter().map(|folder| prefix.join(folder).join(name));
+    let mut candidates =
+        ["bin", "usr/bin", "lib/podman"].into_iter().map(|folder| prefix.join(folder).join(name));
     candidates
         .find(|path| path.is_file())
         .with_context(|| format!("{package} has no {name}; put one on PATH"))

@@ -26,7 +26,7 @@ Usage: cargo xtask TASK
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 
-const TEST_TOOLS: [&str; 13] = [
+const TEST_TOOLS: [&str; 16] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -39,6 +39,9 @@ const TEST_TOOLS: [&str; 13] = [
     "prometheus",
     "promtool",
     "helm",
+    "crane",
+    "buildah",
+    "netavark",
     "chromium",
 ];
 const SCRIPTS: [&str; 3] = [".ci/run", "deploy/build-helpers.sh", "testbed/src/reaper.sh"];

@@ -23,6 +23,7 @@ mod events;
 mod exceptions;
 mod figures;
 mod grafana;
+mod images;
 mod import;
 mod installed;
 mod keyless;
