@@ -18,7 +18,7 @@ enum Source {
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 20] = [
+const TOOLS: [(&str, Source); 21] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -34,6 +34,7 @@ const TOOLS: [(&str, Source); 20] = [
     ("crane", Source::Conda("crane=0.21.6")),
     ("buildah", Source::Conda("buildah=1.43.0")),
     ("netavark", Source::Conda("netavark=1.17.2")),
+    ("actionlint", Source::Conda("actionlint=1.7.12")),
     ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
     ("ruff", Source::Conda("ruff=0.16.9")),
     ("mypy", Source::Conda("mypy=2.3.0")),

@@ -21,7 +21,7 @@ Usage: cargo xtask TASK
   dist             Make an archive of release builds, with its checksum, in target/dist
   images [OPTIONS] Make both images as OCI archives in target/images, and push them; see --help
   sql              Renew .sqlx, after a change to a query or a migration
-  lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, ruff and mypy";
+  lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, actionlint, ruff and mypy";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
@@ -45,6 +45,8 @@ const TEST_TOOLS: [&str; 16] = [
     "chromium",
 ];
 const SCRIPTS: [&str; 3] = [".ci/run", "deploy/build-helpers.sh", "testbed/src/reaper.sh"];
+
+const WORKFLOWS: [&str; 2] = [".github/workflows/ci.yaml", ".github/workflows/release.yaml"];
 
 const PYTHON: &str = "testbed/grafana_schema.py";
 
@@ -96,7 +98,9 @@ fn lint() -> io::Result<()> {
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     build()?;
     run(tool("cargo-deny")?.args(["--locked", "check", "licenses", "sources", "bans"]))?;
-    run(tool("shellcheck")?.args(SCRIPTS))?;
+    let mut shellcheck = tool("shellcheck")?;
+    run(shellcheck.args(SCRIPTS))?;
+    run(tool("actionlint")?.arg("-shellcheck").arg(shellcheck.get_program()).args(WORKFLOWS))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check", PYTHON]))?;
     run(tool("ruff")?.args(["check", "--no-cache", PYTHON]))?;
     run(tool("mypy")?.args(["--strict", "--cache-dir=/dev/null", PYTHON]))
