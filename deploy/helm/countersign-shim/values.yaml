@@ -3,7 +3,7 @@ join: ""
 # Or a Secret that has it under the key join.yaml. A new join file needs no restart.
 existingSecret: ""
 
-# No image is published. Build the target `shim` of deploy/Containerfile, and push it.
+# `cargo xtask images --push HOST/PREFIX` pushes it as HOST/PREFIX/countersign-shim.
 image:
   repository: countersign-shim
   # By default, the chart's appVersion.

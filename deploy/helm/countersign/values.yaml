@@ -20,7 +20,7 @@ adminToken:
   # The token's key in that Secret.
   key: token
 
-# No image is published. Build the target `service` of deploy/Containerfile, and push it.
+# `cargo xtask images --push HOST/PREFIX` pushes it as HOST/PREFIX/countersign.
 image:
   repository: countersign
   # By default, the chart's appVersion.
