@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use reqwest::{IntoUrl, RequestBuilder, Response, redirect};
+use reqwest::{Certificate, IntoUrl, RequestBuilder, Response, redirect};
 use serde_json::Value;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -18,17 +18,23 @@ pub(crate) struct Http {
 
 impl Http {
     pub fn new() -> anyhow::Result<Self> {
-        let builder = || {
-            reqwest::Client::builder()
-                .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_TIME)
-        };
         Ok(Self { open: builder().build()?, private: builder().redirect(redirect::Policy::none()).build()? })
+    }
+
+    /// A private client that trusts these CAs alone.
+    pub fn trusting(certificates: Vec<Certificate>) -> anyhow::Result<reqwest::Client> {
+        Ok(builder().redirect(redirect::Policy::none()).tls_certs_only(certificates).build()?)
     }
 
     pub fn get(&self, url: impl IntoUrl) -> RequestBuilder {
         self.open.get(url)
     }
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIME)
 }
 
 pub(crate) async fn json(request: RequestBuilder) -> anyhow::Result<Value> {

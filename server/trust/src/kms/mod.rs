@@ -3,6 +3,7 @@
 mod aws;
 mod azure;
 mod gcp;
+mod gcp_federation;
 mod vault;
 
 use anyhow::{Context as _, anyhow};
