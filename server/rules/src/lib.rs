@@ -21,6 +21,9 @@ pub use worker::work;
 /// The subcommand with which the running program must call [`work`].
 pub const WORKER_COMMAND: &str = "rule-worker";
 const TIME_LIMIT: Duration = Duration::from_secs(5);
+/// Only reading a large SBOM takes `cue` a third of this.
+const TIME_PER_MEBIBYTE: Duration = Duration::from_secs(1);
+const LONGEST_TIME: Duration = Duration::from_secs(45);
 const MEMORY_LIMIT: u64 = 1 << 30;
 /// The fields of a statement, and then those of a policy's result.
 const INPUT_FIELDS: [&str; 8] =
@@ -73,18 +76,17 @@ impl Evaluator {
             (Language::Cue, None) => return cue::check(text).await.map(|()| Ruling::Pass),
             (Language::Cue, Some((level, input))) => {
                 // The limit holds for all the runs of `cue` together.
-                let ruling = tokio::time::timeout(TIME_LIMIT, cue::evaluate(level, text, input)).await;
-                return ruling.map_err(|_| too_much())?;
+                let ruling =
+                    tokio::time::timeout(time_limit(input.len()), cue::evaluate(level, text, input)).await;
+                return ruling.map_err(|_| too_much(input.len()))?;
             }
             (Language::Rego, _) => Task::Rego { text: text.to_owned(), input: input() },
             (Language::Cel, _) => Task::Cel { text: text.to_owned(), input: input() },
         };
-        let output = finish(
-            worker().stdout(Stdio::piped()),
-            &serde_json::to_vec(&task).map_err(|error| error.to_string())?,
-        )
-        .await?;
-        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| Err(too_much()))
+        let input_bytes = given.map_or(0, |(_, input)| input.len());
+        let task = serde_json::to_vec(&task).map_err(|error| error.to_string())?;
+        let output = finish(worker().stdout(Stdio::piped()), &task, input_bytes).await?;
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| Err(too_much(input_bytes)))
     }
 }
 
@@ -117,20 +119,27 @@ fn worker() -> Command {
     command
 }
 
-async fn finish(command: &mut Command, input: &[u8]) -> Result<Output, String> {
+/// `input_bytes` is the size of the rule's input, on which its time limit depends.
+async fn finish(command: &mut Command, standard_input: &[u8], input_bytes: usize) -> Result<Output, String> {
     let run = async {
         let mut child = command.spawn()?;
         let stdin = child.stdin.take();
         // A child that stops reading has failed, and its exit says so.
-        let feed = async move { stdin?.write_all(input).await.ok() };
+        let feed = async move { stdin?.write_all(standard_input).await.ok() };
         tokio::join!(feed, child.wait_with_output()).1
     };
-    let output = tokio::time::timeout(TIME_LIMIT, run).await.map_err(|_| too_much())?;
+    let output =
+        tokio::time::timeout(time_limit(input_bytes), run).await.map_err(|_| too_much(input_bytes))?;
     output.map_err(|error| format!("its evaluator cannot be started: {error}"))
 }
 
-fn too_much() -> String {
-    format!("it needs more than {} seconds or {} MiB", TIME_LIMIT.as_secs(), MEMORY_LIMIT >> 20)
+fn time_limit(input_bytes: usize) -> Duration {
+    let mebibytes = u32::try_from(input_bytes >> 20).unwrap_or(u32::MAX);
+    LONGEST_TIME.min(TIME_LIMIT + TIME_PER_MEBIBYTE * mebibytes)
+}
+
+fn too_much(input_bytes: usize) -> String {
+    format!("it needs more than {} seconds or {} MiB", time_limit(input_bytes).as_secs(), MEMORY_LIMIT >> 20)
 }
 
 /// An evaluator's message on one line.

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt as _;
 use nix::sys::resource::{Resource, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::{MEMORY_LIMIT, TIME_LIMIT, cel, rego};
+use crate::{LONGEST_TIME, MEMORY_LIMIT, cel, rego};
 
 /// With no input, the rule is only checked.
 #[derive(Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub fn work(command: &[OsString]) -> io::Result<()> {
     // The CPU limit ends a runaway whose parent was killed before it could.
     for (resource, limit) in [
         (Resource::RLIMIT_DATA, MEMORY_LIMIT),
-        (Resource::RLIMIT_CPU, 4 * TIME_LIMIT.as_secs()),
+        (Resource::RLIMIT_CPU, 2 * LONGEST_TIME.as_secs()),
         (Resource::RLIMIT_CORE, 0),
     ] {
         // This fails only where the limit is lower already.

@@ -3,6 +3,7 @@
 //! As in cosign, the rule is unified with the input, and a conflict fails it. But unifying fills in what
 //! the input lacks, so missing fields are looked for as well.
 
+mod excerpt;
 mod hidden;
 mod input;
 pub(crate) mod program;
@@ -50,7 +51,8 @@ pub(crate) async fn check(text: &str) -> Result<(), String> {
 
 pub(crate) async fn evaluate(level: Level, text: &str, json: &str) -> Result<Ruling, String> {
     let rule = Rule::read(text)?;
-    let input = Input::read(json)?;
+    let excerpt = excerpt::of(json, text);
+    let input = Input::read(excerpt.as_deref().unwrap_or(json))?;
     let problems = match level {
         Level::Policy => judge_result(&rule, &input).await?,
         Level::Attestation => judge_statement(&rule, &input).await?,

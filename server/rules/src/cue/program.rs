@@ -44,12 +44,13 @@ async fn run_on_files(arguments: &[&str], files: &[(&str, &str)]) -> Result<Answ
         command.arg(name);
     }
     command.current_dir(folder).env("CUE_REGISTRY", "none").env("HOME", folder).stdout(Stdio::piped());
-    let output = finish(&mut command, &[]).await?;
+    let input_bytes = files.iter().map(|(_, content)| content.len()).sum();
+    let output = finish(&mut command, &[], input_bytes).await?;
     let errors = String::from_utf8_lossy(&output.stderr);
     match output.status.code() {
         Some(0) => Ok(Answer::Output(String::from_utf8_lossy(&output.stdout).into_owned())),
         // The first line then names a problem, so a failure is never read as a list of none.
         Some(1) if !errors.trim().is_empty() => Ok(Answer::Errors(errors.trim().to_owned())),
-        _ => Err(too_much()),
+        _ => Err(too_much(input_bytes)),
     }
 }

@@ -6,6 +6,7 @@ use base64::Engine as _;
 use base64::alphabet::{self, Alphabet};
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use regorus::Value;
+use sha2::{Digest as _, Sha256};
 
 use super::Failure::{Undefined, Unsupported};
 use super::{Call, Outcome, Type, items_of, text_of};
@@ -103,4 +104,8 @@ pub(super) fn query_decode_object(call: &Call<'_>) -> Outcome {
     }
     let fields: BTreeMap<Value, Value> = values.into_iter().map(|(key, list)| (key, list.into())).collect();
     Ok(fields.into())
+}
+
+pub(super) fn sha256(call: &Call<'_>) -> Outcome {
+    Ok(hex::encode(Sha256::digest(call.text(0)?)).into())
 }

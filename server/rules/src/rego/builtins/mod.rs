@@ -11,6 +11,7 @@ mod json;
 mod network;
 mod numbers;
 mod objects;
+mod older;
 mod patterns;
 mod sprintf;
 mod strings;

@@ -8,6 +8,8 @@ use regorus::Value;
 use super::Failure::{Undefined, Unsupported};
 use super::{Call, Outcome, items_of, regorus};
 
+const CONTAINS: &str = "net.cidr_contains";
+
 fn parse_range(text: &str) -> Outcome<(IpAddr, u8)> {
     let (address, length) = text.split_once('/').ok_or(Undefined)?;
     let address: IpAddr = address.parse().or(Err(Undefined))?;
@@ -38,7 +40,17 @@ pub(super) fn contains(call: &Call<'_>) -> Outcome {
         Ok(address) => address.to_canonical().to_string().into(),
         Err(_) => range_for_regorus(call.text(1)?)?,
     };
-    regorus(call.name, &[range, inner])
+    regorus(CONTAINS, &[range, inner])
+}
+
+/// Two ranges either lie apart, or one holds the other.
+pub(super) fn intersects(call: &Call<'_>) -> Outcome {
+    let first = range_for_regorus(call.text(0)?)?;
+    let second = range_for_regorus(call.text(1)?)?;
+    if regorus(CONTAINS, &[first.clone(), second.clone()])? == Value::Bool(true) {
+        return Ok(true.into());
+    }
+    regorus(CONTAINS, &[second, first])
 }
 
 pub(super) fn expand(call: &Call<'_>) -> Outcome {

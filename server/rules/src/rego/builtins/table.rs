@@ -3,7 +3,7 @@
 
 use super::{
     Builtin, Call, Outcome, Type, arithmetic, delegate, encoding, glob, json, network, numbers, objects,
-    patterns, sprintf, strings, time, versions, yaml,
+    older, patterns, sprintf, strings, time, versions, yaml,
 };
 
 const ANY: Type = Type::ANY;
@@ -131,6 +131,7 @@ pub(super) static BUILTINS: &[Builtin] = &[
     builtin("base64url.encode", &[STRING], STRING, delegate),
     builtin("base64url.encode_no_pad", &[STRING], STRING, delegate),
     builtin("base64url.decode", &[STRING], STRING, encoding::base64url_decode),
+    builtin("crypto.sha256", &[STRING], STRING, encoding::sha256),
     builtin("hex.encode", &[STRING], STRING, delegate),
     builtin("hex.decode", &[STRING], STRING, encoding::hex_decode),
     builtin("urlquery.encode", &[STRING], STRING, encoding::query_encode),
@@ -156,10 +157,23 @@ pub(super) static BUILTINS: &[Builtin] = &[
     builtin("time.parse_rfc3339_ns", &[STRING], NUMBER, time::parse_rfc3339),
     // Addresses and versions.
     builtin("net.cidr_contains", &[STRING, STRING], BOOLEAN, network::contains),
+    builtin("net.cidr_intersects", &[STRING, STRING], BOOLEAN, network::intersects),
     builtin("net.cidr_expand", &[STRING], SET, network::expand),
     builtin("net.cidr_is_valid", &[ANY], BOOLEAN, network::is_valid),
     builtin("semver.compare", &[STRING, STRING], NUMBER, versions::compare),
     builtin("semver.is_valid", &[ANY], BOOLEAN, versions::is_valid),
+    // From the older syntax.
+    builtin("any", &[LIST], BOOLEAN, older::any),
+    builtin("all", &[LIST], BOOLEAN, older::all),
+    builtin("re_match", &[STRING, STRING], BOOLEAN, patterns::is_match),
+    builtin("set_diff", &[SET, SET], SET, arithmetic::minus),
+    builtin("net.cidr_overlap", &[STRING, STRING], BOOLEAN, network::contains),
+    builtin("cast_array", &[LIST], ARRAY, older::cast_array),
+    builtin("cast_set", &[LIST], SET, older::cast_set),
+    builtin("cast_boolean", &[BOOLEAN], BOOLEAN, older::unchanged),
+    builtin("cast_null", &[Type::NULL], Type::NULL, older::unchanged),
+    builtin("cast_object", &[OBJECT], OBJECT, older::unchanged),
+    builtin("cast_string", &[STRING], STRING, older::unchanged),
     // Types and debugging.
     builtin("is_array", &[ANY], BOOLEAN, delegate),
     builtin("is_boolean", &[ANY], BOOLEAN, delegate),
