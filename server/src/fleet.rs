@@ -92,8 +92,8 @@ impl Fleet {
         };
         let listen = async {
             loop {
-                if let Ok(mut changes) = in_time(self.store.changes()).await {
-                    while changes.next().await.is_ok() {
+                if let Ok(Some(mut changes)) = in_time(self.store.changes()).await {
+                    while changes.next().await {
                         changed.notify_one();
                     }
                 }

@@ -30,6 +30,8 @@ pub struct Contact {
     pub shim_version: String,
     pub revision: i64,
     pub events_dropped: i64,
+    /// Why its API server cannot call the shim, if it cannot.
+    pub call_failure: Option<String>,
 }
 
 impl Store {
@@ -95,14 +97,23 @@ impl Store {
         self.change(query).await
     }
 
+    /// A shim of version 0.1 makes no call check, so it would never withdraw a later shim's failure.
     pub async fn record_contact(&self, cluster: ClusterId, shim_version: &str, revision: i64) -> Result<()> {
         let query = sqlx::query!(
-            "UPDATE clusters SET last_seen = now(), shim_version = $2, revision = $3 WHERE id = $1",
+            "UPDATE clusters SET last_seen = now(), shim_version = $2, revision = $3,
+                 call_failure = CASE WHEN $2 NOT LIKE '0.1.%' THEN call_failure END
+             WHERE id = $1",
             cluster.0,
             shim_version,
             revision,
         );
         in_time(async { Ok(query.execute(&self.pool).await?) }).await?;
+        Ok(())
+    }
+
+    pub async fn record_call_check(&self, cluster: ClusterId, failure: Option<&str>) -> Result<()> {
+        let query = sqlx::query!("UPDATE clusters SET call_failure = $2 WHERE id = $1", cluster.0, failure);
+        query.execute(&self.pool).await?;
         Ok(())
     }
 
@@ -119,7 +130,7 @@ impl Store {
     pub async fn contacts(&self) -> Result<Vec<(Cluster, Option<Contact>)>> {
         let query = sqlx::query!(
             r#"SELECT id AS "id: ClusterId", name, labels AS "labels: Json<Labels>", uid AS "uid?", added_by,
-                      last_seen AS "last_seen?: SqlTime", shim_version, revision, events_dropped
+                      last_seen AS "last_seen?: SqlTime", shim_version, revision, events_dropped, call_failure
                FROM clusters ORDER BY name"#,
         );
         let mut contacts = Vec::new();
@@ -136,6 +147,7 @@ impl Store {
                 shim_version: row.shim_version,
                 revision: row.revision,
                 events_dropped: row.events_dropped,
+                call_failure: row.call_failure,
             });
             contacts.push((cluster, contact));
         }

@@ -1,59 +1,55 @@
-//! Connections to Postgres, and the time limits that keep one of them from holding up the rest.
+//! The way to Postgres, and the time limits that keep one session from holding up the rest.
 
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Connection as _, PgConnection, PgPool};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
 use tokio::time::timeout;
 
 use crate::{Error, Result};
 
 /// A session that says nothing for this long inside a transaction is ended, which frees its locks.
 pub(crate) const SILENCE_TIME: Duration = Duration::from_secs(20);
-/// Longer than a silence, so that whoever waits behind a silent session gets the lock.
-const LOCK_TIME: Duration = Duration::from_secs(30);
-const STATEMENT_TIME: Duration = Duration::from_secs(60);
 /// Postgres ends a slow statement itself, so a connection that has not answered by then is lost.
 const ANSWER_TIME: Duration = Duration::from_secs(70);
-/// Every other query of a table waits behind a migration that waits for it.
-const MIGRATION_LOCK_TIME: Duration = Duration::from_secs(3);
-/// A migration may rewrite every row of a large table.
-const MIGRATION_TIME: Duration = Duration::from_secs(6 * 3600);
 
-const QUERY_CONNECTIONS: u32 = 13;
-const QUERY_WAIT: Duration = Duration::from_secs(5);
-const CHANGE_CONNECTIONS: u32 = 3;
-/// Changes to the fleet go one at a time, so one may wait for many others.
-const CHANGE_WAIT: Duration = Duration::from_secs(55);
-/// A connection that was in use this lately is not tested first.
-const FRESH_TIME: Duration = Duration::from_millis(100);
-const PING_TIME: Duration = Duration::from_secs(2);
+#[derive(Clone)]
+pub(crate) struct Database {
+    pub options: PgConnectOptions,
+    /// A pooler such as PgBouncer may give each transaction another session, and that session to others.
+    pub is_behind_pooler: bool,
+}
 
-/// Names our sessions in `pg_stat_activity`, unless the URL gives another name.
-pub(crate) fn named(options: PgConnectOptions) -> PgConnectOptions {
-    if options.get_application_name().is_some() {
-        return options;
+/// How long a statement may wait for a lock, and run.
+pub(crate) struct TimeLimits {
+    pub lock: Duration,
+    pub statement: Duration,
+}
+
+/// Returns a first connection, which prepares no named statement. It is in no pool, which would retry
+/// until its timeout and hide why it could not connect.
+pub(crate) async fn connect(mut options: PgConnectOptions) -> Result<(PgConnection, Database)> {
+    if options.get_application_name().is_none() {
+        options = options.application_name("countersign");
     }
-    options.application_name("countersign")
+    // PgBouncer refuses this setting, and we read no floating-point number as text.
+    let options = options.extra_float_digits(None);
+    let unprepared = options.clone().statement_cache_capacity(0);
+    let mut connection = in_time(async { Ok(PgConnection::connect_with(&unprepared).await?) }).await?;
+    let is_behind_pooler = in_time(is_behind_pooler(&mut connection)).await?;
+    let options = if is_behind_pooler { unprepared } else { options };
+    Ok((connection, Database { options, is_behind_pooler }))
 }
 
-pub(crate) fn for_queries(options: PgConnectOptions) -> PgPool {
-    pool().max_connections(QUERY_CONNECTIONS).acquire_timeout(QUERY_WAIT).connect_lazy_with(options)
-}
-
-pub(crate) fn for_changes(options: PgConnectOptions) -> PgPool {
-    pool().max_connections(CHANGE_CONNECTIONS).acquire_timeout(CHANGE_WAIT).connect_lazy_with(options)
-}
-
-/// This is no pool, which would retry until its timeout and hide why it could not connect.
-pub(crate) async fn for_migrations(options: &PgConnectOptions) -> Result<PgConnection> {
-    let mut connection = in_time(async { Ok(PgConnection::connect_with(options).await?) }).await?;
-    configure(&mut connection, MIGRATION_LOCK_TIME, MIGRATION_TIME).await?;
-    // The migrator holds its lock between transactions too.
-    let query =
-        sqlx::query!("SELECT set_config('idle_session_timeout', $1, false)", milliseconds(SILENCE_TIME));
-    query.fetch_all(&mut connection).await?;
-    Ok(connection)
+/// A pooler starts its sessions by itself, and only afterwards sets what its client asked for.
+async fn is_behind_pooler(connection: &mut PgConnection) -> Result<bool> {
+    let mut transaction = connection.begin().await.map_err(Error::from_first_transaction)?;
+    let query = sqlx::query_scalar!(
+        r#"SELECT source <> 'client' AS "is_behind_pooler!" FROM pg_settings WHERE name = 'application_name'"#,
+    );
+    let is_behind_pooler = query.fetch_one(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(is_behind_pooler)
 }
 
 /// Gives up on work whose connection has gone silent. Use it where no caller's deadline does so.
@@ -61,41 +57,28 @@ pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(ANSWER_TIME, work).await.map_err(|_| Error::Silent)?
 }
 
-fn pool() -> PgPoolOptions {
-    PgPoolOptions::new()
-        .after_connect(|connection, _| Box::pin(configure(connection, LOCK_TIME, STATEMENT_TIME)))
-        .test_before_acquire(false)
-        .before_acquire(|connection, age| {
-            Box::pin(async move { Ok(age.idle_for < FRESH_TIME || answers(connection).await) })
-        })
-        // The pool's own test has no time limit, so a silent connection would keep its place for good.
-        .after_release(|connection, _| Box::pin(async move { Ok(answers(connection).await) }))
-}
+impl TimeLimits {
+    /// Sets them for the rest of the session. The TCP settings end one whose replica has left the network.
+    pub fn for_session(&self) -> AssertSqlSafe<String> {
+        let silence = SILENCE_TIME.as_millis();
+        let settings = self.settings("SESSION");
+        AssertSqlSafe(format!("{settings} SET tcp_user_timeout = {silence}; SET tcp_keepalives_idle = 10"))
+    }
 
-async fn answers(connection: &mut PgConnection) -> bool {
-    matches!(timeout(PING_TIME, connection.ping()).await, Ok(Ok(())))
-}
+    /// Begins a transaction with `begin`, and sets them for that transaction alone.
+    pub fn for_transaction(&self, begin: &'static str) -> AssertSqlSafe<String> {
+        AssertSqlSafe(format!("{begin}; {}", self.settings("LOCAL")))
+    }
 
-async fn configure(connection: &mut PgConnection, lock: Duration, statement: Duration) -> sqlx::Result<()> {
-    // JIT is off since the planner takes each JSON list for 100 rows, and would compile queries that
-    // take a millisecond. The TCP settings end a session whose replica has left the network.
-    let query = sqlx::query!(
-        "SELECT set_config(name, value, false) FROM (VALUES
-             ('jit', 'off'),
-             ('lock_timeout', $1),
-             ('statement_timeout', $2),
-             ('idle_in_transaction_session_timeout', $3),
-             ('tcp_user_timeout', $3),
-             ('tcp_keepalives_idle', '10')
-         ) settings(name, value)",
-        milliseconds(lock),
-        milliseconds(statement),
-        milliseconds(SILENCE_TIME),
-    );
-    query.fetch_all(connection).await?;
-    Ok(())
-}
-
-fn milliseconds(time: Duration) -> String {
-    time.as_millis().to_string()
+    /// JIT is off since the planner takes each JSON list for 100 rows, and would compile queries that
+    /// take a millisecond.
+    fn settings(&self, scope: &'static str) -> String {
+        let values = [
+            ("jit", 0),
+            ("lock_timeout", self.lock.as_millis()),
+            ("statement_timeout", self.statement.as_millis()),
+            ("idle_in_transaction_session_timeout", SILENCE_TIME.as_millis()),
+        ];
+        values.map(|(name, value)| format!("SET {scope} {name} = {value};")).concat()
+    }
 }

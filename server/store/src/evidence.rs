@@ -24,6 +24,16 @@ pub struct StoredEvidence {
     pub age: Duration,
 }
 
+/// What is kept under a key.
+pub enum Kept {
+    Nothing,
+    /// Evidence that is larger than the caller has room for.
+    Larger {
+        bytes: usize,
+    },
+    Evidence(StoredEvidence),
+}
+
 /// How old evidence may be before it is made again.
 #[derive(Clone, Copy)]
 pub struct Freshness {
@@ -41,19 +51,23 @@ pub enum Claim {
 
 impl Store {
     /// Fails on evidence that only a newer version can read.
-    pub async fn evidence(&self, key: &EvidenceKey) -> Result<Option<StoredEvidence>> {
+    pub async fn evidence(&self, key: &EvidenceKey, up_to_bytes: usize) -> Result<Kept> {
         let query = sqlx::query!(
-            r#"SELECT evidence AS "evidence!: Json<Evidence>",
+            r#"SELECT CASE WHEN bytes <= $4::bigint THEN evidence END AS "evidence?: Json<Evidence>", bytes AS "bytes!",
                       abs(extract(epoch FROM now() - verified_at))::float8 AS "age!"
-               FROM evidence
+               FROM evidence, octet_length(evidence::text) bytes
                WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND evidence IS NOT NULL"#,
             key.repository.to_string(),
             key.digest.to_string(),
             key.fingerprint.as_bytes(),
+            i64::try_from(up_to_bytes).unwrap_or(i64::MAX),
         );
-        let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
+        let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(Kept::Nothing) };
+        let Some(Json(evidence)) = row.evidence else {
+            return Ok(Kept::Larger { bytes: row.bytes.try_into().unwrap_or(usize::MAX) });
+        };
         let age = Duration::try_from_secs_f64(row.age).unwrap_or_default();
-        Ok(Some(StoredEvidence { evidence: row.evidence.0, age }))
+        Ok(Kept::Evidence(StoredEvidence { evidence, age }))
     }
 
     /// Takes the lease, unless it is held or the evidence is fresh. A lease that ends later than any
@@ -106,7 +120,7 @@ impl Store {
             key.repository.to_string(),
             key.digest.to_string(),
             key.fingerprint.as_bytes(),
-            serde_json::json!(evidence).to_string(),
+            serde_json::to_string(evidence).map_err(|error| sqlx::Error::Encode(error.into()))?,
             evidence.is_complete,
         );
         query.execute(&self.pool).await?;

@@ -1,7 +1,10 @@
 //! What every replica keeps a copy of, and how it learns that the copy is out of date.
 
+use std::time::Instant;
+
 use sqlx::postgres::PgListener;
 use sqlx::{PgConnection, Postgres, Transaction};
+use tokio::sync::watch;
 
 use crate::clusters::{self, Cluster};
 use crate::documents::{self, StoredDocument};
@@ -30,23 +33,37 @@ pub struct CaFiles {
 }
 
 /// Notifications of changes. Some may be lost, so poll [`Store::stamp`] too.
-pub struct Changes(PgListener);
+pub struct Changes {
+    listener: PgListener,
+    retired: watch::Receiver<Option<Instant>>,
+}
 
 impl Changes {
-    pub async fn next(&mut self) -> Result<()> {
-        self.0.recv().await?;
-        Ok(())
+    /// False once the connection is of no more use.
+    pub async fn next(&mut self) -> bool {
+        tokio::select! {
+            notification = self.listener.recv() => notification.is_ok(),
+            _ = self.retired.changed() => false,
+        }
     }
 }
 
 impl Store {
+    /// Every replica asks this all the time, so it is also how one notices a failover. The old primary
+    /// may keep its connections open as a standby, while new ones reach the new primary.
     pub async fn stamp(&self) -> Result<Stamp> {
-        let query = sqlx::query_scalar!(r#"SELECT stamp::text AS "stamp!" FROM fleet"#);
-        Ok(Stamp(query.fetch_one(&self.pool).await?))
+        let query = sqlx::query!(
+            r#"SELECT stamp::text AS "stamp!", current_setting('transaction_read_only')::bool AS "is_read_only!" FROM fleet"#,
+        );
+        let row = query.fetch_one(&self.pool).await?;
+        if row.is_read_only {
+            self.retirement.retire_all();
+        }
+        Ok(Stamp(row.stamp))
     }
 
     pub async fn fleet(&self) -> Result<FleetRows> {
-        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let mut snapshot = self.pool.begin_snapshot().await?;
         let query = sqlx::query!(r#"SELECT stamp::text AS "stamp!", revision FROM fleet"#);
         let fleet = query.fetch_one(&mut *snapshot).await?;
         let documents = documents::current(&mut snapshot).await?;
@@ -59,7 +76,7 @@ impl Store {
     /// Begins a transaction that will lock the fleet. Take no other connection until it ends.
     pub(crate) async fn begin_change(&self) -> Result<Transaction<'static, Postgres>> {
         // The wait for a turn may be long, so first see that the database is there at all.
-        drop(self.pool.acquire().await?);
+        self.pool.reach().await?;
         Ok(self.change_pool.begin().await?)
     }
 
@@ -75,10 +92,13 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    pub async fn changes(&self) -> Result<Changes> {
-        let mut listener = PgListener::connect_with(&self.pool).await?;
+    /// None behind a pooler, which may hand the listening session to any other client.
+    pub async fn changes(&self) -> Result<Option<Changes>> {
+        let Some(pool) = self.pool.direct() else { return Ok(None) };
+        let retired = self.retirement.subscribe();
+        let mut listener = PgListener::connect_with(pool).await?;
         listener.listen(CHANNEL).await?;
-        Ok(Changes(listener))
+        Ok(Some(Changes { listener, retired }))
     }
 
     /// Stores `candidate` unless the fleet has a CA, and returns the one that it has now.

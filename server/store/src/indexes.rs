@@ -48,6 +48,22 @@ impl Store {
         Ok(rows.iter().filter_map(|row| row.member.parse().ok().zip(row.digest.parse().ok())).collect())
     }
 
+    /// An index that lists `member` and has been verified in this repository. One that passed comes first.
+    pub async fn verified_index_listing(
+        &self,
+        repository: &Repository,
+        member: &Digest,
+    ) -> Result<Option<Digest>> {
+        let query = sqlx::query_scalar!(
+            "SELECT digest FROM index_members JOIN evidence USING (digest)
+             WHERE members && ARRAY[$2] AND repository = $1 AND verified_at IS NOT NULL
+             ORDER BY passes DESC, read_at LIMIT 1",
+            repository.to_string(),
+            member.to_string(),
+        );
+        Ok(query.fetch_optional(&self.pool).await?.and_then(|digest| digest.parse().ok()))
+    }
+
     /// Keeps the indexes that list one of `revoked`, however old they are.
     pub async fn prune_index_members(&self, older_than: Duration, revoked: &[Digest]) -> Result<()> {
         let query = sqlx::query!(

@@ -3,7 +3,7 @@
 use crate::locks::past_deadlocks;
 use crate::{ClusterId, Result, Store};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WorkloadKey {
     pub namespace: String,
     pub kind: String,

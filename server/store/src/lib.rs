@@ -17,8 +17,11 @@ mod health;
 mod indexes;
 mod inventory;
 mod locks;
+mod logins;
 mod materials;
+mod migrations;
 mod objects;
+mod pool;
 mod receipts;
 mod reports;
 mod scans;
@@ -32,13 +35,15 @@ pub use clusters::{Cluster, ClusterId, Contact};
 pub use connections::in_time;
 pub use documents::{DocumentEdit, Revision, RevisionChange, StoredDocument};
 pub use events::{Event, EventCursor, EventFinding, ListedEvent};
-pub use evidence::{Claim, EvidenceKey, Freshness, StoredEvidence};
+pub use evidence::{Claim, EvidenceKey, Freshness, Kept, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use health::RegistryTrouble;
 pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
 pub use locks::StuckLock;
+pub use logins::{LoginRequest, Sealed};
 pub use materials::StoredMaterial;
 pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding, ScanProblems};
+use pool::{Pool, Retirement};
 pub use receipts::Receipt;
 pub use reports::{
     Adoption, ClusterStanding, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
@@ -47,7 +52,6 @@ pub use scans::{PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
 pub use search::{FoundWorkload, WorkloadSearch};
 use sqlx::migrate::MigrateError;
 pub use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection as _, PgPool};
 pub use tokens::{Role, Token, TokenHash};
 
 #[derive(Debug, thiserror::Error)]
@@ -58,15 +62,18 @@ pub enum Error {
     Migration(#[from] MigrateError),
     #[error("the database did not answer")]
     Silent,
+    #[error("the pooler allows no transactions; set its pool_mode to transaction or session: {0}")]
+    NoTransactions(sqlx::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Store {
-    pool: PgPool,
+    pool: Pool,
     /// Changes to the fleet queue for one lock. They have connections of their own, so that queries go on.
-    change_pool: PgPool,
+    change_pool: Pool,
+    retirement: Retirement,
     receipts: receipts::ReceiptQueue,
 }
 
@@ -74,16 +81,13 @@ impl Store {
     /// Connects and brings the schema up to date. While another session is in the way, such as a replica
     /// that migrates, this fails with an error that [`Error::is_contention`], and can be called again.
     pub async fn open(options: PgConnectOptions) -> Result<Self> {
-        let options = connections::named(options);
-        // During an upgrade, a replica of the version before must still start.
-        let mut migrator = sqlx::migrate!("../../migrations");
-        migrator.set_ignore_missing(true);
-        let mut connection = connections::for_migrations(&options).await?;
-        migrator.run(&mut connection).await?;
-        connection.close().await?;
+        let (connection, database) = connections::connect(options).await?;
+        migrations::run(connection).await?;
+        let retirement = Retirement::default();
         Ok(Self {
-            pool: connections::for_queries(options.clone()),
-            change_pool: connections::for_changes(options),
+            pool: Pool::for_queries(&database, &retirement),
+            change_pool: Pool::for_changes(&database, &retirement),
+            retirement,
             receipts: receipts::ReceiptQueue::default(),
         })
     }
@@ -94,6 +98,15 @@ impl Error {
     pub fn is_contention(&self) -> bool {
         const LOCK_NOT_AVAILABLE: &str = "55P03";
         self.is_deadlock() || self.has_code(LOCK_NOT_AVAILABLE)
+    }
+
+    /// PgBouncer in statement mode says so only when the first transaction begins.
+    fn from_first_transaction(error: sqlx::Error) -> Self {
+        if error.to_string().contains("statement pooling") {
+            Self::NoTransactions(error)
+        } else {
+            error.into()
+        }
     }
 
     fn is_deadlock(&self) -> bool {
@@ -107,7 +120,7 @@ impl Error {
             | Self::Migration(MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)) => {
                 cause
             }
-            Self::Migration(_) | Self::Silent => return false,
+            Self::Migration(_) | Self::Silent | Self::NoTransactions(_) => return false,
         };
         cause.as_database_error().and_then(|cause| cause.code()).is_some_and(|found| found == code)
     }
