@@ -1,4 +1,4 @@
-//! What an index lists, so that a revoked image cannot hide in one.
+//! What an index lists: so that a revoked image cannot hide in one, and to find the one that a node runs.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +16,24 @@ pub async fn index_members(
     digest: &Digest,
 ) -> Result<Vec<Digest>, Fault> {
     reach.first(repository, |route| async move { read(&reach.client, &route, digest).await }).await
+}
+
+/// The digest of an image's config file, or for an index those of its platforms.
+pub async fn config_digests(
+    reach: &Reach,
+    repository: &Repository,
+    digest: &Digest,
+) -> Result<Vec<Digest>, Fault> {
+    reach.first(repository, |route| async move { read_configs(&reach.client, &route, digest).await }).await
+}
+
+async fn read_configs(client: &Client, route: &Route, digest: &Digest) -> Result<Vec<Digest>, Fault> {
+    let top = client.manifest(route, digest).await?;
+    let mut configs = Vec::from_iter(top.config);
+    for platform in top.manifests.iter().filter(|listed| listed.can_run()).take(limits::PLATFORMS) {
+        configs.extend(client.manifest(route, &platform.digest()?).await?.config);
+    }
+    Ok(configs.iter().filter_map(|config| config.digest().ok()).collect())
 }
 
 async fn read(client: &Client, route: &Route, top: &Digest) -> Result<Vec<Digest>, Fault> {

@@ -1,12 +1,14 @@
 //! Finds an image's signatures in its registry, and checks them. Each kind of signature has a folder.
 
+mod budget;
 mod config;
 mod cosign;
 mod index;
 pub mod limits;
 mod registry;
 
+pub use budget::{Budget, Share};
 pub use config::config_files;
 pub use cosign::{Artifact, Search, Trusted, check_root, verify_bundle};
-pub use index::index_members;
+pub use index::{config_digests, index_members};
 pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach};

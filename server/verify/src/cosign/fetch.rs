@@ -1,20 +1,30 @@
-//! Collects what is attached to a digest, in both of cosign's formats. Nothing here is trusted yet.
+//! Collects what is attached to a digest, in each way that cosign stores it. Nothing here is trusted yet.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use countersign_policy::{Fault, SignatureFormat};
+use countersign_policy::SignatureFormat;
 use countersign_workload::Digest;
+use futures::future::join_all;
 use futures::{StreamExt as _, stream};
 use tokio::sync::OnceCell;
 
+use super::found::{Found, Layer, PREDICATE_ANNOTATION};
+use crate::budget::Share;
 use crate::limits;
-use crate::registry::oci::{self, Descriptor};
+use crate::registry::oci::{self, Descriptor, Manifest};
 use crate::registry::{Client, ReadError, Route};
 
 const BUNDLE_MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle";
-const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
+const SIGNATURE_MEDIA_TYPE: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const ENVELOPE_MEDIA_TYPE: &str = "application/vnd.dsse.envelope.v1+json";
+/// A referrer with one of these as the start of its `artifactType` may hold something for us.
+const ARTIFACT_TYPES: [&str; 5] = [
+    BUNDLE_MEDIA_TYPE,
+    ENVELOPE_MEDIA_TYPE,
+    "application/vnd.dev.cosign.artifact.sig",
+    "application/vnd.dev.cosign.artifact.att",
+    "application/vnd.in-toto",
+];
 /// The statement that stands for a plain signature in a bundle.
 pub(crate) const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
@@ -24,42 +34,58 @@ pub(crate) enum Sought {
     Attestations,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Storage {
+    /// Layers of the manifests tagged `.sig` and `.att`.
+    Tag,
+    /// The same layers in a referrer, as `--registry-referrers-mode oci-1-1` makes.
+    Referrer,
+    Bundle,
+}
+
 /// One digest in one repository. Each part is fetched when an authority first asks for it.
 pub(crate) struct Place {
     client: Arc<Client>,
     route: Route,
     digest: Digest,
     tag_prefix: String,
-    bundle_list: OnceCell<BundleList>,
-    legacy: Parts,
-    bundles: Parts,
+    referred: OnceCell<List>,
+    signatures: Kept,
+    attestations: Kept,
 }
 
 #[derive(Default)]
-struct Parts {
-    signatures: OnceCell<Arc<Found>>,
-    attestations: OnceCell<Arc<Found>>,
+struct Kept {
+    tag_list: OnceCell<List>,
+    in_tag: OnceCell<Arc<Found>>,
+    in_referrers: OnceCell<Arc<Found>>,
+    in_bundles: OnceCell<Arc<Found>>,
 }
 
-struct BundleList {
-    /// Each with its manifest's annotations.
+#[derive(Clone)]
+struct List {
     layers: Vec<Descriptor>,
     troubles: Found,
 }
 
-/// What was found in one format. One bad item does not hide the others.
-#[derive(Clone, Default)]
-pub(crate) struct Found {
-    pub layers: Vec<Layer>,
-    pub malformed: Vec<String>,
-    /// Set if there may be more than was read.
-    pub fault: Option<Fault>,
+/// What is small is downloaded at once. What is large waits for room.
+enum Part {
+    Downloaded(Arc<Found>),
+    Listed(List),
 }
 
-#[derive(Clone)]
-pub(crate) struct Layer {
-    pub content: Bytes,
-    pub annotations: BTreeMap<String, String>,
+impl List {
+    fn bytes(&self) -> usize {
+        self.layers.iter().map(|layer| layer.size).sum()
+    }
+}
+
+impl Storage {
+    pub const ALL: [Self; 3] = [Self::Tag, Self::Referrer, Self::Bundle];
+
+    pub fn format(self) -> SignatureFormat {
+        if self == Self::Bundle { SignatureFormat::Bundle } else { SignatureFormat::Legacy }
+    }
 }
 
 impl Place {
@@ -69,45 +95,103 @@ impl Place {
             route,
             digest,
             tag_prefix,
-            bundle_list: OnceCell::new(),
-            legacy: Parts::default(),
-            bundles: Parts::default(),
+            referred: OnceCell::new(),
+            signatures: Kept::default(),
+            attestations: Kept::default(),
         }
     }
 
-    pub async fn get(&self, format: SignatureFormat, sought: Sought) -> Arc<Found> {
-        let parts = if format == SignatureFormat::Legacy { &self.legacy } else { &self.bundles };
-        let part = if sought == Sought::Signatures { &parts.signatures } else { &parts.attestations };
-        let fetch = || async {
-            let (listed, mut found) = self.list(format, sought).await;
-            found.download(listed, |layer| self.read(layer)).await;
-            Arc::new(found)
+    /// Returns what each of the storages has.
+    pub async fn get(&self, storages: &[Storage], sought: Sought, share: &Share<'_>) -> Vec<Arc<Found>> {
+        let get = |&storage: &Storage| async move {
+            let List { layers, mut troubles } = self.list(storage, sought).await;
+            let list = List { layers: troubles.within_limits(layers), troubles };
+            if list.bytes() > limits::SMALL_BYTES {
+                return Part::Listed(list);
+            }
+            Part::Downloaded(self.download_once(storage, sought, list).await)
         };
-        Arc::clone(part.get_or_init(fetch).await)
+        let parts = join_all(storages.iter().map(get)).await;
+
+        // What is large is not kept for the next authority, since that would outlast its share.
+        let large_bytes = |item: &Part| match item {
+            Part::Downloaded(_) => 0,
+            Part::Listed(list) => list.bytes(),
+        };
+        let bytes = parts.iter().map(large_bytes).sum();
+        let finish = |item: Part| async move {
+            match item {
+                Part::Downloaded(found) => found,
+                Part::Listed(list) => self.download(list).await,
+            }
+        };
+        let downloads = join_all(parts.into_iter().map(finish));
+        share.download(self.route.repository.registry(), bytes, downloads).await
+    }
+
+    async fn download_once(&self, storage: Storage, sought: Sought, list: List) -> Arc<Found> {
+        let kept = self.kept(sought);
+        let found = match storage {
+            Storage::Tag => &kept.in_tag,
+            Storage::Referrer => &kept.in_referrers,
+            Storage::Bundle => &kept.in_bundles,
+        };
+        Arc::clone(found.get_or_init(|| self.download(list)).await)
     }
 
     /// Whether anything is listed, valid or not. It downloads no layer.
-    pub async fn lists(&self, format: SignatureFormat, sought: Sought) -> bool {
-        !self.list(format, sought).await.0.is_empty()
+    pub async fn lists(&self, storage: Storage, sought: Sought) -> bool {
+        !self.list(storage, sought).await.layers.is_empty()
     }
 
-    async fn list(&self, format: SignatureFormat, sought: Sought) -> (Vec<Descriptor>, Found) {
-        if format == SignatureFormat::Bundle {
-            let list = self.bundle_list.get_or_init(|| self.list_bundles()).await;
-            // The claim only spares a download: a large SBOM is not fetched to find a signature.
-            let may_be_sought =
-                |claim: &String| (claim == SIGNATURE_PREDICATE) == (sought == Sought::Signatures);
-            let layers = list
-                .layers
-                .iter()
-                .filter(|layer| layer.annotations.get(PREDICATE_ANNOTATION).is_none_or(may_be_sought));
-            return (layers.cloned().collect(), list.troubles.clone());
+    fn kept(&self, sought: Sought) -> &Kept {
+        if sought == Sought::Signatures { &self.signatures } else { &self.attestations }
+    }
+
+    async fn list(&self, storage: Storage, sought: Sought) -> List {
+        if storage == Storage::Tag {
+            return self.kept(sought).tag_list.get_or_init(|| self.list_tag(sought)).await.clone();
         }
+        let mut list = self.referred.get_or_init(|| self.list_referrers()).await.clone();
+        list.layers.retain(|layer| match (storage, sought) {
+            (Storage::Bundle, _) => is_bundle(layer) && may_claim(layer, sought),
+            (_, Sought::Signatures) => layer.media_type == SIGNATURE_MEDIA_TYPE,
+            (_, Sought::Attestations) => {
+                layer.media_type == ENVELOPE_MEDIA_TYPE || layer.media_type.ends_with("+dsse")
+            }
+        });
+        list
+    }
+
+    async fn list_tag(&self, sought: Sought) -> List {
         let suffix = if sought == Sought::Signatures { "sig" } else { "att" };
         let tag = format!("{}{}-{}.{suffix}", self.tag_prefix, self.digest.algorithm(), self.digest.hex());
-        let mut found = Found::default();
-        let manifest = found.note(self.client.manifest_by_tag(&self.route, &tag).await).flatten();
-        (manifest.unwrap_or_default().layers, found)
+        let mut troubles = Found::default();
+        let manifest = troubles.note(self.client.manifest_by_tag(&self.route, &tag).await).flatten();
+        List { layers: manifest.unwrap_or_default().layers, troubles }
+    }
+
+    async fn list_referrers(&self) -> List {
+        let mut troubles = Found::default();
+        let referrers = self.client.referrers(&self.route, &self.digest).await;
+        for error in referrers.errors {
+            troubles.note::<()>(Err(error));
+        }
+        let candidates = referrers.manifests.into_iter().filter(may_be_ours).collect();
+        let candidates = troubles.newest(candidates, limits::ATTACHMENTS);
+        let read = |referrer: Descriptor| async move { self.client.referrer(&self.route, &referrer).await };
+        let results: Vec<_> =
+            stream::iter(candidates).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
+        let manifests = results.into_iter().filter_map(|result| troubles.note(result));
+        List { layers: manifests.flat_map(layers_of).collect(), troubles }
+    }
+
+    async fn download(&self, list: List) -> Arc<Found> {
+        let mut found = list.troubles;
+        let reading = stream::iter(list.layers).map(|layer| self.read(layer));
+        let results: Vec<_> = reading.buffered(limits::PARALLEL_REQUESTS).collect().await;
+        found.layers = results.into_iter().filter_map(|result| found.note(result)).collect();
+        Arc::new(found)
     }
 
     async fn read(&self, layer: Descriptor) -> Result<Layer, ReadError> {
@@ -129,87 +213,31 @@ impl Place {
             )
         })
     }
-
-    async fn list_bundles(&self) -> BundleList {
-        let mut troubles = Found::default();
-        let referrers =
-            troubles.note(self.client.referrers(&self.route, &self.digest).await).unwrap_or_default();
-        if referrers.cut_short {
-            troubles
-                .malformed
-                .push(format!("The list of referrers has more than {} pages", limits::REFERRER_PAGES));
-        }
-        let candidates = troubles
-            .newest(referrers.manifests.into_iter().filter(may_be_bundle).collect(), limits::ATTACHMENTS);
-        let read = |referrer: Descriptor| async move {
-            let manifest = self.client.referrer(&self.route, &referrer).await?;
-            let layer =
-                manifest.layers.into_iter().find(|layer| layer.media_type.starts_with(BUNDLE_MEDIA_TYPE));
-            Ok(layer.map(|mut layer| {
-                layer.annotations = manifest.annotations;
-                layer
-            }))
-        };
-        let results: Vec<_> =
-            stream::iter(candidates).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
-        BundleList {
-            layers: results.into_iter().filter_map(|result| troubles.note(result)?).collect(),
-            troubles,
-        }
-    }
 }
 
 /// cosign's fallback index gives the type of the empty config, so only the layers can tell.
-fn may_be_bundle(referrer: &Descriptor) -> bool {
+fn may_be_ours(referrer: &Descriptor) -> bool {
     let kind = referrer.artifact_type.as_deref().unwrap_or_default();
-    kind.is_empty() || kind.starts_with(BUNDLE_MEDIA_TYPE) || oci::PLACEHOLDER_TYPES.contains(&kind)
+    kind.is_empty()
+        || oci::PLACEHOLDER_TYPES.contains(&kind)
+        || ARTIFACT_TYPES.iter().any(|start| kind.starts_with(start))
 }
 
-impl Found {
-    fn note<T>(&mut self, result: Result<T, ReadError>) -> Option<T> {
-        match result {
-            Ok(value) => return Some(value),
-            Err(ReadError::Fault(fault)) => self.fault = Some(fault),
-            Err(ReadError::Malformed(detail)) => self.malformed.push(detail),
-        }
-        None
-    }
+/// A referrer holds one bundle, whose annotations are on the manifest, or else layers with their own.
+fn layers_of(referrer: Manifest) -> Vec<Descriptor> {
+    let Some(mut bundle) = referrer.layers.iter().find(|layer| is_bundle(layer)).cloned() else {
+        return referrer.layers;
+    };
+    bundle.annotations = referrer.annotations;
+    vec![bundle]
+}
 
-    /// Signers append, so the end of a list is the newest. Each type has room of its own, so that
-    /// daily scans cannot crowd out a signature.
-    fn newest(&mut self, listed: Vec<Descriptor>, of_one_type: usize) -> Vec<Descriptor> {
-        let (total, mut counts) = (listed.len(), BTreeMap::<Option<String>, usize>::new());
-        let has_room = |item: &Descriptor| {
-            let claim = item.annotations.get(PREDICATE_ANNOTATION).or(item.annotations.get("predicateType"));
-            *counts.entry(claim.cloned()).and_modify(|count| *count += 1).or_insert(1) <= of_one_type
-        };
-        let kept: Vec<_> = listed.into_iter().rev().filter(has_room).take(limits::ATTACHMENTS).collect();
-        if kept.len() < total {
-            self.malformed.push(format!("Only the last {} of {total} signatures were read", kept.len()));
-        }
-        kept.into_iter().rev().collect()
-    }
+fn is_bundle(layer: &Descriptor) -> bool {
+    layer.media_type.starts_with(BUNDLE_MEDIA_TYPE)
+}
 
-    async fn download<F>(&mut self, listed: Vec<Descriptor>, read: impl Fn(Descriptor) -> F)
-    where
-        F: Future<Output = Result<Layer, ReadError>>,
-    {
-        let mut listed = self.newest(listed, limits::SIGNATURES);
-        // Smallest first, so that large attachments cannot use up the room that a signature needs.
-        listed.sort_by_key(|layer| layer.size);
-        let mut room = limits::TOTAL_BLOB_BYTES;
-        listed.retain(|layer| {
-            let fits = layer.size <= room.min(limits::BLOB_BYTES);
-            if fits {
-                room -= layer.size;
-            } else {
-                self.malformed.push(format!("An attachment of {} bytes is over the size limit", layer.size));
-            }
-            fits
-        });
-
-        let results: Vec<_> =
-            stream::iter(listed).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
-        self.layers = results.into_iter().filter_map(|result| self.note(result)).collect();
-    }
+/// The claim only spares a download: a large SBOM is not fetched to find a signature.
+fn may_claim(bundle: &Descriptor, sought: Sought) -> bool {
+    let claim = bundle.annotations.get(PREDICATE_ANNOTATION);
+    claim.is_none_or(|claim| (claim == SIGNATURE_PREDICATE) == (sought == Sought::Signatures))
 }

@@ -3,7 +3,10 @@
 
 mod check;
 mod fetch;
+mod found;
+mod rekor;
 mod search;
 
 pub use check::{Artifact, Trusted, check_root, verify_bundle};
+pub(crate) use rekor::Rekor;
 pub use search::Search;

@@ -24,10 +24,13 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(60);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
 
 const GRANTS_BYTES: u64 = 32 << 20;
+const MAX_REPLACED: u64 = 10_000;
 
 pub(super) struct Authorizer {
     credentials: DockerConfig,
     grants: Cache<(Repository, Option<Credential>), Grant>,
+    /// The logins that were lately made anew after a 403.
+    replaced: Cache<(Repository, Option<Credential>), ()>,
 }
 
 #[derive(Clone)]
@@ -35,6 +38,8 @@ pub(super) struct Grant {
     /// None where the registry wants a password and we have none.
     pub header: Option<HeaderValue>,
     expires: Instant,
+    /// What it answers.
+    challenge: String,
     /// Why a login was withheld, if one was.
     pub withheld: Option<String>,
 }
@@ -54,6 +59,10 @@ impl Authorizer {
                 .max_capacity(GRANTS_BYTES)
                 .weigher(weigh)
                 .time_to_live(LONGEST_LIFETIME)
+                .build(),
+            replaced: Cache::builder()
+                .max_capacity(MAX_REPLACED)
+                .time_to_live(limits::NEW_LOGIN_AFTER)
                 .build(),
         }
     }
@@ -83,6 +92,23 @@ impl Authorizer {
         grant.await.map_err(Arc::unwrap_or_clone)
     }
 
+    /// Logs in again, with the Docker config as it is now. None if that gives nothing new to try.
+    /// Some registries refuse each tag that does not exist, so it is not done for every refusal.
+    pub async fn replace(
+        &self,
+        route: &Route,
+        refused: &Grant,
+        client_for: impl Fn(&Url) -> Result<reqwest::Client, Fault>,
+    ) -> Option<Grant> {
+        let log_in = async {
+            if let Ok(grant) = self.log_in(route, &refused.challenge, client_for).await {
+                self.grants.insert(route.identity(), grant).await;
+            }
+        };
+        self.replaced.get_with(route.identity(), log_in).await;
+        self.known(route).await.filter(|grant| grant.header != refused.header)
+    }
+
     async fn log_in(
         &self,
         route: &Route,
@@ -99,7 +125,13 @@ impl Authorizer {
             challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
         else {
             let expires = Instant::now() + LONGEST_LIFETIME;
-            return Ok(Grant { header: basic(login.credential()), expires, withheld: login.withheld() });
+            let header = basic(login.credential());
+            return Ok(Grant {
+                header,
+                expires,
+                challenge: challenge.to_owned(),
+                withheld: login.withheld(),
+            });
         };
         let realm = parameter(bearer, "realm").and_then(|realm| realm.parse::<Url>().ok());
         let realm = realm.ok_or_else(|| misbehaves(repository, "names no token URL"))?;
@@ -109,7 +141,7 @@ impl Authorizer {
         let withheld = login.withheld();
         let token = fetch_token(request, &realm, repository).await;
         let (header, expires) = token.map_err(|fault| explain(fault, withheld.as_deref()))?;
-        Ok(Grant { header: Some(header), expires, withheld })
+        Ok(Grant { header: Some(header), expires, challenge: challenge.to_owned(), withheld })
     }
 }
 
@@ -130,7 +162,8 @@ fn weigh((_, credential): &(Repository, Option<Credential>), grant: &Grant) -> u
         Some(Credential::RefreshToken(token)) => token.len(),
         None => 0,
     };
-    (ENTRY_BYTES + login + grant.header.as_ref().map_or(0, HeaderValue::len)).try_into().unwrap_or(u32::MAX)
+    let header = grant.header.as_ref().map_or(0, HeaderValue::len);
+    (ENTRY_BYTES + login + header + grant.challenge.len()).try_into().unwrap_or(u32::MAX)
 }
 
 fn basic(credential: Option<&Credential>) -> Option<HeaderValue> {

@@ -10,6 +10,7 @@ use countersign_workload::{Credential, Registry};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::sync::Cache;
 use reqwest::{Certificate, redirect};
+use url::Url;
 
 use super::reach::Route;
 use crate::limits;
@@ -22,7 +23,21 @@ pub(super) struct Hosts {
     /// The flag tells the scans' limiter from the one for all requests.
     limiters: Cache<(Registry, NonZeroU32, bool), Arc<DefaultDirectRateLimiter>>,
     /// When each registry that answered 429 may be asked again. A limit is the login's own.
-    paused: Cache<(Registry, Option<Credential>), Instant>,
+    paused: Cache<(Registry, Option<Credential>, Pause), Instant>,
+}
+
+/// What a 429 holds back.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Pause {
+    Registry,
+    /// The registry sends this endpoint, such as `referrers`, to another host, and that one answered.
+    Endpoint(String),
+}
+
+impl Pause {
+    pub fn endpoint_of(url: &Url) -> Self {
+        Self::Endpoint(url.path().rsplit('/').nth(1).unwrap_or_default().to_owned())
+    }
 }
 
 impl Hosts {
@@ -43,14 +58,16 @@ impl Hosts {
         })
     }
 
-    pub fn pause(&self, route: &Route, until: Instant) {
-        self.paused.insert((route.repository.registry().clone(), route.credential.clone()), until);
+    pub fn pause(&self, route: &Route, what: Pause, until: Instant) {
+        self.paused.insert((route.repository.registry().clone(), route.credential.clone(), what), until);
     }
 
     /// Returns when one more request may be sent.
-    pub async fn take_turn(&self, route: &Route) -> Result<(), Fault> {
+    pub async fn take_turn(&self, route: &Route, url: &Url) -> Result<(), Fault> {
         let registry = route.repository.registry();
-        if let Some(until) = self.paused.get(&(registry.clone(), route.credential.clone())) {
+        let pauses = [Pause::Registry, Pause::endpoint_of(url)]
+            .map(|what| self.paused.get(&(registry.clone(), route.credential.clone(), what)));
+        if let Some(until) = pauses.into_iter().flatten().max() {
             if until.saturating_duration_since(Instant::now()) > limits::RETRY_WAIT {
                 let detail = format!("{registry} answered 429 Too Many Requests and asked us to wait");
                 return Err(Fault::new(Reason::RegistryUnreachable, detail));

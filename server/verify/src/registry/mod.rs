@@ -23,9 +23,13 @@ pub use guard::Boundary;
 use oci::{Descriptor, Manifest};
 pub use reach::Reach;
 pub(crate) use reach::Route;
-use transport::{Reply, Transport};
+pub(crate) use transport::Reply;
+use transport::Transport;
 
+use crate::cosign::Rekor;
 use crate::limits;
+
+const MAX_REMEMBERED_IMAGES: u64 = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -37,14 +41,19 @@ pub enum ClientError {
 
 pub struct Client {
     transport: Transport,
-    /// Registries whose last answer showed no referrers API.
+    /// Registries whose last answer showed no working referrers API.
     without_referrers: moka::sync::Cache<Registry, ()>,
+    /// By an image's digest, the first platform that it lists, if it is an index.
+    first_platforms: moka::sync::Cache<Digest, Option<Digest>>,
+    pub(crate) rekor: Rekor,
 }
 
 /// Why something that a registry lists could not be read.
 pub(crate) enum ReadError {
     /// The registry failed. The thing may be fine.
     Fault(Fault),
+    /// The registry itself answered 403 for a list, which is how some say that there is none.
+    Forbidden(Fault),
     /// The thing itself is bad, and will be next time too.
     Malformed(String),
 }
@@ -58,17 +67,17 @@ impl From<Fault> for ReadError {
 impl From<ReadError> for Fault {
     fn from(error: ReadError) -> Self {
         match error {
-            ReadError::Fault(fault) => fault,
+            ReadError::Fault(fault) | ReadError::Forbidden(fault) => fault,
             ReadError::Malformed(detail) => Self::new(Reason::RegistryError, detail),
         }
     }
 }
 
-/// The referrers of a digest, and whether there were more than the limit lets us read.
+/// The referrers of a digest, and what may have hidden more.
 #[derive(Default)]
 pub(crate) struct Referrers {
     pub manifests: Vec<Descriptor>,
-    pub cut_short: bool,
+    pub errors: Vec<ReadError>,
 }
 
 impl Client {
@@ -76,6 +85,8 @@ impl Client {
         Ok(Self {
             transport: Transport::new(boundary, credentials)?,
             without_referrers: moka::sync::Cache::new(hosts::MAX_HOSTS),
+            first_platforms: moka::sync::Cache::new(MAX_REMEMBERED_IMAGES),
+            rekor: Rekor::new()?,
         })
     }
 
@@ -108,7 +119,11 @@ impl Client {
         tag: &str,
     ) -> Result<Option<Manifest>, ReadError> {
         let url = self.transport.url(route, &format!("manifests/{tag}"))?;
-        let Some(reply) = self.get(route, &url).await? else { return Ok(None) };
+        let reply = self.transport.send(route, Method::GET, &url).await?;
+        if reply.is_forbidden_by(&url) {
+            return Err(ReadError::Forbidden(reply.fault()));
+        }
+        let Some(reply) = reply.found()? else { return Ok(None) };
         // A proxy's login page comes with 200 too, so a reply that is no manifest is a fault.
         let body = reply.body(limits::MANIFEST_BYTES).await?;
         Ok(Some(Manifest::parse(&body).map_err(Fault::from)?))
@@ -116,6 +131,27 @@ impl Client {
 
     pub(crate) async fn manifest(&self, route: &Route, digest: &Digest) -> Result<Manifest, ReadError> {
         Manifest::parse(&self.content(route, "manifests", digest, limits::MANIFEST_BYTES).await?)
+    }
+
+    /// It is remembered, since Docker Hub counts each reading of a manifest as a pull.
+    pub(crate) async fn first_platform(
+        &self,
+        route: &Route,
+        digest: &Digest,
+    ) -> Result<Option<Digest>, Fault> {
+        if let Some(known) = self.first_platforms.get(digest) {
+            return Ok(known);
+        }
+        let listed = self.manifest(route, digest).await?.manifests;
+        let first = listed.iter().find(|listed| listed.can_run()).and_then(|listed| listed.digest().ok());
+        self.first_platforms.insert(digest.clone(), first.clone());
+        Ok(first)
+    }
+
+    /// Whether the registry lets this login see the image itself.
+    pub(crate) async fn shows(&self, route: &Route, digest: &Digest) -> Result<bool, Fault> {
+        let url = self.transport.url(route, &format!("manifests/{digest}"))?;
+        Ok(self.transport.send(route, Method::HEAD, &url).await?.status().is_success())
     }
 
     /// Many are held at once, so their limit is lower than other manifests'.
@@ -132,38 +168,51 @@ impl Client {
         self.content(route, "blobs", &layer.digest()?, layer.size.min(limits::BLOB_BYTES)).await
     }
 
-    /// Asks the referrers API, or reads the fallback tag where the registry has none.
-    pub(crate) async fn referrers(&self, route: &Route, digest: &Digest) -> Result<Referrers, ReadError> {
-        let (url, tag) = (self.transport.url(route, &format!("referrers/{digest}"))?, oci::tag_for(digest));
-        let (registry, fallback) = (route.repository.registry(), || self.manifest_by_tag(route, &tag));
+    /// Asks the referrers API, and reads the fallback tag where that is lacking or fails.
+    pub(crate) async fn referrers(&self, route: &Route, digest: &Digest) -> Referrers {
+        let registry = route.repository.registry();
+        let tag = oci::tag_for(digest);
+        let fallback = || self.manifest_by_tag(route, &tag);
         // The API is asked even where it was lacking: one repository's 404 says nothing sure of another's.
         let early = OptionFuture::from(self.without_referrers.contains_key(registry).then(fallback));
-        let (reply, early) = tokio::join!(self.transport.send(route, Method::GET, &url), early);
-        let reply = reply?;
-        if !lacks_referrers_api(&reply) {
-            self.without_referrers.invalidate(registry);
-            return self.referrer_pages(route, url, reply).await;
+        let (answer, early) = tokio::join!(self.ask_referrers_api(route, digest), early);
+        let mut found = Referrers::default();
+        match answer {
+            Ok(Some(listed)) => {
+                self.without_referrers.invalidate(registry);
+                return listed;
+            }
+            Ok(None) => {}
+            Err(error) => found.errors.push(error),
         }
         self.without_referrers.insert(registry.clone(), ());
         let index = match early {
-            Some(index) => index?,
-            None => fallback().await?,
+            Some(index) => index,
+            None => fallback().await,
         };
-        Ok(Referrers { manifests: index.unwrap_or_default().manifests, cut_short: false })
+        match index {
+            Ok(index) => found.manifests = index.unwrap_or_default().manifests,
+            Err(error) => found.errors.push(error),
+        }
+        found
     }
 
-    async fn referrer_pages(
+    /// None where the registry has no such API.
+    async fn ask_referrers_api(
         &self,
         route: &Route,
-        mut url: Url,
-        first: Reply,
-    ) -> Result<Referrers, ReadError> {
-        let (mut found, mut first) = (Referrers::default(), Some(first));
-        for _ in 0..limits::REFERRER_PAGES {
-            let reply = match first.take() {
-                Some(reply) => reply,
-                None => self.transport.send(route, Method::GET, &url).await?,
-            };
+        digest: &Digest,
+    ) -> Result<Option<Referrers>, ReadError> {
+        let mut url = self.transport.url(route, &format!("referrers/{digest}"))?;
+        let mut found = Referrers::default();
+        for page in 0..limits::REFERRER_PAGES {
+            let reply = self.transport.send(route, Method::GET, &url).await?;
+            if page == 0 && lacks_referrers_api(&reply) {
+                return Ok(None);
+            }
+            if page == 0 && reply.is_forbidden_by(&url) {
+                return Err(ReadError::Forbidden(reply.fault()));
+            }
             let reply = reply
                 .found()?
                 .ok_or_else(|| Fault::new(Reason::RegistryError, "A page of referrers is gone"))?;
@@ -172,10 +221,12 @@ impl Client {
             found.manifests.extend(Manifest::parse(&body).map_err(Fault::from)?.manifests);
             match next {
                 Some(next) => url = next,
-                None => return Ok(found),
+                None => return Ok(Some(found)),
             }
         }
-        Ok(Referrers { cut_short: true, ..found })
+        let detail = format!("The list of referrers has more than {} pages", limits::REFERRER_PAGES);
+        found.errors.push(ReadError::Malformed(detail));
+        Ok(Some(found))
     }
 
     async fn content(

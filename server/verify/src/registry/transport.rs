@@ -12,10 +12,10 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Method, StatusCode};
 use url::{Position, Url};
 
-use super::auth::{self, Authorizer, Grant};
+use super::auth::{self, Authorizer};
 use super::credentials::DockerConfig;
 use super::guard::Boundary;
-use super::hosts::Hosts;
+use super::hosts::{Hosts, Pause};
 use super::reach::Route;
 use super::{ClientError, ReadError, oci};
 use crate::limits;
@@ -34,7 +34,7 @@ pub(super) struct Transport {
     authorizer: Authorizer,
 }
 
-pub(super) struct Reply(reqwest::Response);
+pub(crate) struct Reply(reqwest::Response);
 
 impl Transport {
     pub fn new(boundary: Boundary, credentials: DockerConfig) -> Result<Self, ClientError> {
@@ -55,13 +55,14 @@ impl Transport {
     pub async fn send(&self, route: &Route, method: Method, url: &Url) -> Result<Reply, Fault> {
         let mut pauses = PAUSES.build();
         loop {
-            self.hosts.take_turn(route).await?;
+            self.hosts.take_turn(route, url).await?;
             let pause = pauses.next();
             let fault = match self.send_authorized(route, &method, url).await {
                 Ok(reply) if reply.is_transient() => {
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS {
                         let wait = reply.retry_after().or(pause).unwrap_or(LONGEST_PAUSE);
-                        self.hosts.pause(route, Instant::now() + wait);
+                        let what = if reply.is_from(url) { Pause::Registry } else { Pause::endpoint_of(url) };
+                        self.hosts.pause(route, what, Instant::now() + wait);
                     }
                     reply.fault()
                 }
@@ -78,8 +79,18 @@ impl Transport {
         let mut grant = self.authorizer.known(route).await;
         let sent = grant.as_ref().and_then(|grant| grant.header.clone());
         let mut reply = self.follow(route, &home, method, url, sent.as_ref()).await?;
-        if let Some(challenge) = reply.challenge_from(&home) {
-            let renewed = self.log_in(route, &home, challenge, sent.as_ref()).await?;
+        let client_for = |realm: &Url| self.token_client(route, &home, realm);
+        let renewed = match (reply.challenge_from(&home), &grant) {
+            (Some(challenge), _) => {
+                Some(self.authorizer.answer(route, challenge, sent.as_ref(), client_for).await?)
+            }
+            // ECR answers so to a password that has expired, and names no challenge.
+            (None, Some(refused)) if reply.is_forbidden_by(&home) => {
+                self.authorizer.replace(route, refused, client_for).await
+            }
+            (None, _) => None,
+        };
+        if let Some(renewed) = renewed {
             if let Some(authorization) = &renewed.header {
                 reply = self.follow(route, &home, method, url, Some(authorization)).await?;
             }
@@ -95,21 +106,14 @@ impl Transport {
         }
     }
 
-    async fn log_in(
-        &self,
-        route: &Route,
-        home: &Url,
-        challenge: &str,
-        refused: Option<&HeaderValue>,
-    ) -> Result<Grant, Fault> {
-        let client_for = |realm: &Url| match realm.scheme() == "https" || self.boundary.is_insecure(realm) {
-            true => self.client_for(route, realm),
-            false => Err(Fault::new(
+    fn token_client(&self, route: &Route, home: &Url, realm: &Url) -> Result<reqwest::Client, Fault> {
+        if realm.scheme() != "https" && !self.boundary.is_insecure(realm) {
+            return Err(Fault::new(
                 Reason::RegistryError,
                 format!("{} names a token URL without TLS", host(home)),
-            )),
-        };
-        self.authorizer.answer(route, challenge, refused, client_for).await
+            ));
+        }
+        self.client_for(route, realm)
     }
 
     /// Follows redirects, sending `authorization` to `home`'s origin only.
@@ -173,7 +177,8 @@ impl Reply {
 
     pub async fn body(mut self, limit: usize) -> Result<Bytes, ReadError> {
         let host = host(self.0.url()).to_owned();
-        let mut body = BytesMut::new();
+        let announced = self.0.content_length().and_then(|length| usize::try_from(length).ok());
+        let mut body = BytesMut::with_capacity(announced.unwrap_or(0).min(limit));
         while let Some(chunk) = self.0.chunk().await.map_err(|error| unreachable(&host, error))? {
             if body.len() + chunk.len() > limit {
                 return Err(ReadError::Malformed(format!("{host} sent more than the {limit} bytes allowed")));
@@ -196,9 +201,16 @@ impl Reply {
 
     /// Only the registry itself may ask for its credential, not a host that it redirects to.
     fn challenge_from(&self, home: &Url) -> Option<&str> {
-        let is_challenge =
-            self.status() == StatusCode::UNAUTHORIZED && self.0.url().origin() == home.origin();
+        let is_challenge = self.status() == StatusCode::UNAUTHORIZED && self.is_from(home);
         self.header("www-authenticate").filter(|_| is_challenge)
+    }
+
+    pub fn is_forbidden_by(&self, home: &Url) -> bool {
+        self.status() == StatusCode::FORBIDDEN && self.is_from(home)
+    }
+
+    fn is_from(&self, home: &Url) -> bool {
+        self.0.url().origin() == home.origin()
     }
 
     fn is_refusal(&self) -> bool {

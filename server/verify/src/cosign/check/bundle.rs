@@ -89,13 +89,7 @@ pub(super) fn verify(
             signed.signature,
             trusted,
         )?;
-        let times = verify_log(
-            &mut bundle,
-            artifact,
-            matches!(signer, Signer::Key { .. }).then_some(key),
-            stamps,
-            trusted,
-        )?;
+        let times = verify_log(&mut bundle, artifact, key, signer, stamps, trusted)?;
         signed.accept(key, &times, signer, trusted)
     };
     steps().map_err(|why| signed.blame(why))
@@ -105,7 +99,8 @@ pub(super) fn verify(
 fn verify_log(
     bundle: &mut Bundle,
     artifact: Artifact<'_>,
-    key: Option<&PublicKey>,
+    key: &PublicKey,
+    signer: &Signer,
     stamps: Stamps,
     trusted: &Trusted,
 ) -> Result<Vec<Timestamp>, Rejection> {
@@ -131,23 +126,29 @@ fn verify_log(
             return Err(bad_log_entry(format!("The log's key was not valid at {time:.0}")));
         }
     }
+    let mut times = stamps.times();
+    let has_rsa_stamp = stamps.valid.iter().any(|stamp| stamp.is_rsa);
+    let for_library = stamps.valid.into_iter().filter(|stamp| !stamp.is_rsa);
     material.timestamp_verification_data.rfc3161_timestamps =
-        stamps.valid.into_iter().map(|(token, _)| Rfc3161Timestamp::new(token)).collect();
+        for_library.map(|stamp| Rfc3161Timestamp::new(stamp.token)).collect();
     let artifact = convert(artifact)?;
-    let result = match key {
-        Some(key) => trusted.verifier.verify(
-            artifact,
-            bundle,
-            &PublicKeyVerificationPolicy::new(DerPublicKey::from_bytes(key.spki())),
-        ),
+    let is_by_key = matches!(signer, Signer::Key { .. });
+    let result = if is_by_key {
+        let policy = PublicKeyVerificationPolicy::new(DerPublicKey::from_bytes(key.spki()));
+        trusted.verifier.verify(artifact, bundle, &policy)
+    } else {
         // `Signed::accept` checks the chain, and more strictly: here any CA's certificate is an anchor.
-        None => trusted.verifier.verify(
+        trusted.verifier.verify(
             artifact,
             bundle,
             &VerificationPolicy::any_identity().skip_certificate_chain(),
-        ),
+        )
     };
     let result = result.map_err(|error| match &error {
+        Error::Timestamp(_) if has_rsa_stamp => Rejection::new(
+            Reason::BadTimestamp,
+            "Beside a Rekor v2 entry, a certificate needs a timestamp from an authority with an ECDSA key",
+        ),
         Error::Timestamp(_) => stamps.flaw.unwrap_or_else(|| {
             Rejection::new(Reason::BadTimestamp, "Its log entry has no time, and it has no timestamp")
         }),
@@ -157,13 +158,14 @@ fn verify_log(
         Error::ArtifactMismatch { .. } => {
             Rejection::new(Reason::WrongDigest, "The signature was made for something else")
         }
-        Error::SignatureInvalid { .. } if key.is_some() => Rejection::new(
+        Error::SignatureInvalid { .. } if is_by_key => Rejection::new(
             Reason::WrongKey,
             "It is not signed by a key that the policy trusts, with that key's usual hash",
         ),
         _ => malformed(format!("A bundle does not verify: {error}")),
     })?;
-    Ok(result.verified_timestamps().to_vec())
+    times.extend(result.verified_timestamps());
+    Ok(times)
 }
 
 fn convert(artifact: Artifact<'_>) -> Result<types::Artifact<'_>, Rejection> {

@@ -1,7 +1,7 @@
 //! A layer of a `.sig` or `.att` manifest, whose annotations hold what a bundle would.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_policy::{Rejection, Signature, SignatureFormat, Signer};
+use countersign_policy::{Criteria, Rejection, Signature, SignatureFormat, Signer};
 use countersign_workload::Digest;
 use serde::Deserialize;
 use sigstore_verify::types::{DsseEnvelope, TimestampToken};
@@ -11,7 +11,7 @@ use super::legacy_log::{self, Logged};
 use super::signed::{Signed, Stamps};
 use super::trusted::Trusted;
 use super::{malformed, wrong_digest};
-use crate::cosign::fetch::Layer;
+use crate::cosign::found::Layer;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";
@@ -44,15 +44,60 @@ struct Timestamped {
     token: TimestampToken,
 }
 
+/// A signature by a trusted signer that carries no log entry.
+pub(crate) struct Unlogged {
+    layer: Layer,
+    pub rejection: Rejection,
+    pub entry_ids: Vec<String>,
+}
+
+impl Unlogged {
+    /// None for anyone else's, so that a stranger cannot have us call the log.
+    pub(super) fn of(
+        layer: &Layer,
+        rejection: &Rejection,
+        criteria: &Criteria,
+        trusted: &Trusted,
+    ) -> Option<Self> {
+        if annotation(layer, LOG_ENTRY).is_some() {
+            return None;
+        }
+        let envelope = if criteria.attestations.is_empty() { None } else { Some(envelope(layer).ok()?) };
+        let signature = match &envelope {
+            Some(envelope) => envelope.signature.sig.as_bytes().to_vec(),
+            None => read_signature(layer).ok()?,
+        };
+        let signed = read_signed(layer, &signature).ok()?;
+        let pae = envelope.as_ref().map(DsseEnvelope::pae);
+        let key =
+            signed.signer_key(pae.as_deref().unwrap_or(&layer.content), &criteria.signer, trusted).ok()?;
+        // Only the log can tell when it was made. Any time at which its certificate was valid will do here.
+        let times = Vec::from_iter(signed.certificate.as_ref().map(|certificate| certificate.not_after));
+        signed.accept(key, &times, &criteria.signer, trusted).ok()?;
+        let certificate = signed.certificate.as_ref();
+        let logged = Logged {
+            layer: &layer.content,
+            envelope: envelope.as_ref(),
+            signature: &signature,
+            key,
+            certificate,
+        };
+        Some(Self { layer: layer.clone(), rejection: rejection.clone(), entry_ids: logged.possible_ids() })
+    }
+
+    pub fn with_entry(mut self, entry: &str) -> Layer {
+        self.layer.annotations.insert(LOG_ENTRY.to_owned(), entry.to_owned());
+        self.layer
+    }
+}
+
 pub(super) fn verify_signature(
     layer: &Layer,
     digest: &Digest,
     signer: &Signer,
     trusted: &Trusted,
 ) -> Result<Signature, Rejection> {
-    let encoded = annotation(layer, SIGNATURE).ok_or_else(|| malformed("A layer has no signature"))?;
-    let signature = BASE64_STANDARD.decode(encoded).map_err(|_| malformed("A signature is not base64"))?;
-    let verified = verify(layer, &signature, None, signer, trusted)?;
+    let verified = verify(layer, &read_signature(layer)?, None, signer, trusted)?;
     let named =
         serde_json::from_slice::<Payload>(&layer.content).map(|payload| payload.critical.image.digest);
     let why = match named {
@@ -84,18 +129,7 @@ fn verify(
     signer: &Signer,
     trusted: &Trusted,
 ) -> Result<Signature, Rejection> {
-    let certificates = |name| {
-        let blocks = pem::parse_many(annotation(layer, name).unwrap_or_default())
-            .map_err(|_| malformed("A certificate is not PEM"))?;
-        Ok::<Vec<_>, Rejection>(blocks.into_iter().map(pem::Pem::into_contents).collect())
-    };
-    let certificate = certificates(CERTIFICATE)?.first().map(|der| Certificate::parse(der)).transpose()?;
-    let signed = Signed {
-        format: SignatureFormat::Legacy,
-        signature,
-        certificate,
-        intermediates: certificates(CHAIN)?,
-    };
+    let signed = read_signed(layer, signature)?;
     let steps = || {
         let pae = envelope.map(DsseEnvelope::pae);
         let key = signed.signer_key(pae.as_deref().unwrap_or(&layer.content), signer, trusted)?;
@@ -110,6 +144,26 @@ fn verify(
         signed.accept(key, &times, signer, trusted)
     };
     steps().map_err(|why| signed.blame(why))
+}
+
+fn read_signature(layer: &Layer) -> Result<Vec<u8>, Rejection> {
+    let encoded = annotation(layer, SIGNATURE).ok_or_else(|| malformed("A layer has no signature"))?;
+    BASE64_STANDARD.decode(encoded).map_err(|_| malformed("A signature is not base64"))
+}
+
+fn read_signed<'a>(layer: &Layer, signature: &'a [u8]) -> Result<Signed<'a>, Rejection> {
+    let certificates = |name| {
+        let blocks = pem::parse_many(annotation(layer, name).unwrap_or_default())
+            .map_err(|_| malformed("A certificate is not PEM"))?;
+        Ok::<Vec<_>, Rejection>(blocks.into_iter().map(pem::Pem::into_contents).collect())
+    };
+    let certificate = certificates(CERTIFICATE)?.first().map(|der| Certificate::parse(der)).transpose()?;
+    Ok(Signed {
+        format: SignatureFormat::Legacy,
+        signature,
+        certificate,
+        intermediates: certificates(CHAIN)?,
+    })
 }
 
 fn annotation<'a>(layer: &'a Layer, name: &str) -> Option<&'a str> {

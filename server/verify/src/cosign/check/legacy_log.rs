@@ -6,7 +6,7 @@ use countersign_policy::{PublicKey, Rejection};
 use countersign_workload::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sigstore_verify::types::{DsseEnvelope, LogKeyId, SignatureBytes};
 
 use super::certificate::Certificate;
@@ -80,6 +80,36 @@ pub(super) fn verify(
 }
 
 impl Logged<'_> {
+    /// The ids that its entry may have. An id is the hash of the entry as a leaf of the log, so asking for
+    /// one tells the log nothing of a statement that was never meant to be published.
+    pub fn possible_ids(&self) -> Vec<String> {
+        let leaf_hash = |body: Value| Digest::sha256(format!("\0{body}").as_bytes()).hex().to_owned();
+        self.possible_bodies().into_iter().map(leaf_hash).collect()
+    }
+
+    /// Rekor sorts a body's keys, as they are here.
+    fn possible_bodies(&self) -> Vec<Value> {
+        let verifier = self.certificate.map_or_else(|| self.key.to_pem(), Certificate::to_pem);
+        let verifier = BASE64_STANDARD.encode(verifier);
+        let signature = BASE64_STANDARD.encode(self.signature);
+        let hash = |content: &[u8]| json!({"algorithm": "sha256", "value": Digest::sha256(content).hex()});
+        let body = |kind: &str, spec: Value| json!({"apiVersion": "0.0.1", "kind": kind, "spec": spec});
+        let layer = hash(self.layer);
+        let Some(envelope) = self.envelope else {
+            let signature = json!({"content": signature, "publicKey": {"content": verifier}});
+            return vec![body("hashedrekord", json!({"data": {"hash": layer}, "signature": signature}))];
+        };
+        let payload = hash(envelope.payload.as_bytes());
+        let signatures = json!([{"signature": signature, "verifier": verifier}]);
+        vec![
+            body("dsse", json!({"envelopeHash": layer, "payloadHash": payload, "signatures": signatures})),
+            body(
+                "intoto",
+                json!({"content": {"hash": layer, "payloadHash": payload}, "publicKey": verifier}),
+            ),
+        ]
+    }
+
     fn is_in(&self, body: &Value) -> Option<bool> {
         let text = |pointer: &str| body.pointer(pointer)?.as_str();
         let bytes = |pointer: &str| BASE64_STANDARD.decode(text(pointer)?).ok();

@@ -6,6 +6,7 @@ mod chain;
 mod key;
 mod legacy;
 mod legacy_log;
+mod rsa_timestamp;
 mod sct;
 mod signed;
 mod statement;
@@ -18,28 +19,46 @@ use countersign_policy::{Attestation, Check, Criteria, Evidence, Rejection, Sign
 use countersign_workload::Digest;
 
 pub use bundle::{Artifact, verify_bundle};
+use legacy::Unlogged;
 use statement::Statement;
 pub use trusted::{Trusted, check_root};
 
-use crate::cosign::fetch::{Found, Layer, SIGNATURE_PREDICATE};
+use crate::cosign::fetch::SIGNATURE_PREDICATE;
+use crate::cosign::found::{Found, Layer};
+use crate::limits;
+
+pub(crate) struct Checked {
+    pub evidence: Evidence,
+    /// Some of the signatures that would do, if a log turned out to have them.
+    pub unlogged: Vec<Unlogged>,
+}
 
 pub(crate) fn check(
     found: &[(SignatureFormat, Arc<Found>)],
     digest: &Digest,
     check: &Check,
     trusted: &Trusted,
-) -> Evidence {
+) -> Checked {
     let mut evidence = Evidence::default();
+    let mut unlogged = Vec::new();
     for (format, found) in found {
-        evidence.rejections.extend(found.malformed.iter().map(malformed));
+        evidence.rejections.extend(found.unread.iter().cloned());
         for layer in &found.layers {
-            if let Err(why) = check_layer(&mut evidence, *format, layer, digest, &check.criteria, trusted) {
-                evidence.rejections.push(why);
+            let Err(why) = check_layer(&mut evidence, *format, layer, digest, &check.criteria, trusted)
+            else {
+                continue;
+            };
+            if why.reason == Reason::BadLogEntry
+                && *format == SignatureFormat::Legacy
+                && unlogged.len() < limits::PROOFS
+            {
+                unlogged.extend(Unlogged::of(layer, &why, &check.criteria, trusted));
             }
+            evidence.rejections.push(why);
         }
     }
     merge(&mut evidence, Evidence::default(), check);
-    evidence
+    Checked { evidence, unlogged }
 }
 
 /// The order of what was found has no bearing on the result.

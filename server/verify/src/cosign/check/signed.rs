@@ -5,11 +5,11 @@ use countersign_policy::{PublicKey, Rejection, Signature, SignatureFormat, Signe
 use countersign_workload::Digest;
 use jiff::Timestamp;
 use sigstore_verify::tsa::verify_timestamp_for_authority;
-use sigstore_verify::types::{SignatureBytes, TimestampToken};
+use sigstore_verify::types::{SignatureBytes, TimestampToken, TsaAuthority};
 
 use super::certificate::Certificate;
 use super::trusted::Trusted;
-use super::{chain, key, malformed, sct, untrusted};
+use super::{chain, key, malformed, rsa_timestamp, sct, untrusted};
 
 /// A signature as it was found.
 pub(super) struct Signed<'a> {
@@ -23,8 +23,15 @@ pub(super) struct Signed<'a> {
 /// The timestamps that a trusted authority made, and what was wrong with the last of the others.
 #[derive(Default)]
 pub(super) struct Stamps {
-    pub valid: Vec<(TimestampToken, Timestamp)>,
+    pub valid: Vec<Stamp>,
     pub flaw: Option<Rejection>,
+}
+
+pub(super) struct Stamp {
+    pub token: TimestampToken,
+    time: Timestamp,
+    /// `sigstore-verify` cannot check such a one.
+    pub is_rsa: bool,
 }
 
 impl Signed<'_> {
@@ -123,18 +130,16 @@ impl Stamps {
         trusted: &Trusted,
     ) -> Result<Self, Rejection> {
         let bad = |detail: String| Rejection::new(Reason::BadTimestamp, detail);
-        let (mut stamps, stamped, authorities) =
-            (Self::default(), SignatureBytes::from_bytes(stamped), trusted.root.tsa_authorities());
+        let mut stamps = Self::default();
+        let authorities = trusted.root.tsa_authorities();
         for token in tokens.take(crate::limits::PROOFS) {
-            let mut cause = "no timestamp authority is trusted".to_owned();
-            let verify = |authority| {
-                verify_timestamp_for_authority(&token, &stamped, authority)
-                    .map_err(|error| cause = error.to_string())
-                    .ok()
-            };
-            match authorities.iter().find_map(verify) {
-                Some(time) => stamps.valid.push((token, time)),
-                None => stamps.flaw = Some(bad(format!("The timestamp does not verify: {cause}"))),
+            let mut outcome = Err("no timestamp authority is trusted".to_owned());
+            for authority in &authorities {
+                outcome = outcome.or_else(|_| Stamp::verify(&token, stamped, authority));
+            }
+            match outcome {
+                Ok(stamp) => stamps.valid.push(stamp),
+                Err(cause) => stamps.flaw = Some(bad(format!("The timestamp does not verify: {cause}"))),
             }
         }
         if trusted.requires_timestamp && stamps.valid.is_empty() {
@@ -144,7 +149,19 @@ impl Stamps {
     }
 
     pub fn times(&self) -> Vec<Timestamp> {
-        self.valid.iter().map(|(_, time)| *time).collect()
+        self.valid.iter().map(|stamp| stamp.time).collect()
+    }
+}
+
+impl Stamp {
+    fn verify(token: &TimestampToken, stamped: &[u8], authority: &TsaAuthority) -> Result<Self, String> {
+        let rsa_key = rsa_timestamp::key_of(authority);
+        let time = match &rsa_key {
+            Some(key) => rsa_timestamp::verify(token.as_bytes(), stamped, authority, key)?,
+            None => verify_timestamp_for_authority(token, &SignatureBytes::from_bytes(stamped), authority)
+                .map_err(|error| error.to_string())?,
+        };
+        Ok(Self { token: token.clone(), time, is_rsa: rsa_key.is_some() })
     }
 }
 

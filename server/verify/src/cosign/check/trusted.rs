@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use countersign_decision::Reason;
 use countersign_policy::{Anchors, Fault, Material, PublicKey, RootParts};
+use sha2::{Digest as _, Sha256};
 use sigstore_verify::Verifier;
-use sigstore_verify::trust_root::TrustedRoot;
+use sigstore_verify::trust_root::{TransparencyLog, TrustedRoot};
+use url::Url;
 
 pub struct Trusted {
     pub(super) keys: Vec<PublicKey>,
@@ -48,6 +50,14 @@ impl Trusted {
             requires_log: anchors.logs.is_some(),
             requires_timestamp: anchors.timestamp_authorities.is_some(),
         })
+    }
+
+    /// Only Rekor v1 can be asked for an entry. Its id is the hash of its key, which that of v2 is not.
+    pub(crate) fn searchable_logs(&self) -> Vec<Url> {
+        let is_v1 = |log: &&TransparencyLog| {
+            Sha256::digest(log.public_key.raw_bytes.as_bytes()).as_slice() == log.log_id.key_id.as_bytes()
+        };
+        self.root.tlogs.iter().filter(is_v1).filter_map(|log| log.base_url.parse().ok()).collect()
     }
 }
 
