@@ -8,7 +8,7 @@ use countersign_decision::{
     Staging, WorkloadName,
 };
 use countersign_proto::v1;
-use countersign_workload::{Glob, LabelSelector};
+use countersign_workload::{Glob, ImageGlobs, LabelSelector};
 use jiff::Timestamp;
 
 use crate::scope::{from_reads, from_resource_match, from_stage, to_reads, to_resource_match, to_stage};
@@ -58,7 +58,8 @@ pub fn take_cluster_policies(state: &mut v1::ClusterState) -> ClusterPolicies {
 fn to_outline(policy: &PolicyOutline) -> v1::PolicyScope {
     v1::PolicyScope {
         name: policy.name.clone(),
-        globs: policy.globs.iter().map(ToString::to_string).collect(),
+        globs: policy.globs.included.iter().map(ToString::to_string).collect(),
+        excluded_globs: policy.globs.excluded.iter().map(ToString::to_string).collect(),
         enforced: policy.staging.mode(None) == Some(Mode::Enforce),
         resources: policy.resources.iter().map(to_resource_match).collect(),
         reads: Some(to_reads(policy.reads)),
@@ -72,11 +73,14 @@ fn to_outline(policy: &PolicyOutline) -> v1::PolicyScope {
 
 fn from_outline(policy: v1::PolicyScope) -> PolicyOutline {
     let own_mode = if policy.enforced { Mode::Enforce } else { Mode::Warn };
-    // A glob that only a newer service can read is taken to match everything.
+    // A glob that only a newer service can read is taken to cover everything, and to exclude nothing.
     let glob = |text: &String| text.parse::<Glob>().or_else(|_| "**".parse()).ok();
     PolicyOutline {
         name: policy.name,
-        globs: policy.globs.iter().filter_map(glob).collect(),
+        globs: ImageGlobs {
+            included: policy.globs.iter().filter_map(glob).collect(),
+            excluded: policy.excluded_globs.iter().filter_map(|text| text.parse().ok()).collect(),
+        },
         resources: policy.resources.into_iter().map(from_resource_match).collect(),
         reads: from_reads(policy.reads.unwrap_or_default()),
         staging: Staging::new(policy.stages.into_iter().map(from_stage), own_mode),

@@ -63,6 +63,7 @@ pub fn to_verdict(verdict: &Verdict) -> v1::ImageVerdict {
         passes: verdict.passes.iter().map(pass).collect(),
         signers: verdict.signers.iter().cloned().collect(),
         wants_login: false,
+        may_keep_tag: verdict.may_keep_tag,
     }
 }
 
@@ -75,6 +76,7 @@ pub fn from_verdict(verdict: v1::ImageVerdict) -> Verdict {
     };
     Verdict {
         digest: verdict.digest.parse().ok(),
+        may_keep_tag: verdict.may_keep_tag,
         passes: verdict.passes.into_iter().map(pass).collect(),
         findings: verdict.findings.into_iter().map(from_finding).collect(),
         signers: verdict.signers.into_iter().collect(),

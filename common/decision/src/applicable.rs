@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 
-use countersign_workload::{Glob, ImageRef, ImageRefError, Reads, ResourceMatch, Spellings, Workload};
+use countersign_workload::{
+    Coverage, ImageGlobs, ImageRef, ImageRefError, Reads, ResourceMatch, Spellings, Workload,
+};
 
 use crate::cluster::NoMatch;
 use crate::reason::{Cause, Reason};
 use crate::request::{Request, Subject};
 use crate::staging::{Mode, Staging};
-use crate::verdict::Finding;
+use crate::verdict::{Finding, Outcome};
 
 /// What an image policy is for, in one cluster.
 pub struct PolicyScope<'a> {
-    pub globs: &'a [Glob],
+    pub globs: &'a ImageGlobs,
     /// With no entry, the policy is for every kind of object.
     pub resources: &'a [ResourceMatch],
     /// The parts of the object that its rule is given.
@@ -23,6 +25,7 @@ pub struct PolicyScope<'a> {
 /// `P` is the caller's own type for a policy.
 pub struct Applicable<P> {
     pub policies: Vec<Applies<P>>,
+    /// Whether any policy covers the image. One that is off does, or turning it off could deny.
     pub coverage: Coverage,
 }
 
@@ -31,15 +34,6 @@ pub struct Applies<P> {
     pub mode: Mode,
     /// The policy names digests and the image is a tag, so it applies only if the tag leads to one.
     pub awaits_digest: bool,
-}
-
-/// Whether any policy covers the image. One that is off does, or turning it off could deny.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    Covered,
-    Uncovered,
-    /// Only the digest that the tag leads to can tell.
-    AwaitsDigest,
 }
 
 /// `image` is the request's, with its digest if the tag has been resolved.
@@ -51,18 +45,14 @@ pub fn applicable<'a, P>(
     let spellings = Spellings::from(image);
     let mut found = Applicable { policies: Vec::new(), coverage: Coverage::Uncovered };
     for (policy, scope) in scopes {
-        let matches = scope.globs.iter().any(|glob| glob.matches(&spellings));
-        let awaits_digest = !matches
-            && image.digest().is_none()
-            && scope.globs.iter().any(|glob| glob.awaits_digest(&spellings));
-        if !(matches || awaits_digest) || !scope.concerns(request.subject) {
+        let coverage = scope.globs.coverage(image, &spellings);
+        if coverage == Coverage::Uncovered || !scope.concerns(request.subject) {
             continue;
         }
-        if matches {
-            found.coverage = Coverage::Covered;
-        } else if found.coverage == Coverage::Uncovered {
-            found.coverage = Coverage::AwaitsDigest;
+        if found.coverage != Coverage::Covered {
+            found.coverage = coverage;
         }
+        let awaits_digest = coverage == Coverage::AwaitsDigest;
         if let Some(mode) = scope.staging.mode(request.place.namespace_labels) {
             found.policies.push(Applies { policy, mode, awaits_digest });
         }
@@ -81,6 +71,11 @@ pub fn invalid_reference<'a>(
     if !request.subject.has_new_image() {
         return None;
     }
+    // Templates hold a blank where a trigger fills in the image later. No Pod can have one.
+    if request.image.trim().is_empty() {
+        let cause = Cause::new(Reason::InvalidReference, "It is blank, so only its Pods can be checked");
+        return Some(Finding::new(request.image, None, Outcome::Warn, &cause));
+    }
     let enforces = |scope: PolicyScope<'_>| {
         scope.concerns(request.subject)
             && scope.staging.mode(request.place.namespace_labels) == Some(Mode::Enforce)
@@ -95,8 +90,18 @@ impl<P> Applicable<P> {
     /// Whether the image must be held against the revoked digests. A tag is resolved for that only
     /// under enforce, where it must not hide one even from a static authority.
     pub fn must_check_digest(&self, request: &Request<'_>, image: &ImageRef) -> bool {
-        let enforces = self.policies.iter().any(|applies| applies.mode == Mode::Enforce);
-        request.subject.has_new_image() && (image.digest().is_some() || enforces)
+        request.subject.has_new_image() && (image.digest().is_some() || self.enforces())
+    }
+
+    /// Whether a Pod may run the image by its tag, since nothing that it could move to would be denied.
+    /// Ask this of the image as it is written.
+    pub fn may_keep_tag(&self, no_match: NoMatch) -> bool {
+        let needs_cover = no_match == NoMatch::Deny && self.coverage == Coverage::AwaitsDigest;
+        !self.enforces() && !needs_cover
+    }
+
+    fn enforces(&self) -> bool {
+        self.policies.iter().any(|applies| applies.mode == Mode::Enforce)
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_workload::{Digest, Glob, Reads, ResourceMatch};
+use countersign_workload::{Digest, ImageGlobs, Reads, ResourceMatch};
 
 use crate::applicable::PolicyScope;
 use crate::exception::Exception;
@@ -24,7 +24,7 @@ pub struct ClusterPolicies {
 /// An image policy without its authorities and its rule.
 pub struct PolicyOutline {
     pub name: String,
-    pub globs: Vec<Glob>,
+    pub globs: ImageGlobs,
     pub resources: Vec<ResourceMatch>,
     /// What its selectors and its rule read of the object.
     pub reads: Reads,
@@ -70,6 +70,10 @@ pub enum OnOutage {
 impl ClusterPolicies {
     pub fn exceptions_to(&self, policy: &str) -> &[Arc<Exception>] {
         self.exceptions.get(policy).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = (&PolicyOutline, PolicyScope<'_>)> {
+        self.policies.iter().map(|policy| (policy, policy.scope()))
     }
 
     pub(crate) fn has_revoked_digests(&self) -> bool {

@@ -20,7 +20,7 @@ mod request;
 mod staging;
 mod verdict;
 
-pub use applicable::{Applicable, Applies, Coverage, PolicyScope, applicable, invalid_reference};
+pub use applicable::{Applicable, Applies, PolicyScope, applicable, invalid_reference};
 pub use break_glass::BreakGlassGrant;
 pub use cluster::{ClusterPolicies, NoMatch, OnOutage, PolicyOutline, Revocation, Revoked};
 pub use conclude::{Conclusion, JudgedPolicy, PolicyResult, Results, RevocationCheck, conclude};

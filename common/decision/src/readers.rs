@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::staging::Staging;
 use countersign_workload::{
-    Glob, ImageRef, Labels, NamespaceScope, Reads, ResourceMatch, Spellings, WorkloadKind, blank_env_values,
+    ImageGlobs, Labels, NamespaceScope, Reads, ResourceMatch, WorkloadKind, blank_env_values,
 };
 
 /// The field of an excerpt that lists what was taken out, so that no rule takes it for absent.
@@ -20,7 +20,7 @@ pub struct Readers {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reader {
-    pub globs: Vec<Glob>,
+    pub globs: ImageGlobs,
     pub resources: Vec<ResourceMatch>,
     pub staging: Staging,
     pub reads: Reads,
@@ -86,15 +86,7 @@ impl Reader {
         let mut images = object.images.iter().filter_map(|image| image.parse().ok());
         self.staging.mode(object.namespace_labels).is_some()
             && object.kinds.iter().any(selects)
-            && images.any(|image| self.covers_image(&image))
-    }
-
-    fn covers_image(&self, image: &ImageRef) -> bool {
-        let spellings = Spellings::from(image);
-        let matches = |glob: &Glob| {
-            glob.matches(&spellings) || (image.digest().is_none() && glob.awaits_digest(&spellings))
-        };
-        self.globs.iter().any(matches)
+            && images.any(|image| self.globs.may_cover(&image))
     }
 }
 
@@ -139,7 +131,7 @@ mod tests {
 
     fn narrowed(reads_env: bool, namespace: &str, image: &str) -> Value {
         let reader = Reader {
-            globs: vec!["ghcr.io/acme/**".parse().unwrap()],
+            globs: ImageGlobs { included: vec!["ghcr.io/acme/**".parse().unwrap()], excluded: Vec::new() },
             resources: Vec::new(),
             staging: Staging::new([], Mode::Warn),
             reads: Reads { spec: true, ..Reads::default() },

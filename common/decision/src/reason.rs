@@ -13,6 +13,7 @@ pub enum Reason {
     NoAttestation,
     AttestationOnly,
     MalformedSignature,
+    AttachmentTooLarge,
     WrongKey,
     UntrustedCertificate,
     WrongIdentity,
@@ -33,6 +34,8 @@ pub enum Reason {
     Timeout,
     /// A scan lacks the labels by which a policy selects.
     LabelsUnknown,
+    /// A scan cannot tell which digest the image that a node runs was signed under.
+    DigestUnknown,
     // These four are of CEL policies.
     ValidationFailed,
     ExpressionError,
@@ -68,7 +71,7 @@ pub struct Cause {
 }
 
 /// Among several reasons of one class, a policy's message has the one that comes last here.
-const LEAST_TELLING_FIRST: [Reason; 23] = [
+const LEAST_TELLING_FIRST: [Reason; 24] = [
     Reason::StaticFail,
     Reason::NoSignature,
     Reason::NoAttestation,
@@ -81,6 +84,7 @@ const LEAST_TELLING_FIRST: [Reason; 23] = [
     Reason::BadTimestamp,
     Reason::WrongDigest,
     Reason::IndexNotSigned,
+    Reason::AttachmentTooLarge,
     Reason::RuleFailed,
     Reason::Revoked,
     Reason::InvalidReference,
@@ -132,6 +136,7 @@ impl Reason {
             | Self::RuleError
             | Self::NamespaceUnknown
             | Self::LabelsUnknown
+            | Self::DigestUnknown
             | Self::OverLimit
             | Self::OwnerUnknown => Class::Fault,
             Self::NoMatchingPolicy
@@ -140,6 +145,7 @@ impl Reason {
             | Self::NoAttestation
             | Self::AttestationOnly
             | Self::MalformedSignature
+            | Self::AttachmentTooLarge
             | Self::WrongKey
             | Self::UntrustedCertificate
             | Self::WrongIdentity
@@ -183,6 +189,9 @@ impl Reason {
             Self::NoSignature => ("no-signature", "no signature", SIGN),
             Self::AttestationOnly => ("attestation-only", "attested but not signed", SIGN),
             Self::MalformedSignature => ("malformed-signature", "malformed signature", SIGN),
+            Self::AttachmentTooLarge => {
+                ("attachment-too-large", "attachment too large", "Attach a smaller one.")
+            }
             Self::WrongKey => ("wrong-key", "wrong key", SIGN),
             Self::WrongDigest => ("wrong-digest", "signature of another image", SIGN),
             Self::NoAttestation => (
@@ -233,6 +242,11 @@ impl Reason {
                 ("timeout", "verification timed out", "It goes on in the background; try again.")
             }
             Self::LabelsUnknown => ("labels-unknown", "labels not reported yet", ""),
+            Self::DigestUnknown => (
+                "digest-unknown",
+                "running digest not known",
+                "Name the image by its digest, or have its Pods pull it again.",
+            ),
             Self::ValidationFailed => ("validation-failed", "validation failed", ""),
             Self::ExpressionError => ("expression-error", "expression could not be evaluated", ""),
             Self::Misconfigured => ("misconfigured", "policy is misconfigured", ""),

@@ -1,8 +1,8 @@
 //! The shim's way to a verdict: where the service gives no result, a remembered one stands in.
 
-use countersign_workload::{Digest, ImageRef};
+use countersign_workload::{Coverage, Digest, ImageRef};
 
-use crate::applicable::{Applicable, Applies, Coverage, applicable, invalid_reference};
+use crate::applicable::{Applicable, Applies, applicable, invalid_reference};
 use crate::cluster::{ClusterPolicies, OnOutage, PolicyOutline, Revoked};
 use crate::conclude::{JudgedPolicy, PolicyResult, Results, RevocationCheck, conclude};
 use crate::reason::{Cause, Reason};
@@ -40,12 +40,13 @@ impl ClusterPolicies {
             }
         };
         let is_tag = written.digest().is_none();
-        let remembered = remembered.filter(|_| !is_tag || request.may_resolve_tag);
+        let may_keep_tag = applicable(self.scopes(), request, &written).may_keep_tag(self.no_match);
+        let remembered = remembered.filter(|_| !is_tag || request.may_resolve_tag || may_keep_tag);
         let digest = remembered.filter(|_| is_tag).map(|(digest, _)| digest.clone());
         let image = digest.clone().map_or_else(|| written.clone(), |digest| written.pinned(digest));
         let remembered = remembered.map(|(_, remembered)| remembered);
         let recall = Recall { cluster: self, request, image, remembered, fault };
-        Verdict { digest, ..recall.verdict(on_outage) }
+        Verdict { digest, may_keep_tag, ..recall.verdict(on_outage) }
     }
 
     /// Fills in, from memory, the results of the service's verdict that only say a registry is away.
@@ -97,8 +98,7 @@ fn fill(filled: &mut Verdict, finding: &Finding, recalled: &Verdict, is_remember
 
 impl Recall<'_> {
     fn verdict(&self, on_outage: OnOutage) -> Verdict {
-        let scopes = self.cluster.policies.iter().map(|policy| (policy, policy.scope()));
-        let mut applicable = applicable(scopes, self.request, &self.image);
+        let mut applicable = applicable(self.cluster.scopes(), self.request, &self.image);
         let digest = self.check_digest(&applicable);
         // A revoked digest settles it, and what could not be checked would only bury that message.
         if matches!(digest, RevocationCheck::Revoked(_)) {

@@ -12,7 +12,7 @@ pub struct Request<'a> {
     pub image: &'a str,
     pub subject: &'a Subject,
     pub place: Place<'a>,
-    /// False where it is too late to pin a tag, so that what it points to now proves nothing.
+    /// False where it is too late to pin a tag. Under enforce, what it points to now then proves nothing.
     pub may_resolve_tag: bool,
     pub now: Timestamp,
 }

@@ -19,6 +19,8 @@ pub enum Outcome {
 pub struct Verdict {
     /// The digest that the tag led to. None where no tag was resolved.
     pub digest: Option<Digest>,
+    /// Nothing enforces on the image, so it is stored as it is written.
+    pub may_keep_tag: bool,
     pub passes: Vec<Pass>,
     pub findings: Vec<Finding>,
     /// Whose valid signatures the image has, as a revocation names them.

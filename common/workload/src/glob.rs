@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::image::{DOCKER_HUB, ImageRef, Registry, names_registry};
+use crate::digest::Digest;
+use crate::image::{DOCKER_HUB, ImageRef, Registry, Repository, names_registry};
 
 const MAX_LENGTH: usize = 512;
 
@@ -43,12 +44,15 @@ impl Glob {
 
     /// Whether the glob names digests of this image, so that a tag must be resolved to tell.
     pub fn awaits_digest(&self, image: &Spellings) -> bool {
-        let names_digest = self.prefix.contains('@') || self.rest.contains('@');
-        names_digest && {
+        self.names_digest() && {
             let pattern = format!("{}{}", self.prefix, self.rest);
             let name = pattern.split('@').next().unwrap_or_default();
             image.0.iter().any(|spelling| wildcard_match(name, spelling))
         }
+    }
+
+    pub(crate) fn names_digest(&self) -> bool {
+        self.written.contains('@')
     }
 
     /// Whether it matches every image that `other` does, once the image is pinned.
@@ -85,7 +89,7 @@ impl Glob {
     }
 
     /// Whether the glob asks for particular tags, which a reference by digest escapes.
-    fn names_tag(&self) -> bool {
+    pub fn names_tag(&self) -> bool {
         let last = self.written.rsplit('/').next().unwrap_or_default();
         let name = last.split('@').next().unwrap_or_default();
         let is_host_and_port = last.len() == self.written.len() && name.ends_with("**");
@@ -135,11 +139,8 @@ impl Spellings {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &String> {
         self.0.iter()
     }
-}
 
-impl From<&ImageRef> for Spellings {
-    fn from(image: &ImageRef) -> Self {
-        let repository = image.repository();
+    pub(crate) fn of_parts(repository: &Repository, tag: Option<&str>, digest: Option<&Digest>) -> Self {
         let mut names = vec![repository.to_string()];
         if repository.registry().is_docker_hub() {
             let path = repository.path();
@@ -155,13 +156,19 @@ impl From<&ImageRef> for Spellings {
                 }
             }
         }
-        let tag = image.tag().map(|tag| format!(":{tag}"));
-        let digest = image.digest().map(|digest| format!("@{digest}"));
+        let tag = tag.map(|tag| format!(":{tag}"));
+        let digest = digest.map(|digest| format!("@{digest}"));
         for suffix in [tag, digest].into_iter().flatten() {
             let suffixed: Vec<String> = names.iter().map(|name| format!("{name}{suffix}")).collect();
             names.extend(suffixed);
         }
         Self(names)
+    }
+}
+
+impl From<&ImageRef> for Spellings {
+    fn from(image: &ImageRef) -> Self {
+        Self::of_parts(image.repository(), image.tag(), image.digest())
     }
 }
 

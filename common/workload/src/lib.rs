@@ -7,6 +7,7 @@ mod excerpt;
 mod glob;
 mod glob_index;
 mod image;
+mod image_globs;
 mod logins;
 mod object;
 mod regions;
@@ -19,8 +20,9 @@ pub use excerpt::{RESULTS_ANNOTATION, Reads};
 pub use glob::{Glob, GlobError, Spellings, wildcard_match};
 pub use glob_index::GlobIndex;
 pub use image::{ImageRef, ImageRefError, Registry, Repository};
+pub use image_globs::{Coverage, ImageGlobs};
 pub use logins::{Credential, Logins};
-pub use object::{Field, ImageSlot, Workload, WorkloadKind};
+pub use object::{Field, ImageSlot, MIRROR_ANNOTATION, Workload, WorkloadKind};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
 
 /// The team of a workload whose labels name none.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::image::{Registry, Repository};
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Credential {
     Password { user: String, password: String },
     RefreshToken(String),

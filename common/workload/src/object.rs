@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::scope::Labels;
 
+/// A kubelet runs no Pod that has this annotation, and the API server lets nobody add or remove it.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
 /// A built-in kind that holds a Pod spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WorkloadKind {
@@ -145,6 +148,11 @@ impl Workload {
     pub fn labels(&self) -> Labels {
         let labels = self.object.pointer("/metadata/labels").and_then(Value::as_object).into_iter().flatten();
         labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    }
+
+    /// Whether this only shows a static Pod, which a node runs from a file of its own.
+    pub fn is_mirror_pod(&self) -> bool {
+        self.is_pod() && self.annotation(MIRROR_ANNOTATION).is_some()
     }
 
     /// The owner reference that is marked as the object's controller.

@@ -65,7 +65,16 @@ pub struct Identity {
 pub enum Matcher {
     Exact(String),
     /// Matches anywhere in the text unless it is anchored, as in policy-controller.
-    Pattern(#[serde(serialize_with = "as_text")] Regex),
+    Pattern(Pattern),
+}
+
+#[derive(Debug, Serialize)]
+#[serde(transparent)]
+pub struct Pattern {
+    /// In Go's syntax.
+    pub(crate) written: String,
+    #[serde(skip)]
+    pub(crate) regex: Regex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -212,7 +221,7 @@ impl Matcher {
     pub fn matches(&self, text: &str) -> bool {
         match self {
             Self::Exact(wanted) => wanted == text,
-            Self::Pattern(pattern) => pattern.is_match(text),
+            Self::Pattern(pattern) => pattern.regex.is_match(text),
         }
     }
 }
@@ -221,7 +230,7 @@ impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exact(wanted) => f.write_str(wanted),
-            Self::Pattern(pattern) => write!(f, "/{pattern}/"),
+            Self::Pattern(pattern) => write!(f, "/{}/", pattern.written),
         }
     }
 }
@@ -233,10 +242,6 @@ impl SignatureFormat {
             Self::Bundle => "bundle",
         }
     }
-}
-
-fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
 }
 
 fn as_optional_text<S: Serializer>(value: &Option<Repository>, serializer: S) -> Result<S::Ok, S::Error> {

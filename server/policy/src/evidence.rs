@@ -79,6 +79,14 @@ pub struct Fault {
     pub detail: String,
 }
 
+impl Evidence {
+    /// The size of the statements that it keeps for rules.
+    pub fn statement_bytes(&self) -> usize {
+        let statements = self.attestations.iter().filter_map(|attestation| attestation.statement.as_ref());
+        statements.map(|statement| statement.text().len()).sum()
+    }
+}
+
 impl Signature {
     pub(crate) fn holds_at(&self, time: Timestamp) -> bool {
         self.expires.is_none_or(|expires| time <= expires)

@@ -53,7 +53,7 @@ impl PolicySet {
         let policy = self.policies().find(|policy| policy.name == exception.policy);
         excepted.is_empty()
             || "**".parse().is_ok_and(|everything| is_excepted(&everything))
-            || policy.is_some_and(|policy| policy.globs.iter().all(is_excepted))
+            || policy.is_some_and(|policy| policy.globs.included.iter().all(is_excepted))
     }
 }
 

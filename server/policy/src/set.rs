@@ -96,7 +96,7 @@ impl PolicySet {
         problems.extend(all.iter().filter_map(|document| set.clash(document)));
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
         for (number, policy) in set.policies.iter().enumerate() {
-            policy.globs.iter().for_each(|glob| set.by_glob.insert(glob, number));
+            policy.globs.included.iter().for_each(|glob| set.by_glob.insert(glob, number));
             set.tells_kinds_apart |= !policy.resources.is_empty() || policy.rule.is_some();
         }
         set.settings.sort_by_cached_key(|settings| {
@@ -152,7 +152,7 @@ impl PolicySet {
         self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Signer(_)))
     }
 
-    pub(crate) fn has_revoked_digests(&self) -> bool {
+    pub fn has_revoked_digests(&self) -> bool {
         self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Digest(_)))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use countersign_decision::Mode;
-use countersign_workload::{Glob, Reads, ResourceMatch, WorkloadKind};
+use countersign_workload::{Glob, ImageGlobs, Reads, ResourceMatch, WorkloadKind};
 
 use super::authority::{Authority, Trust};
 use super::library::Library;
@@ -18,7 +18,7 @@ use crate::trust::{Source, Supply};
 #[derive(Debug)]
 pub struct ImagePolicy {
     pub name: String,
-    pub globs: Vec<Glob>,
+    pub globs: ImageGlobs,
     pub mode: Mode,
     pub background: bool,
     pub resources: Vec<ResourceMatch>,
@@ -83,6 +83,7 @@ impl ImagePolicy {
     pub(super) fn read(name: &str, top: &Fields<'_>, library: &Library<'_>) -> Option<Self> {
         let spec = top.require("spec")?.fields(&[
             "images",
+            "excludeImages",
             "authorities",
             "mode",
             "match",
@@ -91,6 +92,7 @@ impl ImagePolicy {
         ])?;
         let background = super::metadata::read_background(top, &spec);
         let globs = spec.require("images").and_then(|at| at.non_empty_list(read_glob));
+        let excluded = spec.get("excludeImages").and_then(|at| at.list(read_exclusion)).unwrap_or_default();
         // A mode that is misspelt is one mistake, not also an enforcing policy's.
         let modes = [("enforce", Mode::Enforce), ("warn", Mode::Warn)];
         let mode = spec.get("mode").map_or(Mode::Enforce, |at| at.choice(&modes).unwrap_or(Mode::Warn));
@@ -114,7 +116,7 @@ impl ImagePolicy {
             basis: Fingerprint::join(parts),
             sources,
             name: name.to_owned(),
-            globs: globs?,
+            globs: ImageGlobs { included: globs?, excluded },
             mode,
             background,
             resources,
@@ -138,6 +140,18 @@ fn supplies<'a>(authorities: &'a [Authority], rule: Option<&'a Rule>) -> impl It
 fn read_glob(at: Cursor<'_>) -> Option<Glob> {
     let at = at.fields(&["glob"])?.require("glob")?;
     let glob: Glob = at.parse()?;
+    if let Some(pitfall) = glob.pitfall() {
+        at.warn(pitfall);
+    }
+    Some(glob)
+}
+
+fn read_exclusion(at: Cursor<'_>) -> Option<Glob> {
+    let glob: Glob = at.parse()?;
+    if glob.names_tag() {
+        return at
+            .refuse("anyone who can push can give any image this tag; remove the tag, or name a digest");
+    }
     if let Some(pitfall) = glob.pitfall() {
         at.warn(pitfall);
     }

@@ -4,7 +4,7 @@ use regex::Regex;
 
 use super::Kind;
 use super::library::Library;
-use crate::check::{Anchors, Identity, Matcher, Signer};
+use crate::check::{Anchors, Identity, Matcher, Pattern, Signer};
 use crate::read::{Cursor, Fields};
 use crate::trust::{Certificates, HashAlgorithm, PublicKey, RootParts, Source, Supply};
 use countersign_decision::Mode;
@@ -146,16 +146,22 @@ fn read_identity(at: Cursor<'_>) -> Option<Identity> {
 
 fn read_pattern(at: &Cursor<'_>) -> Option<Matcher> {
     let text = at.text()?;
-    let pattern = Regex::new(text).map_err(|error| {
+    // A stored policy may have what only the `regex` crate reads, and must go on working.
+    let translation = countersign_re2::translate(text);
+    let source = translation.as_ref().map_or(text, |translation| &translation.pattern);
+    let regex = Regex::new(source).or_else(|_| Regex::new(text)).map_err(|error| {
         let error = error.to_string();
         format!(
             "not a regular expression: {}",
             error.lines().last().unwrap_or_default().trim_start_matches("error: ")
         )
     });
-    let pattern = at.accept(pattern)?;
+    let regex = at.accept(regex)?;
+    if let Err(cause) = translation {
+        at.warn(format!("Go, and so policy-controller, would refuse this pattern: {cause}"));
+    }
     if !["^", ".*", ".+", r"\A"].iter().any(|opening| text.starts_with(opening)) {
         at.warn("this also matches in the middle of another name; begin it with ^");
     }
-    Some(Matcher::Pattern(pattern))
+    Some(Matcher::Pattern(Pattern { written: text.to_owned(), regex }))
 }

@@ -13,6 +13,8 @@ use crate::evidence::{Evidence, Rejection, Signature};
 pub struct Assessment {
     /// The reference with the digest that its tag resolved to. Evidence is about that digest.
     pub pinned: Option<ImageRef>,
+    /// Nothing enforces on the image, so it is stored as it is written.
+    pub may_keep_tag: bool,
     /// Every policy that matched.
     pub policies: Vec<PolicyReport>,
     pub findings: Vec<Finding>,
@@ -81,6 +83,7 @@ impl Assessment {
         };
         Verdict {
             digest: self.pinned.as_ref().and_then(ImageRef::digest).cloned(),
+            may_keep_tag: self.may_keep_tag,
             passes: self.policies.iter().filter_map(pass).collect(),
             findings: self.findings.clone(),
             signers: self.signers(),

@@ -46,7 +46,7 @@ pub enum Ruling {
 }
 
 /// What has been found out about one image.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Facts(HashMap<Fingerprint, Result<Fact, Fault>>);
 
 impl Need {

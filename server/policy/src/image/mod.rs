@@ -12,10 +12,10 @@ mod revocations;
 mod walk;
 
 use countersign_decision::{
-    Applies, Cause, Coverage, JudgedPolicy, NoMatch, OnOutage, PolicyResult, Results, RevocationCheck,
+    Applicable, Applies, Cause, JudgedPolicy, NoMatch, OnOutage, PolicyResult, Results, RevocationCheck,
     applicable, conclude, invalid_reference,
 };
-use countersign_workload::{ImageRefError, Spellings};
+use countersign_workload::{Coverage, ImageRef, ImageRefError, Spellings};
 
 pub use assessment::{
     Assessment, AttestationMatch, AuthorityMatch, AuthorityReport, PolicyMatches, PolicyReport,
@@ -39,17 +39,18 @@ pub fn advance(question: &Question<'_>, facts: &Facts) -> Result<Assessment, Vec
 }
 
 fn assess<'a>(question: &'a Question<'a>, facts: &'a Facts) -> (Assessment, Vec<Need>) {
-    let mut walk = match question.image.parse() {
-        Ok(written) => Walk::new(question, facts, written),
+    let written: ImageRef = match question.image.parse() {
+        Ok(written) => written,
         Err(error) => return (assess_invalid_reference(question, &error), Vec::new()),
     };
+    let mut applicable = applicable_to(question, &written);
+    let may_keep_tag = applicable.may_keep_tag(question.settings.no_match);
+    let mut walk = Walk::new(question, facts, written, may_keep_tag);
     let request = question.request();
     let image = walk.image.clone();
-
-    let candidates = question.policies.policies_for(&Spellings::from(&image));
-    let scopes = candidates.filter_map(|policy| Some((policy, question.scope_of(policy)?)));
-    let mut applicable = applicable(scopes, &request, &image);
-    applicable.policies.retain(|applies| question.asks(applies.policy));
+    if walk.is_resolved {
+        applicable = applicable_to(question, &image);
+    }
 
     let mut digest = RevocationCheck::Clear;
     if question.policies.has_revoked_digests() && applicable.must_check_digest(&request, &image) {
@@ -78,7 +79,15 @@ fn assess<'a>(question: &'a Question<'a>, facts: &'a Facts) -> (Assessment, Vec<
         report.exception = exception.cloned();
     }
     let pinned = walk.is_resolved.then(|| image.clone());
-    (Assessment { pinned, policies: reports, findings: conclusion.findings }, walk.needs)
+    (Assessment { pinned, may_keep_tag, policies: reports, findings: conclusion.findings }, walk.needs)
+}
+
+fn applicable_to<'a>(question: &Question<'a>, image: &ImageRef) -> Applicable<&'a ImagePolicy> {
+    let candidates = question.policies.policies_for(&Spellings::from(image));
+    let scopes = candidates.filter_map(|policy| Some((policy, question.scope_of(policy)?)));
+    let mut applicable = applicable(scopes, &question.request(), image);
+    applicable.policies.retain(|applies| question.asks(applies.policy));
+    applicable
 }
 
 fn judge<'a>(walk: &mut Walk<'a>, applies: &Applies<&'a ImagePolicy>) -> (PolicyReport, JudgedPolicy<'a>) {

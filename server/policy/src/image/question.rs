@@ -18,7 +18,7 @@ pub struct Question<'a> {
     pub subject: &'a Subject,
     /// The reference as written.
     pub image: &'a str,
-    /// False where it is too late to pin a tag, so that what it points to now proves nothing.
+    /// False where it is too late to pin a tag. Under enforce, what it points to now then proves nothing.
     pub may_resolve_tag: bool,
     pub now: Timestamp,
 }

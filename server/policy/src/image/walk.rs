@@ -18,26 +18,26 @@ pub(super) struct Walk<'a> {
     /// As it would run: pinned, if its tag was resolved.
     pub image: ImageRef,
     pub is_resolved: bool,
+    may_resolve_tag: bool,
     pub needs: Vec<Need>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(question: &'a Question<'a>, facts: &'a Facts, written: ImageRef) -> Self {
+    pub fn new(question: &'a Question<'a>, facts: &'a Facts, written: ImageRef, may_keep_tag: bool) -> Self {
         let (image, is_resolved) = match facts.by_key(Need::DIGEST_KEY) {
             Some(Ok(Fact::Digest(digest))) if written.digest().is_none() => {
                 (written.pinned(digest.clone()), true)
             }
             _ => (written, false),
         };
-        Self { question, facts, image, is_resolved, needs: Vec::new() }
+        let may_resolve_tag = question.may_resolve_tag || may_keep_tag;
+        Self { question, facts, image, is_resolved, may_resolve_tag, needs: Vec::new() }
     }
 
     pub fn digest(&mut self) -> Result<Digest, Rejection> {
         match self.image.digest() {
             Some(digest) => Ok(digest.clone()),
-            None if self.question.may_resolve_tag => {
-                self.fact(Need::Digest(self.image.clone())).and(Err(late()))
-            }
+            None if self.may_resolve_tag => self.fact(Need::Digest(self.image.clone())).and(Err(late())),
             None => Err(Rejection::new(
                 Reason::NotPinned,
                 "A tag can move after it is checked, and this one was not pinned",

@@ -3,6 +3,7 @@
 use countersign_workload::text::shorten;
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::node::{Node, Shape};
 use super::problem::{Problem, Report, Severity};
@@ -10,10 +11,10 @@ use super::problem::{Problem, Report, Severity};
 const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 2_000_000;
 
-/// The Kubernetes objects in a file, whatever their kinds.
+/// The Kubernetes objects in a file, whatever their kinds. Of a repeated key the last counts, as for kubectl.
 pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Value>, Vec<Problem>> {
     let report = Report::new(file);
-    let nodes = parse(content, &report);
+    let nodes = parse_with(content, &report, DuplicateKeyPolicy::LastWins);
     if report.error_count() > 0 {
         return Err(report.into_problems());
     }
@@ -22,6 +23,10 @@ pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Value>, Vec<Prob
 
 /// The documents in a file, with lists opened and empty documents left out.
 pub(crate) fn parse(content: &[u8], report: &Report) -> Vec<Node> {
+    parse_with(content, report, DuplicateKeyPolicy::Error)
+}
+
+fn parse_with(content: &[u8], report: &Report, duplicate_keys: DuplicateKeyPolicy) -> Vec<Node> {
     let text = match decode(content) {
         Ok(text) => text,
         Err(line) => {
@@ -31,6 +36,7 @@ pub(crate) fn parse(content: &[u8], report: &Report) -> Vec<Node> {
         }
     };
     let options = serde_saphyr::options! {
+        duplicate_keys: duplicate_keys,
         legacy_octal_numbers: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {

@@ -1,5 +1,6 @@
 //! Public keys, as policies give them.
 
+use aws_lc_rs::encoding::AsDer as _;
 use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
 use serde::Serialize;
 
@@ -63,12 +64,19 @@ impl PublicKey {
 
         let read = |block: pem::Pem| match block.tag() {
             "PUBLIC KEY" => Self::from_spki(block.contents()),
+            "RSA PUBLIC KEY" => Self::from_pkcs1(block.contents()),
             tag if tag.contains("PRIVATE") => {
                 Err("this is a private key; give the public one, such as cosign.pub")
             }
             _ => Err("the PEM block is not a PUBLIC KEY; paste the content of cosign.pub"),
         };
         blocks.into_iter().map(read).collect()
+    }
+
+    /// As `openssl rsa -RSAPublicKey_out` and `ssh-keygen -e -m PEM` write a key.
+    fn from_pkcs1(der: &[u8]) -> Result<Self, &'static str> {
+        let spki = aws_lc_rs::rsa::PublicKey::from_der(der).ok().and_then(|key| key.as_der().ok());
+        Self::from_spki(spki.ok_or("the RSA key is damaged; paste it again")?.as_ref())
     }
 
     pub fn from_spki(spki: &[u8]) -> Result<Self, &'static str> {
