@@ -4,17 +4,15 @@ use countersign_decision::{Place, Subject, WorkloadName};
 use countersign_policy::Question;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse};
 use countersign_store::ClusterId;
-use countersign_workload::{Credential, Workload, WorkloadKind};
+use countersign_workload::{Workload, WorkloadKind};
 use futures::future::join_all;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{App, Error, Result};
-use crate::engine::Purpose;
+use crate::engine::{Given, Purpose};
 use crate::wire;
 
-/// Each is tried against the registry.
-const MAX_LOGINS: usize = 8;
 const MAX_IMAGES: usize = 1000;
 
 impl App {
@@ -51,8 +49,9 @@ impl App {
                 may_resolve_tag: request.resolve_tags,
                 ..Question::new(policies, place, subject, image)
             };
-            let assessment =
-                self.engine.judge(&question, Purpose::Request, logins_for(request, image), due).await;
+            let logins = request.logins.iter().filter(|login| login.image == *image);
+            let given = Given { logins: wire::credentials(logins).into(), ..Given::default() };
+            let assessment = self.engine.judge(&question, Purpose::Request, &given, due).await;
             wire::verdict(&assessment)
         };
         let mut verdicts = Vec::new();
@@ -81,15 +80,4 @@ fn object(request: &DecideRequest, excerpt: &[u8]) -> Result<Workload> {
         kind,
         serde_json::from_slice(excerpt).map_err(|_| Error::input("the object is not JSON"))?,
     ))
-}
-
-fn logins_for(request: &DecideRequest, image: &str) -> Vec<Credential> {
-    request.logins.iter().filter(|login| login.image == image).take(MAX_LOGINS).map(credential).collect()
-}
-
-fn credential(login: &v1::Login) -> Credential {
-    match login.user.as_str() {
-        "" => Credential::RefreshToken(login.secret.clone()),
-        user => Credential::Password { user: user.to_owned(), password: login.secret.clone() },
-    }
 }

@@ -23,6 +23,10 @@ const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(60);
 impl App {
     /// Runs on a task of its own, so that a shim that leaves cannot come between storing and counting.
     pub async fn record_events(&self, cluster: ClusterId, report: ReportRequest) -> Result<()> {
+        if let Some(check) = &report.call_check {
+            let failure = Some(crate::wire::storable(&check.failure)).filter(|failure| !failure.is_empty());
+            self.store.record_call_check(cluster, failure.as_deref()).await?;
+        }
         let store = self.store.clone();
         let snapshot = self.fleet.now();
         let metrics = self.metrics.clone();

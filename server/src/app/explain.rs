@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use countersign_decision::{Place, Reason, WorkloadName};
 use countersign_policy::{PolicySet, Selection};
+use countersign_proto::v1::Container;
 use countersign_store::{Cluster, Filter, StoredWorkload, WorkloadSearch};
 use countersign_workload::{ImageRef, Labels, Spellings};
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use super::{App, Error, Result};
 use crate::engine::Purpose;
 use crate::fleet::Snapshot;
 use crate::wire::storable;
-use crate::workload::{Images, Item, Judge, Judged, Parts};
+use crate::workload::{Item, Judge, Judged, Parts};
 
 /// Every cluster has this namespace.
 const DEFAULT_NAMESPACE: &str = "default";
@@ -39,6 +40,8 @@ pub enum Explanation {
 #[derive(Default)]
 struct Inventoried<'a> {
     is_namespace_missing: bool,
+    /// The shim or the service runs in the namespace.
+    is_exempt: bool,
     namespace_labels: Option<Labels>,
     workload: Option<Item<'a>>,
 }
@@ -63,6 +66,9 @@ impl App {
                 "the cluster's settings leave out the namespace {namespace}"
             )));
         }
+        if inventoried.is_exempt {
+            return Ok(Explanation::Skipped(format!("Countersign itself runs in the namespace {namespace}")));
+        }
         if inventoried.is_namespace_missing {
             return Err(Error::NoNamespace {
                 cluster: place.cluster.to_owned(),
@@ -81,19 +87,13 @@ impl App {
         if let Some(workload) = &request.workload {
             place.workload = workload;
         }
-        let parts = match (&inventoried.workload, &request.workload) {
-            (Some(item), _) => {
-                place.workload = &item.name;
-                item.parts()
-            }
-            (None, Some(WorkloadName { kind, name })) => {
-                notes.push(format!(
-                    "{kind}/{name} is not in the inventory, so it is judged as a Pod with no labels"
-                ));
-                Parts::bare_pod()
-            }
-            (None, None) => Parts::bare_pod(),
-        };
+        match (&inventoried.workload, &request.workload) {
+            (Some(item), _) => place.workload = &item.name,
+            (None, Some(WorkloadName { kind, name })) => notes.push(format!(
+                "{kind}/{name} is not in the inventory, so it is judged as a Pod with no labels"
+            )),
+            (None, None) => {}
+        }
 
         let judge = Judge {
             engine: &self.engine,
@@ -102,8 +102,13 @@ impl App {
             purpose: Purpose::Request,
             deadline: due,
         };
-        let images = Images::from([(request.image.as_str(), Vec::new())]);
-        let judged = judge.workload(place, parts, &images).await;
+        let judged = match &inventoried.workload {
+            Some(item) => {
+                let container = Container { image: request.image.clone(), ..Container::default() };
+                item.judge(judge, &[container]).await
+            }
+            None => judge.image(place, Parts::bare_pod(), &request.image).await,
+        };
         notes.extend(undecided_policies(&judged));
         if request.workload.is_none() {
             notes.extend(exceptions_for_workloads(policies, place, &judged));
@@ -122,8 +127,10 @@ impl App {
             let is_namespace_missing = self.is_namespace_missing(cluster, namespace).await?;
             return Ok(Inventoried { is_namespace_missing, ..Inventoried::default() });
         };
+        let neighbour = Item::read(snapshot, &neighbour).map(|item| item.reported);
         let mut inventoried = Inventoried {
-            namespace_labels: Item::read(snapshot, &neighbour).map(|item| item.reported.namespace_labels),
+            is_exempt: neighbour.as_ref().is_some_and(|reported| reported.exempt),
+            namespace_labels: neighbour.map(|reported| reported.namespace_labels),
             ..Inventoried::default()
         };
         if let Some(name) = &request.workload

@@ -1,13 +1,16 @@
-//! Stores what shims report of their workloads.
+//! Stores what shims report of their workloads, and passes on the logins that they lend.
 
 use countersign_decision::Readers;
 use countersign_policy::Fingerprint;
-use countersign_proto::v1::{InventoryItem, SyncRequest, SyncResponse, WorkloadId};
+use countersign_proto::v1::{InventoryItem, Loan, LoginRequest, SyncRequest, SyncResponse, WorkloadId};
 use countersign_store::{ClusterId, InventoryReport, ReportedWorkload, WorkloadKey};
 use prost::Message as _;
 
 use super::{App, Error, Result};
-use crate::wire::storable;
+use crate::engine::loans;
+use crate::wire::{self, storable};
+
+const REQUESTS_AT_ONCE: u32 = 64;
 
 impl App {
     pub async fn sync_inventory(&self, cluster: ClusterId, request: SyncRequest) -> Result<SyncResponse> {
@@ -29,6 +32,22 @@ impl App {
             return Ok(SyncResponse { start_over: true, ..SyncResponse::default() });
         };
         Ok(SyncResponse { start_over: false, findings_version, rescan })
+    }
+
+    /// Hands each loan to the replica that asked for it, and returns the requests that are still open.
+    pub async fn lend_logins(&self, cluster: ClusterId, loans: &[Loan]) -> Result<Vec<LoginRequest>> {
+        let mut open = Vec::new();
+        for request in self.store.open_login_requests(cluster, REQUESTS_AT_ONCE).await? {
+            if let Some(loan) = loans.iter().find(|loan| loan.id == request.id) {
+                let sealed = loans::seal(request.public_key, &wire::credentials(&loan.logins));
+                self.store.answer_login_request(request.id, &sealed.map_err(Error::internal)?).await?;
+                continue;
+            }
+            let WorkloadKey { namespace, kind, name } = request.workload;
+            let workload = Some(WorkloadId { namespace, kind, name });
+            open.push(LoginRequest { id: request.id, workload, image: request.image });
+        }
+        Ok(open)
     }
 }
 

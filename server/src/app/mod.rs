@@ -22,6 +22,7 @@ pub mod tokens;
 
 use std::sync::Arc;
 
+use countersign_proto::v1::ServicePod;
 use countersign_store::Store;
 use tokio::sync::watch;
 
@@ -44,6 +45,8 @@ pub struct App {
     pub load: Load,
     /// Join files tell shims to find the service at this address.
     pub address: String,
+    /// Shims look for this Pod, to find out whether the service runs in their cluster.
+    pub pod: Option<ServicePod>,
     /// Join files tell shims to trust this CA.
     pub ca: watch::Receiver<String>,
     pub expiries: watch::Receiver<Vec<Expiry>>,

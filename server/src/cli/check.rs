@@ -18,7 +18,7 @@ use crate::engine::{Engine, Lifetimes, Purpose};
 use crate::metrics::Metrics;
 use crate::sources::SourceArgs;
 use crate::wire::explanation;
-use crate::workload::{Images, Judge, Parts};
+use crate::workload::{Judge, Parts};
 
 const TIME_PER_IMAGE: Duration = Duration::from_secs(120);
 const PARALLEL_IMAGES: usize = 8;
@@ -127,8 +127,7 @@ async fn judge_case(engine: &Engine, policies: &PolicySet, all: &[Value], case: 
         deadline: Instant::now() + TIME_PER_IMAGE,
     };
     let parts = manifest.map_or_else(Parts::bare_pod, Parts::of_manifest);
-    let images = Images::from([(case.image.as_str(), Vec::new())]);
-    let judged = judge.workload(place, parts, &images).await;
+    let judged = judge.image(place, parts, &case.image).await;
 
     let explanation = explanation(judged.iter().map(|judged| &judged.verdict));
     let name = metadata("name").or(metadata("generateName")).unwrap_or_default();

@@ -83,17 +83,21 @@ pub(super) async fn demote(remote: &Remote, args: DemoteArgs) -> anyhow::Result<
 }
 
 fn show(args: &DemoteArgs, response: PromoteResponse) -> anyhow::Result<Answer> {
-    let PromoteResponse { revision, refused, blockers, denied, documents, changes } = response;
+    let PromoteResponse { revision, refused, blockers, warnings, denied, documents, changes } = response;
     let denied: Vec<Listed> = denied.into_iter().map(Listed::from).collect();
     let documents =
         documents.iter().map(|json| serde_json::from_str(json)).collect::<Result<Vec<Value>, _>>()?;
     match args.output.format {
         Format::Json => args.output.data(&json!({
-            "applied": !refused && !args.dry_run, "revision": revision, "blockers": blockers, "wouldBeDenied": denied, "documents": documents,
+            "applied": !refused && !args.dry_run, "revision": revision, "blockers": blockers, "warnings": warnings,
+            "wouldBeDenied": denied, "documents": documents,
         }))?,
         Format::Yaml => documents.iter().try_for_each(|document| output::print("---").and_then(|()| args.output.data(document)))?,
         Format::Table if denied.is_empty() => {}
         Format::Table | Format::Csv => args.output.list(&denied)?,
+    }
+    for warning in &warnings {
+        output::note(format!("warning: {warning}"));
     }
     blockers.iter().for_each(|blocker| {
         output::note(format!("{}: {blocker}", if refused { "not safe" } else { "warning" }))

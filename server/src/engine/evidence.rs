@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use countersign_decision::Reason;
 use countersign_policy::{Check, Evidence, Fault, Fingerprint};
 use countersign_store::{EvidenceKey, Freshness, Store, StoredEvidence};
-use countersign_verify::{Search, Trusted};
+use countersign_verify::{Budget, Search, Share, Trusted};
 use countersign_workload::Registry;
 use moka::future::Cache;
 use tokio::sync::Semaphore;
@@ -34,6 +34,7 @@ pub(super) struct EvidenceCache {
     store: Option<Store>,
     lifetimes: Lifetimes,
     metrics: Metrics,
+    budget: Arc<Budget>,
     memory: Cache<EvidenceKey, Entry>,
     refreshing: Cache<EvidenceKey, ()>,
     renewing: Cache<(EvidenceKey, i64), ()>,
@@ -57,11 +58,12 @@ struct Entry {
 }
 
 impl EvidenceCache {
-    pub fn new(store: Option<Store>, lifetimes: Lifetimes, metrics: Metrics) -> Self {
+    pub fn new(store: Option<Store>, lifetimes: Lifetimes, metrics: Metrics, budget: Arc<Budget>) -> Self {
         Self {
             store,
             lifetimes,
             metrics,
+            budget,
             memory: Cache::builder()
                 .max_capacity(MEMORY_BYTES)
                 .weigher(weigh)
@@ -95,7 +97,11 @@ impl EvidenceCache {
             None => {
                 let (this, job) = (self.clone(), job.clone());
                 detached(async move {
-                    this.memory.try_get_with_by_ref(&job.key, Box::pin(this.load(&job, pass))).await
+                    let entry =
+                        this.memory.try_get_with_by_ref(&job.key, Box::pin(this.load(&job, pass))).await;
+                    // The cache makes room lazily, and a few large statements would be far too many.
+                    this.memory.run_pending_tasks().await;
+                    entry
                 })
                 .await?
             }
@@ -146,22 +152,23 @@ impl EvidenceCache {
         let too_busy =
             |_| Fault::new(Reason::RegistryUnreachable, "Too many images are waiting for this registry");
         let _turn = tokio::time::timeout(VERIFY_TIME, turns.acquire()).await.map_err(too_busy)?;
-        let Some(store) = &self.store else { return self.verify(job).await.map(Entry::from) };
+        let share = &self.budget.share();
+        let Some(store) = &self.store else { return self.verify(job, share).await.map(Entry::from) };
         let fresh = Freshness {
             pass: oldest_pass.min(self.lifetimes.pass),
             failure: self.lifetimes.failure.min(oldest_pass),
         };
-        match lease::take_turn(store, &job.key, fresh).await {
+        match lease::take_turn(store, &job.key, fresh, share).await {
             Turn::Stored(StoredEvidence { evidence, age }) => {
                 Ok(Entry { age_when_loaded: age, ..evidence.into() })
             }
-            Turn::Ours(lease) => lease.hold(self.verify(job)).await.map(Entry::from),
-            Turn::Alone => self.verify(job).await.map(Entry::from),
+            Turn::Ours(lease) => lease.hold(self.verify(job, share)).await.map(Entry::from),
+            Turn::Alone => self.verify(job, share).await.map(Entry::from),
         }
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
-    async fn verify(&self, Job { check, search, .. }: &Job) -> Result<Evidence, Fault> {
+    async fn verify(&self, Job { check, search, .. }: &Job, share: &Share<'_>) -> Result<Evidence, Fault> {
         let parse = || {
             let bytes = (ENTRY_BYTES + check.anchors.text_bytes()).try_into().unwrap_or(u32::MAX);
             Trusted::new(&check.anchors).map(|trusted| (Arc::new(trusted), bytes))
@@ -169,8 +176,9 @@ impl EvidenceCache {
         let (trusted, _) =
             self.trusted.try_get_with(check.anchors.fingerprint(), parse).map_err(Arc::unwrap_or_clone)?;
         let too_slow = |_| Err(Fault::new(Reason::RegistryUnreachable, "The registry is too slow"));
-        let result =
-            tokio::time::timeout(VERIFY_TIME, search.verify(check, &trusted)).await.unwrap_or_else(too_slow);
+        let result = tokio::time::timeout(VERIFY_TIME, search.verify(check, &trusted, share))
+            .await
+            .unwrap_or_else(too_slow);
         self.metrics.verification(
             result.as_ref().map_or("fault", |found| if found.is_complete { "pass" } else { "fail" }),
         );
@@ -208,6 +216,8 @@ impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
 }
 
 fn weigh(key: &EvidenceKey, entry: &Entry) -> u32 {
-    let evidence = serde_json::to_vec(&entry.evidence).map_or(0, |json| json.len());
+    let Evidence { signatures, attestations, rejections, .. } = &*entry.evidence;
+    let items = signatures.len() + attestations.len() + rejections.len();
+    let evidence = entry.evidence.statement_bytes() + ENTRY_BYTES * items;
     (ENTRY_BYTES + key.repository.path().len() + evidence).try_into().unwrap_or(u32::MAX)
 }

@@ -12,8 +12,8 @@ use super::lease::attempt;
 use super::memo::Memo;
 
 /// The content never changes, so this only frees the memory of images that are no longer used.
-const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
-const MEMBER_BYTES: usize = 128;
+pub(super) const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(super) const DIGEST_BYTES: usize = 128;
 
 pub(super) struct Indexes {
     store: Option<Store>,
@@ -22,7 +22,7 @@ pub(super) struct Indexes {
 
 impl Indexes {
     pub fn new(store: Option<Store>) -> Self {
-        Self { store, memory: Memo::new(KEPT_FOR, |members| MEMBER_BYTES * members.len()) }
+        Self { store, memory: Memo::new(KEPT_FOR, |members| DIGEST_BYTES * members.len()) }
     }
 
     /// An image that is no index has none.

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use countersign_policy::{Evidence, Fault};
-use countersign_store::{Claim, EvidenceKey, Freshness, Store, StoredEvidence};
+use countersign_store::{Claim, EvidenceKey, Freshness, Kept, Store, StoredEvidence};
+use countersign_verify::{Share, limits};
 use tokio::time::{Instant, sleep, timeout};
 
 /// Short, and renewed by its holder, so that a replica that dies delays the others little.
@@ -13,6 +14,8 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const QUERY_TIME: Duration = Duration::from_secs(2);
+/// For evidence that holds a large statement.
+const TRANSFER_TIME: Duration = Duration::from_secs(15);
 
 pub(super) enum Turn<'a> {
     Stored(StoredEvidence),
@@ -26,16 +29,22 @@ pub(super) struct Lease<'a> {
 }
 
 #[tracing::instrument(name = "postgres", level = "debug", skip_all)]
-pub(super) async fn take_turn<'a>(store: &'a Store, key: &'a EvidenceKey, fresh: Freshness) -> Turn<'a> {
+pub(super) async fn take_turn<'a>(
+    store: &'a Store,
+    key: &'a EvidenceKey,
+    fresh: Freshness,
+    share: &Share<'_>,
+) -> Turn<'a> {
     let will_do = |stored: &StoredEvidence| {
         stored.age < if stored.evidence.is_complete { fresh.pass } else { fresh.failure }
     };
     let give_up = Instant::now() + LONGEST_WAIT;
     while Instant::now() < give_up {
-        let Some(stored) = attempt(store.evidence(key)).await else { break };
+        let Some(stored) = read(store, key, share).await else { break };
         if let Some(stored) = stored.filter(will_do) {
             return Turn::Stored(stored);
         }
+        share.release();
         match attempt(store.claim(key, LEASE_TIME, fresh)).await {
             Some(Claim::Granted) => return Turn::Ours(Lease { store, key }),
             Some(Claim::Taken) => sleep(POLL_INTERVAL).await,
@@ -43,6 +52,16 @@ pub(super) async fn take_turn<'a>(store: &'a Store, key: &'a EvidenceKey, fresh:
         }
     }
     Turn::Alone
+}
+
+/// Large evidence is read only once there is room for it. None if Postgres does not answer.
+async fn read(store: &Store, key: &EvidenceKey, share: &Share<'_>) -> Option<Option<StoredEvidence>> {
+    let mut kept = attempt(store.evidence(key, limits::SMALL_BYTES)).await?;
+    if let Kept::Larger { bytes } = kept {
+        share.reserve(bytes).await;
+        kept = attempt_for(TRANSFER_TIME, store.evidence(key, usize::MAX)).await?;
+    }
+    Some(if let Kept::Evidence(stored) = kept { Some(stored) } else { None })
 }
 
 impl Lease<'_> {
@@ -62,7 +81,11 @@ impl Lease<'_> {
             never = renew => never,
         };
         match &result {
-            Ok(evidence) => attempt(self.store.save_evidence(self.key, evidence)).await,
+            Ok(evidence) => {
+                let time =
+                    if evidence.statement_bytes() > limits::SMALL_BYTES { TRANSFER_TIME } else { QUERY_TIME };
+                attempt_for(time, self.store.save_evidence(self.key, evidence)).await
+            }
             Err(_) => attempt(self.store.release(self.key)).await,
         };
         result
@@ -70,7 +93,14 @@ impl Lease<'_> {
 }
 
 pub(super) async fn attempt<T>(query: impl Future<Output = countersign_store::Result<T>>) -> Option<T> {
-    match timeout(QUERY_TIME, query).await {
+    attempt_for(QUERY_TIME, query).await
+}
+
+async fn attempt_for<T>(
+    time: Duration,
+    query: impl Future<Output = countersign_store::Result<T>>,
+) -> Option<T> {
+    match timeout(time, query).await {
         Ok(Ok(value)) => return Some(value),
         Ok(Err(error)) => tracing::warn!("verifying without the database: {error}"),
         Err(_) => tracing::warn!("verifying without the database: it did not answer"),

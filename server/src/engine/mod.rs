@@ -1,9 +1,11 @@
 //! The one path to a verdict: plan, meet the needs, decide. Admission and `check` both take it.
 
 mod evidence;
+mod identity;
 mod indexes;
 mod lease;
 mod lifetimes;
+pub mod loans;
 mod materials;
 mod memo;
 mod prerequisites;
@@ -22,17 +24,19 @@ use countersign_policy::{
 use countersign_rules::Evaluator;
 use countersign_store::{EvidenceKey, Store};
 use countersign_trust::Fetcher;
-use countersign_verify::{Client, Reach, Search};
+use countersign_verify::{Budget, Client, Reach, Search};
 use countersign_workload::{Credential, Digest, ImageRef, Registry};
-use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt as _, StreamExt as _};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tracing::Instrument as _;
 
 use evidence::{EvidenceCache, Job};
+pub use identity::{NodeName, RunningImage};
 use indexes::Indexes;
 pub use lifetimes::Lifetimes;
+use loans::Loans;
 pub use materials::Materials;
 use memo::Memo;
 pub use prerequisites::lint;
@@ -48,7 +52,10 @@ pub struct Engine {
     busy: Arc<()>,
     client: Arc<Client>,
     rules: Arc<Evaluator>,
+    budget: Arc<Budget>,
+    store: Option<Store>,
     pub materials: Materials,
+    pub loans: Loans,
     evidence: EvidenceCache,
     indexes: Indexes,
     revoked_indexes: watch::Sender<Arc<[RevokedIndex]>>,
@@ -56,7 +63,17 @@ pub struct Engine {
     announcing: Mutex<()>,
     tags: Memo<Digest>,
     configs: Memo<Arc<Material>>,
+    config_digests: Memo<Arc<[Digest]>>,
     rulings: Memo<Ruling>,
+}
+
+/// What the caller has for one image.
+#[derive(Clone, Default)]
+pub struct Given {
+    /// A cluster's logins for the image's repository.
+    pub logins: Arc<[Credential]>,
+    /// These are not looked up.
+    pub facts: Facts,
 }
 
 #[derive(Clone, Copy)]
@@ -92,17 +109,22 @@ impl Engine {
         lifetimes: Lifetimes,
         metrics: Metrics,
     ) -> Self {
+        let budget = Arc::<Budget>::default();
         Self {
             busy: Arc::default(),
             client: Arc::new(client),
             rules: Arc::default(),
             materials: Materials::new(fetcher, store.clone(), lifetimes.trust, metrics.clone()),
+            store: store.clone(),
+            loans: Loans::new(store.clone()),
             indexes: Indexes::new(store.clone()),
             revoked_indexes: watch::Sender::default(),
             announcing: Mutex::default(),
-            evidence: EvidenceCache::new(store, lifetimes, metrics),
+            evidence: EvidenceCache::new(store, lifetimes, metrics, Arc::clone(&budget)),
+            budget,
             tags: Memo::new(lifetimes.tag, |_| 0),
             configs: Memo::new(lifetimes.pass, |config| config.text().len()),
+            config_digests: Memo::new(indexes::KEPT_FOR, |digests| indexes::DIGEST_BYTES * digests.len()),
             rulings: Memo::new(lifetimes.pass, |ruling| {
                 if let Ruling::Fail(words) = ruling { words.len() } else { 0 }
             }),
@@ -110,27 +132,22 @@ impl Engine {
     }
 
     /// Decides by `deadline` with the facts that have arrived. The rest go on arriving in the cache.
-    /// `forwarded` are a cluster's logins for the image's repository.
     pub async fn judge(
         &self,
         question: &Question<'_>,
         purpose: Purpose,
-        forwarded: Vec<Credential>,
+        given: &Given,
         deadline: Instant,
     ) -> Assessment {
-        let (scan_rate, _busy) = match purpose {
-            Purpose::Request => (None, Some(Arc::clone(&self.busy))),
-            Purpose::Scan { rate, .. } => (Some(rate), None),
-        };
-        if scan_rate.is_some() && Arc::strong_count(&self.busy) > 1 {
+        let is_request = matches!(purpose, Purpose::Request);
+        let _busy = is_request.then(|| Arc::clone(&self.busy));
+        if !is_request && Arc::strong_count(&self.busy) > 1 {
             tokio::time::sleep(YIELD_TIME).await;
         }
-        let reach = Reach { scan_rate, forwarded: forwarded.into(), ..self.reach(question.policies) };
+        let reach = self.reach_for(question.policies, purpose, given);
         let attempt = async |refused| {
-            let (lookup, mut facts) = (
-                Lookup { reach: reach.clone(), purpose, refused, search: OnceLock::new() },
-                Facts::default(),
-            );
+            let lookup = Lookup { reach: reach.clone(), purpose, refused, search: OnceLock::new() };
+            let mut facts = given.facts.clone();
             match tokio::time::timeout_at(deadline, self.gather(question, &lookup, &mut facts)).await {
                 Ok(verdict) => (verdict, true),
                 Err(_) => (decide(question, &facts), false),
@@ -156,8 +173,30 @@ impl Engine {
             .ok()
     }
 
+    /// The digest under which a running image may have been signed.
+    pub async fn identify(
+        &self,
+        policies: &PolicySet,
+        running: &RunningImage,
+        purpose: Purpose,
+        given: &Given,
+        deadline: Instant,
+    ) -> Result<Digest, Fault> {
+        let reach = self.reach_for(policies, purpose, given);
+        let found = tokio::time::timeout_at(deadline, self.find_identity(&reach, running).boxed()).await;
+        found.map_err(|_| Fault::new(Reason::Timeout, "The answer did not come in time"))?
+    }
+
     pub async fn ping(&self, policies: &PolicySet, registry: &Registry) -> Result<(), Fault> {
         self.reach(policies).ping(registry).await
+    }
+
+    fn reach_for(&self, policies: &PolicySet, purpose: Purpose, given: &Given) -> Reach {
+        let scan_rate = match purpose {
+            Purpose::Request => None,
+            Purpose::Scan { rate, .. } => Some(rate),
+        };
+        Reach { scan_rate, forwarded: Arc::clone(&given.logins), ..self.reach(policies) }
     }
 
     /// With the service's own credentials.
@@ -215,10 +254,13 @@ impl Engine {
                 self.indexes.members(reach, repository, digest).await.map(Fact::Members)
             }
             Need::Rule { language, level, text, input } => {
-                let (rules, is_repeatable) =
-                    (Arc::clone(&self.rules), countersign_rules::is_repeatable(language, text.text()));
-                let evaluate =
-                    async move { rules.evaluate(language, level, text.text(), input.text()).await };
+                let is_repeatable = countersign_rules::is_repeatable(language, text.text());
+                let rules = Arc::clone(&self.rules);
+                let budget = Arc::clone(&self.budget);
+                let evaluate = async move {
+                    let _room = budget.room_for(input.text().len()).await;
+                    rules.evaluate(language, level, text.text(), input.text()).await
+                };
                 if is_repeatable { self.rulings.get(key, evaluate).await } else { evaluate.await }
                     .map(Fact::Ruling)
             }

@@ -68,6 +68,8 @@ impl ClusterService for Api {
 
 fn cluster((cluster, contact): (Cluster, Option<Contact>)) -> v1::Cluster {
     let never_seen = v1::Cluster { name: cluster.name, labels: cluster.labels, ..v1::Cluster::default() };
-    let Some(Contact { time, shim_version, revision, events_dropped }) = contact else { return never_seen };
+    let Some(Contact { time, shim_version, revision, events_dropped, .. }) = contact else {
+        return never_seen;
+    };
     v1::Cluster { last_seen: Some(to_timestamp(time)), shim_version, revision, events_dropped, ..never_seen }
 }

@@ -54,13 +54,14 @@ impl RolloutService for Api {
 }
 
 fn promote_response(change: ModeChange) -> Response<PromoteResponse> {
-    let ModeChange { revision, documents, changes, is_refused, blockers, denied } = change;
+    let ModeChange { revision, documents, changes, is_refused, blockers, warnings, denied } = change;
     Response::new(PromoteResponse {
         revision,
         documents: documents.iter().map(|document| document.body().to_string()).collect(),
         changes: changes.into_iter().map(convert::change).collect(),
         refused: is_refused,
         blockers,
+        warnings,
         denied: denied.into_iter().map(convert::affected).collect(),
     })
 }

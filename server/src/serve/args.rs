@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use countersign_proto::v1::ServicePod;
 use countersign_store::PgConnectOptions;
 use countersign_support::process::parse_time;
 use url::Url;
@@ -32,6 +33,9 @@ pub struct ServeArgs {
     /// them fail over between replicas [default: from --listen]
     #[arg(long, env = "COUNTERSIGN_ADVERTISE_URL", value_delimiter = ',', value_name = "URL")]
     advertise_url: Vec<Url>,
+    /// The Pod that this replica runs in, so that a shim in the same cluster leaves its namespace alone
+    #[arg(long, env = "COUNTERSIGN_POD", value_name = "NAMESPACE/NAME/UID", value_parser = parse_pod)]
+    pub(super) pod: Option<ServicePod>,
     /// Ask no registry but this one; may be repeated
     #[arg(long, env = "COUNTERSIGN_ONLY_REGISTRY", value_delimiter = ',', value_name = "HOST[:PORT]")]
     pub(super) only_registry: Vec<countersign_workload::Registry>,
@@ -85,6 +89,8 @@ impl ServeArgs {
     pub fn database_at(given: Option<String>) -> anyhow::Result<Option<PgConnectOptions>> {
         let url = given.or_else(|| std::env::var("DATABASE_URL").ok());
         let Some(url) = url.filter(|url| !url.is_empty()) else { return Ok(None) };
+        // To libpq this means the system's CAs. We trust those anyway, and sqlx would look for a file.
+        let url = url.replace("sslrootcert=system", "sslmode=verify-full");
         // The URL holds a password, so the error does not repeat it.
         let options = url.starts_with("postgres").then(|| url.parse().ok()).flatten();
         options
@@ -104,6 +110,15 @@ impl ServeArgs {
             }
             None => Ok(vec![format!("https://{bound}").parse()?]),
         }
+    }
+}
+
+fn parse_pod(text: &str) -> Result<ServicePod, &'static str> {
+    match Vec::from_iter(text.split('/')).as_slice() {
+        &[namespace, name, uid] => {
+            Ok(ServicePod { namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() })
+        }
+        _ => Err("write it as NAMESPACE/NAME/UID"),
     }
 }
 

@@ -105,6 +105,7 @@ async fn serve(
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
         address,
+        pod: args.pod.clone(),
         ca: tls.ca.subscribe(),
         expiries: tls.expiries.subscribe(),
         load: Load::new(args.max_requests, args.cluster_rate),

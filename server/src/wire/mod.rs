@@ -5,11 +5,14 @@ mod explanation;
 use countersign_client::{to_finding, to_verdict};
 use countersign_policy::{Assessment, DocumentId, Problem, Reviewed, Severity};
 use countersign_proto::v1;
+use countersign_workload::Credential;
 use countersign_workload::text::{one_line, shorten};
 
 pub use explanation::explanation;
 
 const MAX_NAME_LENGTH: usize = 512;
+/// Each is tried against the registry.
+const MAX_LOGINS: usize = 8;
 
 /// Text from outside, in a form that Postgres can store and index.
 pub fn storable(text: &str) -> String {
@@ -20,6 +23,15 @@ pub fn storable(text: &str) -> String {
 
 pub fn verdict(assessment: &Assessment) -> v1::ImageVerdict {
     v1::ImageVerdict { wants_login: assessment.wants_login(), ..to_verdict(&assessment.verdict()) }
+}
+
+/// For the logins of one image.
+pub fn credentials<'a>(logins: impl IntoIterator<Item = &'a v1::Login>) -> Vec<Credential> {
+    let credential = |login: &v1::Login| match login.user.as_str() {
+        "" => Credential::RefreshToken(login.secret.clone()),
+        user => Credential::Password { user: user.to_owned(), password: login.secret.clone() },
+    };
+    logins.into_iter().take(MAX_LOGINS).map(credential).collect()
 }
 
 pub fn failures(reviewed: &Reviewed) -> impl Iterator<Item = v1::Finding> {

@@ -1,15 +1,20 @@
 //! One workload of the inventory, and how to ask about it.
 
+use std::collections::BTreeMap;
+
 use countersign_decision::{Place, WorkloadName};
 use countersign_policy::PolicySet;
 use countersign_proto::v1::{Container, InventoryItem};
-use countersign_store::{Cluster, StoredWorkload};
-use countersign_workload::WorkloadKind;
+use countersign_store::{Cluster, StoredWorkload, WorkloadKey};
+use countersign_workload::{ImageRef, WorkloadKind};
+use futures::future::join_all;
 use prost::Message as _;
 use serde_json::Value;
+use tokio::time::timeout_at;
 
 use super::objects::Part;
-use super::{Images, Judge, Judged, Parts};
+use super::{Judge, Judged, Parts, WorkloadJudge};
+use crate::engine::Given;
 use crate::fleet::Snapshot;
 
 pub struct Item<'a> {
@@ -55,9 +60,12 @@ impl<'a> Item<'a> {
         if !self.is_judged(judge.policies) {
             return Vec::new();
         }
-        let mut images = Images::new();
+        // Containers that have the same image share its verdict.
+        let mut alike = BTreeMap::new();
         for container in containers {
-            images.entry(&container.image).or_default().push(&container.name);
+            let image = (&container.image, &container.image_id);
+            let (_, names) = alike.entry(image).or_insert_with(|| (container, Vec::new()));
+            names.push(container.name.as_str());
         }
         let place = Place {
             cluster: &self.cluster.name,
@@ -66,7 +74,32 @@ impl<'a> Item<'a> {
             namespace_labels: Some(&self.reported.namespace_labels),
             workload: &self.name,
         };
-        judge.workload(place, self.parts(), &images).await
+        let workload_judge = judge.for_workload(place, self.parts());
+        let judging =
+            alike.values().map(|(container, names)| self.judge_container(&workload_judge, container, names));
+        join_all(judging).await.into_iter().flatten().collect()
+    }
+
+    /// A login leaves the cluster only for an image whose registry has refused the service.
+    async fn judge_container(
+        &self,
+        workload_judge: &WorkloadJudge<'_>,
+        container: &Container,
+        names: &[&str],
+    ) -> Vec<Judged> {
+        let judged = workload_judge.container(container, names, &Given::default()).await;
+        if !self.reported.lends_logins || !judged.iter().any(|judged| judged.verdict.wants_login()) {
+            return judged;
+        }
+        let Ok(image) = container.image.parse::<ImageRef>() else { return judged };
+        let WorkloadName { kind, name } = self.name.clone();
+        let workload = WorkloadKey { namespace: self.namespace.clone(), kind, name };
+        let borrowing = workload_judge.judge.engine.loans.borrow(self.cluster.id, workload, &image);
+        let logins = timeout_at(workload_judge.judge.deadline, borrowing).await.unwrap_or_default();
+        if logins.is_empty() {
+            return judged;
+        }
+        workload_judge.container(container, names, &Given { logins, ..Given::default() }).await
     }
 
     pub fn parts(&self) -> Parts {

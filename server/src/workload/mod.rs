@@ -3,12 +3,12 @@
 
 mod item;
 mod objects;
+mod running;
 mod unjudged;
-
-use std::collections::BTreeMap;
 
 use countersign_decision::{Finding, Outcome, Place};
 use countersign_policy::{Assessment, PolicySet, Question, Selection};
+use futures::FutureExt as _;
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -18,7 +18,7 @@ pub use objects::Undecided;
 use objects::{AdmissionObject, admission_objects};
 pub use unjudged::Unjudged;
 
-use crate::engine::{Engine, Purpose};
+use crate::engine::{Engine, Given, Purpose};
 
 /// Judges workloads by one set of policies.
 #[derive(Clone, Copy)]
@@ -30,8 +30,12 @@ pub struct Judge<'a> {
     pub deadline: Instant,
 }
 
-/// Each image as it is written, with the names of the containers that have it.
-pub type Images<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+/// Judges the images of one workload, in each of the objects that admission will see of it.
+struct WorkloadJudge<'a> {
+    judge: Judge<'a>,
+    place: Place<'a>,
+    objects: Vec<AdmissionObject>,
+}
 
 /// What became of one image in one of the objects that admission sees.
 pub struct Judged {
@@ -43,31 +47,36 @@ pub struct Judged {
     pub undecided: Vec<Undecided>,
 }
 
-impl Judge<'_> {
-    /// Judges each image in each of the objects that admission will see of the workload.
-    pub async fn workload(self, place: Place<'_>, parts: Parts, images: &Images<'_>) -> Vec<Judged> {
-        let objects = admission_objects(parts, self.policies, place.cluster_labels);
-        let mut judging = Vec::new();
-        for object in &objects {
-            for (image, containers) in images {
-                judging.push(self.image(place, object, image, containers));
-            }
-        }
-        join_all(judging).await
+impl<'a> Judge<'a> {
+    /// Judges an image in each of the objects that admission will see of its workload.
+    pub async fn image(self, place: Place<'a>, parts: Parts, image: &str) -> Vec<Judged> {
+        self.for_workload(place, parts).image(image, &[], &Given::default()).await
     }
 
-    async fn image(
-        self,
-        place: Place<'_>,
+    fn for_workload(self, place: Place<'a>, parts: Parts) -> WorkloadJudge<'a> {
+        WorkloadJudge {
+            judge: self,
+            place,
+            objects: admission_objects(parts, self.policies, place.cluster_labels),
+        }
+    }
+}
+
+impl WorkloadJudge<'_> {
+    async fn image(&self, image: &str, containers: &[&str], given: &Given) -> Vec<Judged> {
+        join_all(self.objects.iter().map(|object| self.image_in(object, image, containers, given))).await
+    }
+
+    async fn image_in(
+        &self,
         object: &AdmissionObject,
         image: &str,
         containers: &[&str],
+        given: &Given,
     ) -> Judged {
-        let question = Question {
-            selection: self.selection,
-            ..Question::new(self.policies, place, &object.subject, image)
-        };
-        let mut verdict = self.engine.judge(&question, self.purpose, Vec::new(), self.deadline).await;
+        let Judge { engine, policies, selection, purpose, deadline } = self.judge;
+        let question = Question { selection, ..Question::new(policies, self.place, &object.subject, image) };
+        let mut verdict = engine.judge(&question, purpose, given, deadline).boxed().await;
         let undecided = object.undecided_policies(&question);
         for Undecided { policy, .. } in &undecided {
             verdict.findings.retain(|finding| finding.policy.as_ref() != Some(policy));

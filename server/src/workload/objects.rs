@@ -2,7 +2,7 @@
 
 use countersign_decision::{Mode, NoMatch, Subject};
 use countersign_policy::{ImagePolicy, PolicySet, Question, Workloads};
-use countersign_workload::{Glob, ImageRef, Labels, Spellings, Workload, WorkloadKind};
+use countersign_workload::{ImageRef, Labels, Workload, WorkloadKind};
 use serde_json::{Value, json};
 
 /// What is known of a workload.
@@ -105,7 +105,7 @@ impl AdmissionObject {
             if !policy.background
                 || !question.asks(policy)
                 || !selects_by_labels(policy, self.subject.object.kind())
-                || !may_cover(policy, &image)
+                || !policy.globs.may_cover(&image)
             {
                 continue;
             }
@@ -122,12 +122,4 @@ impl AdmissionObject {
 fn selects_by_labels(policy: &ImagePolicy, kind: WorkloadKind) -> bool {
     let mut entries = policy.resources.iter().filter(|entry| entry.is_for(kind)).peekable();
     entries.peek().is_some() && entries.all(|entry| !entry.selector.0.is_empty())
-}
-
-fn may_cover(policy: &ImagePolicy, image: &ImageRef) -> bool {
-    let spellings = Spellings::from(image);
-    let matches = |glob: &Glob| {
-        glob.matches(&spellings) || (image.digest().is_none() && glob.awaits_digest(&spellings))
-    };
-    policy.globs.iter().any(matches)
 }

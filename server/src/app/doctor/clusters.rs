@@ -36,7 +36,7 @@ fn diagnose(
     is_stale: bool,
     now: Timestamp,
 ) -> Diagnosis {
-    let Some(Contact { time, shim_version, revision, events_dropped }) = contact else {
+    let Some(Contact { time, shim_version, revision, events_dropped, call_failure }) = contact else {
         return cluster.warn(
             "it has never connected",
             "Install its shim with the join file, and see that it can reach the service's address.",
@@ -46,6 +46,8 @@ fn diagnose(
     let but = |problem: &str| format!("{facts}; {problem}");
     if time.duration_until(now) > SILENCE {
         cluster.fail(but("it is silent"), LOOK_AT_THE_SHIM)
+    } else if let Some(failure) = call_failure {
+        cluster.fail(but(&format!("its API server cannot call the shim: {failure}")), likely_fix(&failure))
     } else if revision != current {
         cluster.warn(
             but(&format!("the fleet is at revision {current}")),
@@ -55,7 +57,7 @@ fn diagnose(
         cluster.warn(but("the shim is newer than the service"), "Upgrade the service. It goes first.")
     } else if is_newer(FIRST_SAFE_SHIM, &shim_version) {
         cluster.warn(
-            but("this shim believes any caller of its webhook port and any claimed owner, sends every spec, and leaves a gap when a policy changes its delivery"),
+            but("this shim believes any caller of its webhook port and any claimed owner, sends every spec, leaves a gap when a policy changes its delivery, pins under warn, ignores excludeImages in an outage, and judges the service's own Pods"),
             "Upgrade the shim. CHANGELOG.md has the steps.",
         )
     } else if is_stale {
@@ -70,6 +72,20 @@ fn diagnose(
         )
     } else {
         cluster.ok(facts)
+    }
+}
+
+/// Goes by the words of Go's HTTP client and of the API server's tunnel to the nodes.
+fn likely_fix(failure: &str) -> &'static str {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| failure.contains(phrase));
+    if says(&["x509", "tls:"]) {
+        "Something else answers at the shim's address, such as a mesh's proxy. Leave the webhook port out of the mesh."
+    } else if says(&["no endpoints", "not found"]) {
+        "The shim's Service has no ready Pod, or is gone. See that --service names it."
+    } else if says(&["Address is not allowed", "no route to host"]) {
+        "The control plane cannot reach Pods' addresses, as with an overlay network on EKS. Set the chart's hostNetwork: true."
+    } else {
+        "A firewall or a NetworkPolicy probably keeps the control plane from the shim's webhookPort. Open it, or with an overlay network set the chart's hostNetwork: true."
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) async fn registries(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis>
     let mut registries: BTreeSet<Registry> = troubles.keys().cloned().collect();
     registries.extend(snapshot.policies.registries().keys().cloned());
     for policy in snapshot.policies.policies().filter(|policy| policy.needs_signatures()) {
-        registries.extend(policy.globs.iter().filter_map(Glob::registry));
+        registries.extend(policy.globs.included.iter().filter_map(Glob::registry));
     }
 
     let pings = registries.iter().map(|name| registry(app, snapshot, name, troubles.get(name)));

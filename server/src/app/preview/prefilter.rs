@@ -9,7 +9,7 @@ use countersign_workload::LabelSelector;
 use futures::{StreamExt as _, stream};
 use tokio::time::Instant;
 
-use crate::engine::{Engine, Purpose};
+use crate::engine::{Engine, Given, Purpose};
 use crate::fleet::Snapshot;
 use crate::workload::Item;
 
@@ -34,7 +34,7 @@ impl<'a> Prefilter<'a> {
         Some(Self { policy, strictest, with_running, passes: Mutex::default() })
     }
 
-    /// Keeps the workloads that have an image with a finding.
+    /// Keeps the workloads that have an image with a finding, and those for which a pin may be news.
     pub(super) async fn retain_suspects(
         &self,
         engine: &Engine,
@@ -55,13 +55,13 @@ impl<'a> Prefilter<'a> {
                 selection: Selection::Named(self.policy),
                 ..Question::new(&self.strictest, Place::nowhere(), subject, &image)
             };
-            let passes =
-                engine.judge(&question, Purpose::Request, Vec::new(), deadline).await.findings.is_empty();
-            self.known().insert(image, passes);
+            let verdict = engine.judge(&question, Purpose::Request, &Given::default(), deadline).await;
+            self.known().insert(image, verdict.findings.is_empty());
         };
         stream::iter(new).for_each_concurrent(PARALLEL_IMAGES, judge).await;
         let known = self.known();
-        items.retain(|item| self.images(item).any(|image| known.get(image) != Some(&true)));
+        let has_finding = |item: &Item<'_>| self.images(item).any(|image| known.get(image) != Some(&true));
+        items.retain(|item| has_finding(item) || item.reported.has_own_controller);
     }
 
     fn applies_to(&self, item: &Item<'_>, policies: &PolicySet) -> bool {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::Target;
 use super::grandfather::exception;
+use super::pinning::NewlyPinned;
 use crate::app::preview::{Affected, Comparison, Moment, Prefilter, Preview};
 use crate::app::{App, Result};
 use crate::workload::{self, Unjudged};
@@ -22,6 +23,7 @@ use crate::workload::{self, Unjudged};
 pub(super) struct Breakage {
     pub denied: Vec<Affected>,
     pub exceptions: Vec<Value>,
+    pub newly_pinned: NewlyPinned,
     /// This many workloads need an exception for a digest that is not known.
     unresolved: usize,
     unjudged: Unjudged,
@@ -49,6 +51,7 @@ impl App {
         let clusters = Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id));
         let mut comparisons = preview.compare(clusters);
         while let Some(comparison) = comparisons.try_next().await? {
+            breakage.newly_pinned.note(&comparison);
             let left_open = Unjudged::of(&comparison.after);
             if workload::outcome(&comparison.after) == Outcome::Deny {
                 breakage.denied.push(Affected::of(&comparison));

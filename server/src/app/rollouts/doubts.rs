@@ -11,6 +11,7 @@ const QUIET_TIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 impl App {
     pub(super) async fn doubts(&self, target: &Target<'_>) -> Result<Vec<String>> {
         let mut doubts = self.doubts_about_clusters(target).await?;
+        doubts.extend(self.doubts_about_calls(target).await?);
         if target.is_cel && target.is_scanned {
             doubts.extend(self.doubts_about_objects(target).await?);
         }
@@ -36,6 +37,24 @@ impl App {
             {
                 doubts.push(format!(
                     "the policy is not scanned, and warned in {name} at {time:.0}; wait for 7 quiet days"
+                ));
+            }
+        }
+        Ok(doubts)
+    }
+
+    /// Where the shim is not called, enforcing would refuse every Pod, signed or not.
+    async fn doubts_about_calls(&self, target: &Target<'_>) -> Result<Vec<String>> {
+        let mut doubts = Vec::new();
+        let mut cel_policies = target.snapshot.policies.cel_policies();
+        if cel_policies.any(|bound| bound.policy.name == target.policy && bound.is_native) {
+            return Ok(doubts);
+        }
+        for (cluster, contact) in self.store.contacts().await? {
+            if target.has(&cluster.name) && contact.is_some_and(|contact| contact.call_failure.is_some()) {
+                doubts.push(format!(
+                    "the API server of {} cannot call its shim; see `countersign doctor`",
+                    cluster.name
                 ));
             }
         }

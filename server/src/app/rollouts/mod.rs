@@ -3,6 +3,7 @@
 mod breakage;
 mod doubts;
 mod grandfather;
+mod pinning;
 mod target;
 
 use countersign_decision::Mode;
@@ -36,6 +37,7 @@ pub struct ModeChange {
     pub is_refused: bool,
     /// Each says why enforcing is not known to be safe.
     pub blockers: Vec<String>,
+    pub warnings: Vec<String>,
     pub denied: Vec<Affected>,
 }
 
@@ -65,7 +67,8 @@ impl App {
         let is_refused = !request.force && !blockers.is_empty();
         let action = if request.dry_run || is_refused { None } else { Some("promote") };
         let written = self.write(&target, documents, author, action).await?;
-        Ok(ModeChange { is_refused, blockers, denied: breakage.denied, ..written })
+        let warnings = breakage.newly_pinned.warnings();
+        Ok(ModeChange { is_refused, blockers, warnings, denied: breakage.denied, ..written })
     }
 
     pub async fn demote(

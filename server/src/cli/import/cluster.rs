@@ -30,6 +30,8 @@ pub(super) struct Installation {
     /// The names of those that it selects.
     pub namespaces: Vec<String>,
     pub no_match: String,
+    /// Its `enable-oci11`.
+    pub reads_referrers: bool,
 }
 
 impl Installation {
@@ -66,13 +68,16 @@ impl Installation {
             Api::<Namespace>::all(client.clone()).list_metadata(&selected).await.map_err(in_its_words)?;
         let config =
             Api::<ConfigMap>::namespaced(client.clone(), home).get_opt(CONFIG).await.map_err(in_its_words)?;
-        let no_match = config.and_then(|config| config.data?.remove("no-match-policy"));
+        let config = config.and_then(|config| config.data).unwrap_or_default();
+        let setting = |name: &str| config.get(name).map(|word| word.trim().to_lowercase());
         Ok(Self {
             policies,
             referred,
             namespace_selector,
             namespaces: namespaces.iter().map(kube::ResourceExt::name_any).collect(),
-            no_match: no_match.map_or("deny".to_owned(), |word| word.trim().to_lowercase()),
+            no_match: setting("no-match-policy").unwrap_or_else(|| "deny".to_owned()),
+            reads_referrers: setting("enable-oci11")
+                .is_some_and(|word| matches!(word.as_str(), "true" | "t" | "1")),
         })
     }
 }

@@ -45,6 +45,9 @@ impl<'a> Merger<'a> {
 
     pub async fn add(&mut self, cluster: &str, installation: Installation) -> anyhow::Result<()> {
         self.add_settings(cluster, &installation);
+        if installation.reads_referrers {
+            self.notes.push(format!("{cluster}: enable-oci11 needs no setting here; signatures and attestations are always looked for among referrers too."));
+        }
         let mut names = BTreeMap::new();
         for (reference, document) in installation.referred {
             names.insert(reference, self.place(cluster, document).await?.0);

@@ -81,8 +81,10 @@ pub(super) fn watch(
     // A state is made only when it can be encoded at once, and only its hash is kept. A revision wakes
     // a thousand streams, and their states must not all be in memory together.
     let mut sent = None;
+    let service_pod = app.pod.clone();
     let if_news = move |(snapshot, held, indexes): (Arc<Snapshot>, _, Arc<[_]>)| {
         let state = snapshot.clusters.get(&cluster).map(|known| describe(&snapshot, known, &held, &indexes));
+        let state = state.map(|state| ClusterState { service_pod: service_pod.clone(), ..state });
         let is_news = |state: &ClusterState| {
             let hash = Fingerprint::of_bytes(&state.encode_to_vec());
             sent.replace(hash) != Some(hash)
