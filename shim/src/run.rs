@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Args;
+use crate::cluster::call_check::CallChecker;
 use crate::cluster::certificate::Certificates;
 use crate::cluster::directory::Directory;
 use crate::cluster::native::Installer;
@@ -148,6 +149,7 @@ impl Shim {
             handover: Arc::clone(&self.handover),
             endpoint,
             owner: Owner(args.owner.clone()),
+            own_namespace: args.namespace(),
             ca: certificates.bundle(),
             is_following: self.is_following.clone(),
         };
@@ -213,7 +215,7 @@ impl Shim {
         }
     }
 
-    /// The work that is not admission: the inventory, scans and native policies.
+    /// The work that is not admission: the inventory, scans, native policies and the call check.
     async fn tend_cluster(&self) {
         let (kubernetes, (rescans, asked)) = (&self.kubernetes, watch::channel(String::new()));
         let service = InventoryServiceClient::new(self.connection.clone());
@@ -221,6 +223,7 @@ impl Shim {
             kubernetes: kubernetes.clone(),
             service,
             own_namespace: self.args.namespace(),
+            lends_logins: self.args.forward_pull_secrets,
             rescans,
         };
         let scanner = Scanner {
@@ -235,7 +238,14 @@ impl Shim {
             Owner(self.args.owner.clone()),
             Arc::clone(&self.handover),
         );
+        let checker = CallChecker {
+            kubernetes: kubernetes.clone(),
+            namespace: self.args.namespace(),
+            service: self.service.clone(),
+            has_webhooks: !self.args.no_webhook,
+        };
         tokio::select! {
+            () = checker.keep_checking() => {}
             () = inventory.run(self.states.clone()), if !self.args.no_inventory => {}
             () = scanner.keep_scanning(self.states.clone(), asked), if !self.args.no_inventory => {}
             () = installer.keep_installed(self.states.clone()) => {}

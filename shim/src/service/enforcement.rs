@@ -3,7 +3,7 @@
 use countersign_client::from_requirements;
 use countersign_decision::{Mode, NoMatch, PolicyOutline};
 use countersign_proto::v1::{Intercept, Requirement};
-use countersign_workload::{ImageRef, LabelSelector, Labels, Spellings, Workload, WorkloadKind};
+use countersign_workload::{ImageRef, LabelSelector, Labels, Workload, WorkloadKind};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use k8s_openapi::apimachinery::pkg::apis::meta;
 use serde::Deserialize;
@@ -38,17 +38,13 @@ impl ClusterState {
             workload.images().iter().filter_map(|slot| slot.image.parse().ok()).collect();
         let enforces = |policy: &PolicyOutline| {
             policy.staging.mode(namespace) == Some(Mode::Enforce)
-                && images.iter().any(|image| may_cover(policy, &Spellings::from(image)))
+                && images.iter().any(|image| policy.globs.may_cover(image))
         };
         let is_here = |region: &LabelSelector| namespace.is_none_or(|labels| region.matches(labels));
         self.cluster.no_match == NoMatch::Deny
             || self.cluster.policies.iter().any(enforces)
             || self.enforcing_pod_specs().iter().any(is_here)
     }
-}
-
-fn may_cover(policy: &PolicyOutline, image: &Spellings) -> bool {
-    policy.globs.iter().any(|glob| glob.matches(image) || glob.awaits_digest(image))
 }
 
 /// None unless the webhook fails closed, and is for Pods or workloads.

@@ -3,4 +3,5 @@
 mod enforcement;
 pub mod link;
 pub mod redact;
+mod service_pod;
 pub mod state;

@@ -15,6 +15,7 @@ use countersign_workload::{LabelSelector, NamespaceScope, Reads};
 use prost::Message as _;
 use tokio::sync::watch;
 
+use super::service_pod;
 use crate::replica::store::SharedStore;
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
@@ -34,6 +35,8 @@ pub struct ClusterState {
     pub readers: Readers,
     /// The API server applies the selector, with fresher labels than the shim could have.
     pub scope: NamespaceScope,
+    /// Set where the service runs in this cluster.
+    pub service_namespace: Option<String>,
     pub intercepts: Vec<v1::Intercept>,
     /// The webhooks that native policies have until the API server enforces them.
     pub stand_ins: Vec<v1::Intercept>,
@@ -50,8 +53,10 @@ impl ClusterState {
         let encoded = state.encode_to_vec();
         let cluster = take_cluster_policies(&mut state);
         let settings = state.settings.unwrap_or_default();
-        let excluded =
-            settings.exclude_namespaces.iter().cloned().chain([own_namespace.to_owned()]).collect();
+        let service_namespace = Some(state.service_namespace).filter(|name| !name.is_empty());
+        let mut excluded = settings.exclude_namespaces.clone();
+        excluded.push(own_namespace.to_owned());
+        excluded.extend(service_namespace.clone());
         let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
         Self {
             revision: state.revision,
@@ -61,6 +66,7 @@ impl ClusterState {
             readers: Readers::new(scope.clone(), cluster.policies.iter().map(PolicyOutline::reader)),
             cluster,
             scope,
+            service_namespace,
             intercepts: state.intercepts,
             stand_ins: state.stand_ins,
             native: state.native,
@@ -113,6 +119,7 @@ fn merge<'a>(intercepts: impl Iterator<Item = &'a v1::Intercept>) -> Vec<v1::Int
 
 pub struct Follower {
     service: Service,
+    kubernetes: kube::Client,
     file: PathBuf,
     own_namespace: String,
     current: watch::Sender<Option<Arc<ClusterState>>>,
@@ -131,7 +138,8 @@ impl Follower {
         let remembered = copies.max_by_key(|state| state.revision);
         let current =
             watch::Sender::new(remembered.map(|state| Arc::new(ClusterState::new(state, &own_namespace))));
-        Self { service, file, own_namespace, current, is_following: watch::Sender::new(false) }
+        let kubernetes = store.kubernetes.clone();
+        Self { service, kubernetes, file, own_namespace, current, is_following: watch::Sender::new(false) }
     }
 
     pub fn subscribe(&self) -> CurrentState {
@@ -161,7 +169,9 @@ impl Follower {
         let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revision);
         let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned(), revoked_at };
         let mut states = self.service.clone().watch(request).await?.into_inner();
-        while let Some(state) = states.message().await? {
+        let mut is_service_here = None;
+        while let Some(mut state) = states.message().await? {
+            self.note_service_namespace(&mut state, &mut is_service_here).await;
             self.is_following.send_replace(true);
             tracing::info!("following revision {}", state.revision);
             let (file, bytes) = (self.file.clone(), state.encode_to_vec());
@@ -177,5 +187,24 @@ impl Follower {
             self.current.send_replace(Some(Arc::new(ClusterState::new(state, &self.own_namespace))));
         }
         Ok(())
+    }
+
+    /// A stream's Pod is looked for only until there is an answer, since a replica that is being deleted
+    /// may go on streaming. With no answer, what was known stands.
+    async fn note_service_namespace(&self, state: &mut v1::ClusterState, is_here: &mut Option<bool>) {
+        let Some(pod) = state.service_pod.take() else { return };
+        if is_here.is_none() {
+            *is_here = service_pod::is_here(&self.kubernetes, &pod).await;
+        }
+        let known = self.current.borrow().as_ref().and_then(|state| state.service_namespace.clone());
+        let namespace = match is_here {
+            Some(true) => Some(pod.namespace),
+            Some(false) => None,
+            None => known.clone(),
+        };
+        if let Some(namespace) = namespace.as_ref().filter(|_| namespace != known) {
+            tracing::info!("the service runs in this cluster, so nothing is judged in {namespace}");
+        }
+        state.service_namespace = namespace.unwrap_or_default();
     }
 }

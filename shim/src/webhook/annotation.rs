@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use countersign_decision::{Mode, Outcome, Verdict};
-use countersign_workload::ImageSlot;
+use countersign_workload::{Digest, ImageRef, ImageSlot};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -49,11 +49,19 @@ pub(super) fn render(object: &ReviewedObject, judged: &[ImageSlot], decision: &D
             Some((_, verdict)) => Some(Entry { degraded: decision.degraded, ..Entry::new(slot, verdict) }),
             None => earlier
                 .iter()
-                .position(|entry| entry.is_about(slot) && entry.image == slot.image)
+                .position(|entry| {
+                    entry.is_about(slot) && (entry.image == slot.image || entry.digest_of(slot).is_some())
+                })
                 .map(|at| earlier.remove(at)),
         };
     let results = Results { container_results: object.new.images().iter().filter_map(entry_for).collect() };
     serde_json::to_string(&results).unwrap_or_default()
+}
+
+/// The same, where `images` are all of the object's.
+pub(super) fn render_all(images: &[ImageSlot], decision: &Decision) -> String {
+    let entries = images.iter().zip(&decision.verdicts).map(|(slot, verdict)| Entry::new(slot, verdict));
+    serde_json::to_string(&Results { container_results: entries.collect() }).unwrap_or_default()
 }
 
 /// The first image, and the enforcing policy, whose result `claimed` does not state exactly.
@@ -83,6 +91,17 @@ pub(super) fn contradiction<'a>(
     })
 }
 
+/// For each image, the digest that the annotation says its tag led to.
+pub fn judged_digests(annotation: &str, images: &[ImageSlot]) -> Vec<Option<Digest>> {
+    let entries = parse(annotation).container_results;
+    images.iter().map(|slot| entries.iter().find(|entry| entry.is_about(slot))?.digest_of(slot)).collect()
+}
+
+/// The slot's image with this digest.
+pub(super) fn pinned(slot: &ImageSlot, digest: &Digest) -> Option<String> {
+    Some(slot.image.parse::<ImageRef>().ok()?.pinned(digest.clone()).to_string())
+}
+
 fn parse(text: &str) -> Results {
     serde_json::from_str(text).unwrap_or_default()
 }
@@ -99,7 +118,8 @@ impl Entry {
                 exceptions.insert(finding.policy.clone().unwrap_or_default(), waiver.name().to_owned());
             }
         }
-        let image = &slot.image;
+        let image = verdict.digest.as_ref().and_then(|digest| pinned(slot, digest));
+        let image = image.unwrap_or_else(|| slot.image.clone());
         let passed = verdict.passes.len();
         let failed = policy_errors.len();
         let result_msg = match verdict.findings.first() {
@@ -114,7 +134,7 @@ impl Entry {
         Self {
             index: slot.index,
             name: slot.name.clone(),
-            image: image.clone(),
+            image,
             field: slot.field.as_str().to_owned(),
             result: verdict.outcome().word().to_owned(),
             result_msg,
@@ -123,6 +143,13 @@ impl Entry {
             exceptions,
             degraded: false,
         }
+    }
+
+    /// The digest that it names, if the slot has the same image by its tag alone.
+    fn digest_of(&self, slot: &ImageSlot) -> Option<Digest> {
+        let judged = self.image.parse::<ImageRef>().ok()?;
+        let is_pin = judged.is_pin_of(&slot.image.parse().ok()?);
+        judged.digest().filter(|_| is_pin).cloned()
     }
 
     fn is_about(&self, slot: &ImageSlot) -> bool {

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
 use serde::Deserialize;
 
-use super::{Phase, Webhooks};
+use super::{Phase, Webhooks, answer_call_check};
 use crate::cluster::registration::{Configuration, Ending};
 
 /// An update carries two objects of up to 3 MiB each.
@@ -43,6 +43,7 @@ pub fn routes(webhooks: Webhooks, mutating: Arc<Configuration>, validating: Arc<
         ("/mutate", images(Phase::Mutate), &mutating),
         ("/validate", images(Phase::Validate), &validating),
         ("/policies/{id}", policies, &validating),
+        ("/call-check", post(answer_call_check), &validating),
     ];
     let mut router = Router::new();
     for (path, handler, configuration) in endpoints {

@@ -61,7 +61,7 @@ impl Decisions {
 
     /// For images that an update leaves as they were.
     pub(super) async fn reconsider(&self, call: &Call<'_>, images: &[ImageSlot]) -> Arc<Decision> {
-        // What a running Pod's tag points to now says nothing of what it runs.
+        // What a running Pod's tag points to now does not prove what it runs.
         let may_resolve_tags = !call.object.new.is_pod();
         self.decide(&Question { call, images, may_resolve_tags, are_unchanged: true }).await
     }

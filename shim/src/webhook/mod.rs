@@ -28,6 +28,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::{Instrument as _, Span, field};
 
+pub use annotation::judged_digests;
 pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
 pub use caller::routes;
 use context::Context;
@@ -36,8 +37,10 @@ use object::ReviewedObject;
 pub use policies::ObjectService;
 pub use pull_secrets::PullSecrets;
 pub use question::ImageService;
+pub use review::NODE_GROUPS;
 use review::{Answer, Review};
 
+use crate::cluster::call_check;
 use crate::cluster::directory::Directory;
 use crate::cluster::native::handover::Handover;
 use crate::cluster::registration::Configuration;
@@ -165,6 +168,13 @@ impl Webhooks {
             _ => validate::answer(&call, &self.decisions, &self.recorder).await,
         }
     }
+}
+
+/// Refuses the dry run by which a shim checks that the API server calls it.
+async fn answer_call_check(body: Bytes) -> Response {
+    let Ok(request) = Review::parse(&body) else { return StatusCode::BAD_REQUEST.into_response() };
+    let answer = Answer { denials: vec![call_check::ANSWER.to_owned()], ..Answer::default() };
+    axum::Json(answer.into_review(&request.uid)).into_response()
 }
 
 /// The API server says how long it will wait, as `?timeout=10s`.

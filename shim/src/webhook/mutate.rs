@@ -1,5 +1,7 @@
-//! The mutating call: pins tags and writes the results annotation. It never denies or warns.
+//! The mutating call: pins tags where a policy enforces, and writes the results annotation.
+//! It never denies or warns.
 
+use countersign_proto::v1::settings::Workloads;
 use countersign_workload::{ImageRef, ImageSlot, Workload};
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
@@ -29,7 +31,8 @@ pub(super) async fn answer(mut call: Call<'_>, decisions: &Decisions) -> Answer 
     }
 
     let mut decision = decisions.ask(&call, &images, true).await;
-    let pins = pin(&mut call.object.new, &mut images, &decision);
+    let pins_all = call.state.settings.workloads() == Workloads::Pin;
+    let pins = pin(&mut call.object.new, &mut images, &decision, pins_all);
     // A rule that reads the spec must see it as it will be stored.
     let must_ask_again = call.state.reads.spec && !pins.is_empty();
     patch.extend(pins);
@@ -45,10 +48,19 @@ pub(super) async fn answer(mut call: Call<'_>, decisions: &Decisions) -> Answer 
     Answer { patch, ..Answer::default() }
 }
 
-/// Writes into the workload, and into `images`, the digest that each tag led to.
-fn pin(workload: &mut Workload, images: &mut [ImageSlot], decision: &Decision) -> Vec<PatchOperation> {
+/// Writes into the workload, and into `images`, the digest that each tag led to. Where policies only
+/// warn the tag stays, since a controller that compares images would replace the Pod without end.
+fn pin(
+    workload: &mut Workload,
+    images: &mut [ImageSlot],
+    decision: &Decision,
+    pins_all: bool,
+) -> Vec<PatchOperation> {
     let mut patch = Vec::new();
     for (slot, verdict) in images.iter_mut().zip(&decision.verdicts) {
+        if verdict.may_keep_tag && !pins_all {
+            continue;
+        }
         if let (Ok(image), Some(digest)) = (slot.image.parse::<ImageRef>(), &verdict.digest) {
             slot.image = image.pinned(digest.clone()).to_string();
             patch.extend(set_image(workload, slot, &slot.image));

@@ -23,6 +23,10 @@ impl ReviewedObject {
     ) -> Option<Self> {
         let kind = WorkloadKind::find(&request.kind.group, &request.kind.kind)?;
         let (new, old) = (Workload::new(kind, new?), old.map(|object| Workload::new(kind, object)));
+        // Its node runs it whatever the answer is, and a change would only hide what it runs.
+        if new.is_mirror_pod() && request.user_info.may_be_node() {
+            return None;
+        }
         let workloads = state.settings.workloads();
         if !new.is_pod() && workloads == Workloads::Skip && break_glass.is_none() {
             return None;

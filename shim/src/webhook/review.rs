@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 const WARNINGS_LENGTH: usize = 3000;
 const DENIAL_LENGTH: usize = 8000;
 const LINE_LENGTH: usize = 1000;
+/// A kubelet is in the first of these groups, or in a small cluster may have the admin's credentials.
+pub const NODE_GROUPS: [&str; 2] = ["system:nodes", "system:masters"];
 
 #[derive(Deserialize)]
 pub(super) struct Review {
@@ -89,6 +91,12 @@ struct Response<'a> {
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch: Option<ByteString>,
+}
+
+impl User {
+    pub fn may_be_node(&self) -> bool {
+        self.groups.iter().any(|group| NODE_GROUPS.contains(&group.as_str()))
+    }
 }
 
 impl Review {

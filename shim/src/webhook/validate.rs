@@ -74,6 +74,9 @@ async fn check_annotation(
     if decision.degraded || annotation::render(object, &images, &decision) == claimed {
         return None;
     }
+    if was_true_before_a_tag_moved(call, decisions, claimed, &images, &decision).await {
+        return None;
+    }
     let (slot, policy, outcome) = match annotation::contradiction(claimed, &images, &decision) {
         Some((slot, policy)) => (slot, policy, Outcome::Deny),
         None => (images.first()?, "", Outcome::Warn),
@@ -81,4 +84,29 @@ async fn check_annotation(
     let policy = Some(policy).filter(|name| !name.is_empty());
     let cause = Cause::new(Reason::AnnotationMismatch, format!("{KEY} is not what was decided"));
     Some(Finding::new(&slot.image, policy, outcome, &cause))
+}
+
+/// A tag that is not pinned can move between the two calls, and replicas of the service hear of that
+/// at different times. So the annotation is also held against the digests that it names.
+async fn was_true_before_a_tag_moved(
+    call: &Call<'_>,
+    decisions: &Decisions,
+    claimed: &str,
+    images: &[ImageSlot],
+    decision: &Decision,
+) -> bool {
+    let mut as_claimed = images.to_vec();
+    let digests = annotation::judged_digests(claimed, images);
+    for ((slot, verdict), digest) in as_claimed.iter_mut().zip(&decision.verdicts).zip(digests) {
+        if verdict.may_keep_tag
+            && let Some(image) = digest.and_then(|digest| annotation::pinned(slot, &digest))
+        {
+            slot.image = image;
+        }
+    }
+    if as_claimed == images {
+        return false;
+    }
+    let earlier = decisions.ask(call, &as_claimed, false).await;
+    annotation::render_all(&as_claimed, &earlier) == claimed
 }

@@ -33,6 +33,8 @@ use crate::webhook::WEBHOOK_TIME;
 const REVISION: &str = "countersign.dev/revision";
 /// Lists the CEL policies that have a webhook, so that all shims agree on when a native one loses its own.
 const SERVED_POLICIES: &str = "countersign.dev/cel-policies";
+/// Without this, AKS adds to each webhook's `namespaceSelector`, and we would undo each other's changes.
+const NO_AKS_ENFORCER: &str = "admissions.enforcer/disabled";
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const REQUEST_TIME: Duration = Duration::from_secs(20);
@@ -50,6 +52,7 @@ pub struct Registrar {
     pub handover: Arc<Handover>,
     pub endpoint: Endpoint,
     pub owner: Owner,
+    pub own_namespace: String,
     pub ca: watch::Receiver<String>,
     /// Whether the state is the service's of now, and not one that is remembered.
     pub is_following: watch::Receiver<bool>,
@@ -119,7 +122,11 @@ impl Registrar {
         let live = self.validating.read().await?;
         let served_so_far = live.as_ref().map_or_else(|| self.handover.served(), served_policies);
         let cel_policies = self.handover.to_serve(state, &served_so_far);
-        let webhooks = webhooks::validating(state, &state.intercepts_with(&cel_policies));
+        let mut webhooks = webhooks::validating(state, &state.intercepts_with(&cel_policies));
+        // While the paths are plain a shim of version 0.1 may get the call, and it does not know this one.
+        if self.validating.wanted_ending() != Ending::Plain {
+            webhooks.push(webhooks::for_call_check(&self.own_namespace));
+        }
         let webhooks = self.complete::<ValidatingWebhook>(webhooks, &self.validating)?;
         let content = Content { revision: state.revision, webhooks, cel_policies: cel_policies.clone() };
         self.ensure(&self.validating, live, content, claim).await?;
@@ -139,6 +146,7 @@ impl Registrar {
         wanted.metadata = metadata(configuration::NAME);
         if let Some(live) = live {
             let is_as_wanted = claim.is_on(&live.metadata)
+                && live.annotations().contains_key(NO_AKS_ENFORCER)
                 && live.data.get("webhooks") == Some(&content.webhooks)
                 && served_policies(&live) == content.cel_policies;
             let live_revision = live.annotations().get(REVISION).and_then(|text| text.parse().ok());
@@ -155,6 +163,7 @@ impl Registrar {
         }
         claim.put_on(&mut wanted.metadata);
         let annotations = wanted.annotations_mut();
+        annotations.insert(NO_AKS_ENFORCER.to_owned(), "true".to_owned());
         annotations.insert(REVISION.to_owned(), content.revision.to_string());
         annotations.insert(SERVED_POLICIES.to_owned(), Vec::from_iter(content.cel_policies).join(","));
         annotations.retain(|key, value| key != SERVED_POLICIES || !value.is_empty());

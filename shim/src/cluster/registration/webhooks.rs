@@ -4,11 +4,12 @@ use countersign_client::to_requirements;
 use countersign_decision::NoMatch;
 use countersign_proto::v1::settings::Workloads;
 use countersign_proto::v1::{Intercept, Requirement};
-use countersign_workload::{LabelSelector, RESULTS_ANNOTATION, Reads, WorkloadKind};
+use countersign_workload::{LabelSelector, MIRROR_ANNOTATION, RESULTS_ANNOTATION, Reads, WorkloadKind};
 use serde_json::{Value, json};
 
+use crate::cluster::call_check;
 use crate::service::state::ClusterState;
-use crate::webhook::BREAK_GLASS;
+use crate::webhook::{BREAK_GLASS, NODE_GROUPS};
 
 /// One webhook, without what all have in common.
 pub(super) struct Webhook {
@@ -41,6 +42,20 @@ pub(super) fn validating(state: &ClusterState, intercepts: &[Intercept]) -> Vec<
         .collect()
 }
 
+/// It fails closed, so that the API server says why it cannot call. Only the shim's dry run matches it.
+pub(super) fn for_call_check(own_namespace: &str) -> Webhook {
+    const SECONDS: u32 = 3;
+    let fields = json!({
+        "rules": [rule("", "configmaps")],
+        "failurePolicy": "Fail",
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": own_namespace}},
+        "objectSelector": {"matchLabels": {call_check::LABEL: "true"}},
+        "matchPolicy": "Equivalent",
+        "timeoutSeconds": SECONDS,
+    });
+    Webhook { name: "call-check.countersign.dev".to_owned(), path: "call-check".to_owned(), fields }
+}
+
 /// Namespaces where nothing enforces get webhooks of their own, which the API server may skip with the shim down.
 fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Webhook> {
     let mut rules = vec![rule("", "pods"), rule("", "pods/ephemeralcontainers")];
@@ -52,6 +67,7 @@ fn for_images(state: &ClusterState, path: &str, with_workloads: bool) -> Vec<Web
         let mut webhook =
             Webhook { name: numbered(number, "images.countersign.dev"), path: path.to_owned(), fields };
         webhook.add_condition("may-change-the-verdict", &may_change_the_verdict(state.reads));
+        webhook.add_condition("is-no-mirror-pod", &is_no_mirror_pod());
         confine(&mut webhook.fields, "", state);
         webhook
     };
@@ -160,6 +176,15 @@ fn append(object: &mut Value, list: &str, items: impl IntoIterator<Item = Value>
 fn expression(requirement: &Requirement) -> Value {
     let values = Some(&requirement.values).filter(|values| !values.is_empty());
     json!({"key": requirement.key, "operator": requirement.operator, "values": values})
+}
+
+/// A static Pod runs anyway, and without its mirror Pod nobody would see it. So that passes with the shim down.
+fn is_no_mirror_pod() -> String {
+    format!(
+        "request.kind.kind != 'Pod' || !object.metadata.?annotations[?'{MIRROR_ANNOTATION}'].hasValue() \
+         || !request.userInfo.?groups.orValue([]).exists(group, group in {})",
+        json!(NODE_GROUPS)
+    )
 }
 
 /// Other updates never reach the shim, so scaling, labels and finalizers work even with it down.

@@ -1,6 +1,8 @@
 //! Watches the cluster's workloads, and keeps the service's copy of them current.
 
+mod lend;
 mod objects;
+mod policy_reports;
 mod publish;
 mod slim;
 mod sync;
@@ -12,7 +14,7 @@ use countersign_client::Connection;
 use countersign_client::pace::HEARTBEAT;
 use countersign_decision::{PolicyOutline, Readers};
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
-use countersign_workload::{Reads, WorkloadKind};
+use countersign_workload::{NamespaceScope, Reads, WorkloadKind};
 use futures::StreamExt as _;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject};
@@ -40,6 +42,8 @@ pub struct Inventory {
     pub kubernetes: kube::Client,
     pub service: Service,
     pub own_namespace: String,
+    /// Whether the shim forwards pull secrets.
+    pub lends_logins: bool,
     /// Changes when the service wants every object listed again.
     pub rescans: watch::Sender<String>,
 }
@@ -50,25 +54,30 @@ struct Interest {
     reads: Reads,
     readers: Readers,
     team_label: String,
-}
-
-impl Interest {
-    fn of(state: &ClusterState) -> Self {
-        let scanned = || state.cluster.policies.iter().filter(|policy| policy.background);
-        Self {
-            reads: scanned().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
-            readers: Readers::new(state.selected_namespaces(), scanned().map(PolicyOutline::reader)),
-            team_label: state.settings.team_label.clone(),
-        }
-    }
+    /// The shim's own namespace, and the service's.
+    exempt_namespaces: Vec<String>,
+    /// The namespaces whose logins may be lent, if any may.
+    lends_logins_in: Option<NamespaceScope>,
 }
 
 impl Inventory {
+    fn interest(&self, state: &ClusterState) -> Interest {
+        let scanned = || state.cluster.policies.iter().filter(|policy| policy.background);
+        let exempt = std::iter::once(&self.own_namespace).chain(&state.service_namespace);
+        Interest {
+            reads: scanned().map(|policy| policy.reads).fold(Reads::default(), Reads::union),
+            readers: Readers::new(state.selected_namespaces(), scanned().map(PolicyOutline::reader)),
+            team_label: state.settings.team_label.clone(),
+            exempt_namespaces: exempt.cloned().collect(),
+            lends_logins_in: self.lends_logins.then(|| state.selected_namespaces()),
+        }
+    }
+
     pub async fn run(&self, mut states: CurrentState) {
         let (findings, versions) = watch::channel(String::new());
         let report = async {
             loop {
-                let interest = states.borrow_and_update().as_deref().map(Interest::of);
+                let interest = states.borrow_and_update().as_deref().map(|state| self.interest(state));
                 let watch = async {
                     match &interest {
                         Some(interest) => self.watch(interest, &findings).await,
@@ -77,7 +86,10 @@ impl Inventory {
                 };
                 // What was left out of memory is needed now, so everything is listed again.
                 let changed = async {
-                    states.wait_for(|state| state.as_deref().map(Interest::of) != interest).await.is_ok()
+                    states
+                        .wait_for(|state| state.as_deref().map(|state| self.interest(state)) != interest)
+                        .await
+                        .is_ok()
                 };
                 tokio::select! {
                     () = watch => {}
@@ -101,8 +113,9 @@ impl Inventory {
                 .map(move |event| (kind, event))
                 .boxed()
         }));
-        let (mut objects, mut reporter) =
-            (Objects::new(interest.clone(), self.own_namespace.clone()), Reporter::new(self.service.clone()));
+        let mut objects = Objects::new(interest.clone());
+        let mut reporter = Reporter::new(self.service.clone());
+        let mut next_lending = Instant::now();
         let (mut listed, mut doubt_until, mut next_report) = (HashSet::new(), Instant::now(), Instant::now());
         loop {
             tokio::select! {
@@ -123,6 +136,10 @@ impl Inventory {
                         doubt_until = Instant::now() + DOUBT_TIME;
                     }
                 },
+                () = sleep_until(next_lending), if self.lends_logins && listed.len() == kinds.len() => {
+                    lend::answer_requests(&self.kubernetes, self.service.clone(), &objects).await;
+                    next_lending = Instant::now() + lend::POLL_INTERVAL;
+                }
                 () = sleep_until(next_report), if listed.len() == kinds.len() => {
                     let reply = reporter.report(&mut objects, doubt_until <= Instant::now()).await;
                     next_report = Instant::now() + if reply.is_some() { HEARTBEAT } else { RETRY_INTERVAL };

@@ -11,13 +11,13 @@ use kube::runtime::watcher::Event;
 use super::Interest;
 use super::slim::Slim;
 use crate::cluster::kubernetes::built_in;
+use crate::cluster::pull_secrets::PullAccess;
 
 /// None for Namespaces.
 pub(super) type Watched = Option<WorkloadKind>;
 
 pub(super) struct Objects {
     interest: Interest,
-    own_namespace: String,
     namespaces: HashMap<String, Namespace>,
     /// Counts the lists of each kind. What the last list did not bring is gone.
     lists: HashMap<&'static str, u32>,
@@ -44,14 +44,8 @@ struct Family<'a> {
 }
 
 impl Objects {
-    pub fn new(interest: Interest, own_namespace: String) -> Self {
-        Self {
-            interest,
-            own_namespace,
-            namespaces: HashMap::new(),
-            lists: HashMap::new(),
-            dirty: BTreeSet::new(),
-        }
+    pub fn new(interest: Interest) -> Self {
+        Self { interest, namespaces: HashMap::new(), lists: HashMap::new(), dirty: BTreeSet::new() }
     }
 
     pub fn apply(&mut self, watched: Watched, event: Event<DynamicObject>) {
@@ -105,6 +99,24 @@ impl Objects {
         self.dirty.extend(self.namespaces.keys().cloned());
     }
 
+    /// Where the workload's logins are kept, if it has an image of the same repository as this one.
+    pub fn pull_access(&self, workload: &WorkloadId, image: &str) -> Option<PullAccess> {
+        let wanted = image.parse::<ImageRef>().ok()?;
+        let namespace = self.namespaces.get(&workload.namespace)?;
+        if !self.interest.lends_logins_in.as_ref()?.covers(&workload.namespace, Some(&namespace.labels)) {
+            return None;
+        }
+        let mut families = namespace.families();
+        let family = families.remove(&(workload.kind.as_str(), workload.name.as_str()))?;
+        let pulls_from_there = |slim: &&Slim| {
+            slim.containers
+                .iter()
+                .any(|container| repository(container).as_ref() == Some(wanted.repository()))
+        };
+        let mut members = family.head.into_iter().chain(family.pods).chain(family.templates);
+        members.find(pulls_from_there)?.pull_access.as_deref().cloned()
+    }
+
     pub fn workloads(&self, name: &str) -> Vec<InventoryItem> {
         let Some(namespace) = self.namespaces.get(name) else { return Vec::new() };
         let item = |((kind, workload), family): ((&str, &str), Family<'_>)| {
@@ -124,8 +136,10 @@ impl Objects {
                 uid: family.uid.to_owned(),
                 team: countersign_workload::team(template.team.as_deref(), of_namespace).to_owned(),
                 namespace_labels: namespace.labels.clone(),
-                exempt: name == self.own_namespace,
-                on_restart: distinct(template.as_written().iter().chain(family.injected(template))),
+                exempt: self.interest.exempt_namespaces.iter().any(|exempt| exempt == name),
+                has_own_controller: family.head.is_none() && family.templates.is_empty(),
+                lends_logins: self.interest.lends_logins_in.is_some(),
+                on_restart: distinct(template.on_restart().iter().chain(family.injected(template))),
                 running: distinct(family.pods.iter().flat_map(|pod| &pod.containers)),
                 object: family.head.map(|head| head.excerpt.clone()).unwrap_or_default(),
                 pod: family.pods.first().unwrap_or(&template).pod_excerpt.clone(),
@@ -196,13 +210,14 @@ impl<'a> Family<'a> {
                 .flat_map(|slim| &slim.containers)
                 .any(|known| known.name == container.name && repository(known) == repository(container))
         };
-        self.pods.iter().flat_map(|pod| pod.as_written()).filter(move |container| !is_templated(container))
+        self.pods.iter().flat_map(|pod| pod.on_restart()).filter(move |container| !is_templated(container))
     }
 }
 
 fn distinct<'a>(containers: impl Iterator<Item = &'a Container>) -> Vec<Container> {
-    let distinct: BTreeMap<_, _> =
-        containers.map(|container| ((&container.name, &container.image), container)).collect();
+    let distinct: BTreeMap<_, _> = containers
+        .map(|container| ((&container.name, &container.image, &container.image_id), container))
+        .collect();
     distinct.into_values().cloned().collect()
 }
 

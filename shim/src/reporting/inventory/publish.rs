@@ -1,6 +1,6 @@
 //! Shows findings to those who have only kubectl: as PolicyReports, and as Events on workloads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use countersign_client::pace;
@@ -11,21 +11,16 @@ use countersign_workload::text::shorten;
 use futures::TryStreamExt as _;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
-};
-use kube::{Api, ResourceExt as _};
+use kube::Api;
+use kube::api::PostParams;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Service;
-use crate::cluster::kubernetes::{MANAGED_BY, MANAGER, has_code};
+use super::{Service, policy_reports};
+use crate::cluster::kubernetes::has_code;
 
-const NAME: &str = "countersign";
-const CONTENT_HASH: &str = "countersign.dev/content";
-/// Keeps a report well within what etcd takes.
-const MAX_RESULTS: usize = 500;
-const MESSAGE_LENGTH: usize = 1000;
+pub(super) const NAME: &str = "countersign";
+pub(super) const MESSAGE_LENGTH: usize = 1000;
 /// Kubernetes keeps an Event for an hour. Within that, its name keeps it from being made twice.
 const NEWS_TIME: SignedDuration = SignedDuration::from_mins(55);
 const PUBLISH_TIME: Duration = Duration::from_secs(600);
@@ -44,7 +39,7 @@ pub(super) async fn keep_published(
                 .into_inner()
                 .try_collect()
                 .await?;
-            let reports = write_reports(kubernetes, &findings).await;
+            let reports = policy_reports::write(kubernetes, &findings).await;
             announce(kubernetes, &findings, &mut announced).await.and(reports)
         };
         if let Ok(Err(error)) = tokio::time::timeout(PUBLISH_TIME, publish).await {
@@ -92,65 +87,7 @@ async fn announce(
     outcome
 }
 
-async fn write_reports(kubernetes: &kube::Client, findings: &[OpenFinding]) -> anyhow::Result<()> {
-    let resource =
-        ApiResource::from_gvk(&GroupVersionKind::gvk("wgpolicyk8s.io", "v1alpha2", "PolicyReport"));
-    let ours = ListParams::default().labels(&format!("{MANAGED_BY}={MANAGER}"));
-    let existing =
-        match Api::<DynamicObject>::all_with(kubernetes.clone(), &resource).list_metadata(&ours).await {
-            Err(error) if has_code(&error, 404) => return Ok(()),
-            listed => listed?,
-        };
-    let mut existing: BTreeMap<_, _> = existing
-        .iter()
-        .map(|report| (report.namespace().unwrap_or_default(), report.annotations().get(CONTENT_HASH)))
-        .collect();
-    let api =
-        |namespace: &str| Api::<DynamicObject>::namespaced_with(kubernetes.clone(), namespace, &resource);
-
-    // One namespace that is being deleted must not keep the others from their reports.
-    let mut outcome = Ok(());
-    for findings in findings.chunk_by(|a, b| a.namespace == b.namespace) {
-        let Some(namespace) =
-            findings.first().map(|first| &first.namespace).filter(|namespace| !namespace.is_empty())
-        else {
-            continue;
-        };
-        let results: Value = findings.iter().take(MAX_RESULTS).map(result).collect();
-        let hash = Digest::sha256(format!("{results}{}", findings.len()).as_bytes()).to_string();
-        if existing.remove(namespace).flatten() == Some(&hash) {
-            continue;
-        }
-        let denied = findings.iter().filter(|finding| finding.mode == "enforce").count();
-        let report = json!({
-            "apiVersion": resource.api_version, "kind": resource.kind,
-            "metadata": {"name": NAME, "labels": {MANAGED_BY: MANAGER}, "annotations": {CONTENT_HASH: hash}},
-            "summary": {"fail": denied, "warn": findings.len() - denied}, "results": results,
-        });
-        outcome = outcome.and(
-            api(namespace)
-                .patch(NAME, &PatchParams::apply(MANAGER).force(), &Patch::Apply(report))
-                .await
-                .map(drop),
-        );
-    }
-    for namespace in existing.keys() {
-        outcome = outcome.and(api(namespace).delete(NAME, &DeleteParams::default()).await.map(drop));
-    }
-    Ok(outcome?)
-}
-
-fn result(finding: &OpenFinding) -> Value {
-    json!({
-        "source": NAME, "policy": finding.policy, "rule": finding.reason, "message": shorten(&finding.message, MESSAGE_LENGTH),
-        "result": if finding.mode == "enforce" { "fail" } else { "warn" },
-        "timestamp": {"seconds": finding.since.map_or(0, |since| since.seconds), "nanos": 0},
-        "resources": [reference(finding)],
-        "properties": {"image": finding.image, "container": finding.container},
-    })
-}
-
-fn reference(OpenFinding { api_version, kind, namespace, name, uid, .. }: &OpenFinding) -> Value {
+pub(super) fn reference(OpenFinding { api_version, kind, namespace, name, uid, .. }: &OpenFinding) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid})
 }
 

@@ -1,11 +1,13 @@
 //! The few fields of an object that the inventory keeps.
 
 use countersign_proto::v1::{Container, Owner};
-use countersign_workload::{Digest, ImageRef, ImageSlot, Workload};
+use countersign_workload::{Digest, Field, ImageRef, ImageSlot, RESULTS_ANNOTATION, Workload};
 use serde_json::Value;
 
 use super::Interest;
 use crate::cluster::directory;
+use crate::cluster::pull_secrets::PullAccess;
+use crate::webhook::judged_digests;
 
 #[derive(PartialEq)]
 pub(super) struct Slim {
@@ -17,8 +19,10 @@ pub(super) struct Slim {
     pub is_over: bool,
     /// For a Pod, by the digest that runs where that is known.
     pub containers: Vec<Container>,
-    /// Only where a Pod's images differ from the above.
-    pub written: Vec<Container>,
+    /// What admission would see in a new Pod. None where that is the same as the above.
+    on_restart: Option<Vec<Container>>,
+    /// Only where the shim forwards pull secrets.
+    pub pull_access: Option<Box<PullAccess>>,
     /// What policies read of the object, and of its Pod template.
     pub excerpt: Vec<u8>,
     pub pod_excerpt: Vec<u8>,
@@ -26,24 +30,15 @@ pub(super) struct Slim {
 
 impl Slim {
     pub fn new(object: &Workload, interest: &Interest) -> Self {
-        let (slots, owner) = (object.images(), directory::counted_under(object.kind(), object.object()));
-        let list = |image: &dyn Fn(&ImageSlot) -> String| {
-            slots
-                .iter()
-                .map(|slot| Container { name: slot.name.clone(), image: image(slot) })
-                .collect::<Vec<_>>()
+        let slots = object.images();
+        let admitted = judged_digests(object.annotation(RESULTS_ANNOTATION).unwrap_or_default(), &slots);
+        let containers: Vec<Container> =
+            slots.iter().zip(admitted).map(|(slot, admitted)| as_running(object, slot, admitted)).collect();
+        // A debugging container does not come back with a new Pod, and a static Pod is never admitted.
+        let comes_back = |slot: &&ImageSlot| {
+            slot.field != Field::EphemeralContainers && !slot.image.is_empty() && !object.is_mirror_pod()
         };
-        let containers =
-            list(&|slot| running_image(object.object(), slot).unwrap_or_else(|| slot.image.clone()));
-        // A debugging container does not come back with a new Pod.
-        let mut written = list(&|slot| {
-            if slot.field == countersign_workload::Field::EphemeralContainers {
-                String::new()
-            } else {
-                slot.image.clone()
-            }
-        });
-        written.retain(|container| !container.image.is_empty());
+        let on_restart: Vec<Container> = slots.iter().filter(comes_back).map(as_written).collect();
         let excerpt = |part: Option<&Value>| {
             part.filter(|_| interest.reads.any())
                 .map(|part| interest.reads.excerpt(part).to_string().into_bytes())
@@ -53,30 +48,48 @@ impl Slim {
             created: object.metadata("creationTimestamp").unwrap_or_default().to_owned(),
             team: object.labels().remove(&interest.team_label),
             is_over: is_over(object),
-            written: if written == containers { Vec::new() } else { written },
+            on_restart: (on_restart != containers).then_some(on_restart),
+            pull_access: interest.lends_logins_in.is_some().then(|| Box::new(PullAccess::of(object))),
             excerpt: excerpt(Some(object.object()).filter(|_| !object.is_pod())).unwrap_or_default(),
             pod_excerpt: excerpt(object.template()).unwrap_or_default(),
             containers,
-            owner,
+            owner: directory::counted_under(object.kind(), object.object()),
         }
     }
 
-    pub fn as_written(&self) -> &[Container] {
-        if self.written.is_empty() { &self.containers } else { &self.written }
+    pub fn on_restart(&self) -> &[Container] {
+        self.on_restart.as_deref().unwrap_or(&self.containers)
     }
 }
 
-/// An `imageID` with no `@` is the id of a config file, which no signature names.
-fn running_image(pod: &Value, slot: &ImageSlot) -> Option<String> {
-    let image = slot.image.parse::<ImageRef>().ok().filter(|image| image.digest().is_none())?;
+fn as_written(slot: &ImageSlot) -> Container {
+    Container { name: slot.name.clone(), image: slot.image.clone(), ..Container::default() }
+}
+
+/// A digest in the spec settles what runs, except in a mirror Pod, whose spec no node reads.
+fn as_running(pod: &Workload, slot: &ImageSlot, admitted: Option<Digest>) -> Container {
+    let mut container = as_written(slot);
+    let Ok(image) = slot.image.parse::<ImageRef>() else { return container };
+    if image.digest().is_some() && !pod.is_mirror_pod() {
+        return container;
+    }
+    let Some(image_id) = image_id(pod.object(), slot) else { return container };
+    // One with no `@` is the id of a config file, which no signature names.
+    if let Some(digest) = image_id.split_once('@').and_then(|(_, digest)| digest.parse().ok()) {
+        container.image = image.pinned(digest).to_string();
+    }
+    container.image_id = image_id.to_owned();
+    let admitted = admitted.or_else(|| image.digest().cloned());
+    container.admitted_digest = admitted.map(|digest| digest.to_string()).unwrap_or_default();
+    container
+}
+
+/// None until the container has been pulled.
+fn image_id<'a>(pod: &'a Value, slot: &ImageSlot) -> Option<&'a str> {
     let list = format!("/status/{}Statuses", slot.field.as_str().trim_end_matches('s'));
-    let status = pod
-        .pointer(&list)?
-        .as_array()?
-        .iter()
-        .find(|status| status.get("name").is_some_and(|name| *name == slot.name))?;
-    let digest: Digest = status.get("imageID")?.as_str()?.split_once('@')?.1.parse().ok()?;
-    Some(image.pinned(digest).to_string())
+    let mut statuses = pod.pointer(&list)?.as_array()?.iter();
+    let status = statuses.find(|status| status.get("name").is_some_and(|name| *name == slot.name))?;
+    status.get("imageID")?.as_str().filter(|id| !id.is_empty())
 }
 
 pub fn is_over(object: &Workload) -> bool {
