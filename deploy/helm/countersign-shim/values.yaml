@@ -15,6 +15,15 @@ imagePullSecrets: []
 
 replicas: 2
 
+# Put the shim on its node's network, where the control plane cannot reach Pods, as on EKS with an overlay
+# network. Each replica then needs a node of its own, and the namespace the `privileged` Pod Security level.
+hostNetwork: false
+# Where the API server calls. By default 10250, which a private GKE cluster's firewall leaves open.
+# With hostNetwork the kubelet has that port, and the default is 10260.
+webhookPort: null
+# Probes and /metrics. By default 8080, or 10261 with hostNetwork.
+httpPort: null
+
 # Send a Pod's pull secret to the service when its registry refuses the service.
 # This lets the shim get every Secret in the cluster.
 forwardPullSecrets: false

@@ -47,6 +47,8 @@ tlsRoute:
   enabled: false
   # Such as [{name: shared, namespace: gateways, sectionName: passthrough}].
   parentRefs: []
+  # By default v1, as in Gateway API 1.5, unless the cluster serves only v1alpha2.
+  version: ""
 
 # TLS passthrough by an OpenShift Route, for the host of the first of `advertiseUrls`.
 route:

@@ -16,6 +16,14 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 {{- end }}
 
+{{- define "countersign-shim.webhookPort" -}}
+{{ .Values.webhookPort | default (.Values.hostNetwork | ternary 10260 10250) | int }}
+{{- end }}
+
+{{- define "countersign-shim.httpPort" -}}
+{{ .Values.httpPort | default (.Values.hostNetwork | ternary 10261 8080) | int }}
+{{- end }}
+
 {{/* The fields of a Pod's spec that say where it runs. */}}
 {{- define "countersign-shim.placement" -}}
 topologySpreadConstraints:

@@ -11,12 +11,13 @@ spec:
     {{- if not .Values.networkPolicy.webhookFrom }}
     {{- fail "networkPolicy.enabled needs networkPolicy.webhookFrom: the peers from which the API server calls webhooks" }}
     {{- end }}
+    # By name, so that it holds for old and new Pods while a port changes.
     - ports:
-        - port: 8443
+        - port: https
       from: {{- toYaml .Values.networkPolicy.webhookFrom | nindent 8 }}
     {{- end }}
     - ports:
-        - port: 8080
+        - port: http
       {{- with .Values.networkPolicy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -51,6 +51,9 @@ rules:
   - apiGroups: [wgpolicyk8s.io]
     resources: [policyreports]
     verbs: [list, create, patch, delete]
+  - apiGroups: [openreports.io]
+    resources: [reports]
+    verbs: [list, create, patch, delete]
   {{- end }}
   {{- if not .Values.noWebhook }}
   # Who may break glass.

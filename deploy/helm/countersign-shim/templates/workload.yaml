@@ -22,8 +22,9 @@ spec:
   {{- else }}
   strategy:
     rollingUpdate:
-      maxSurge: 1
-      maxUnavailable: 0
+      {{- /* On the node's network a new Pod needs its ports, which an old one must give up first. */}}
+      maxSurge: {{ .Values.hostNetwork | ternary 0 1 }}
+      maxUnavailable: {{ .Values.hostNetwork | ternary 1 0 }}
   {{- end }}
   selector:
     matchLabels: {{- include "countersign-shim.selector" . | nindent 6 }}
@@ -35,6 +36,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: countersign-shim
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       # They would put COUNTERSIGN_* variables beside ours.
       enableServiceLinks: false
       # 5 s of preStop, 10 s for requests, 15 s for the spool, and 5 s to give up the lease.
@@ -53,12 +58,12 @@ spec:
             - --state-dir=/var/lib/countersign-shim/state
             - --namespace={{ .Release.Namespace }}
             - --owner=countersign-shim
-            - --http-listen=0.0.0.0:8080
+            - --http-listen=0.0.0.0:{{ include "countersign-shim.httpPort" . }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.noWebhook }}
             - --no-webhook
             {{- else }}
-            - --listen=0.0.0.0:8443
+            - --listen=0.0.0.0:{{ include "countersign-shim.webhookPort" . }}
             - --service=countersign-shim
             - --spool-bytes={{ int64 .Values.spool.bytes }}
             {{- if .Values.forwardPullSecrets }}
@@ -80,10 +85,10 @@ spec:
           ports:
             {{- if not .Values.noWebhook }}
             - name: https
-              containerPort: 8443
+              containerPort: {{ include "countersign-shim.webhookPort" . }}
             {{- end }}
             - name: http
-              containerPort: 8080
+              containerPort: {{ include "countersign-shim.httpPort" . }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

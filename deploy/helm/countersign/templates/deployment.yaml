@@ -65,6 +65,12 @@ spec:
                 secretKeyRef:
                   name: {{ .Values.database.existingSecret | default (printf "%s-database" $name) | quote }}
                   key: {{ .Values.database.key | quote }}
+            # By these a shim in this cluster knows the service's namespace, and leaves it alone.
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - name: COUNTERSIGN_POD
+              value: $(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
             # Not a flag, so that commands run by `kubectl exec` find admin.yaml too.
             - name: COUNTERSIGN_DATA_DIR
               value: /var/lib/countersign

@@ -3,7 +3,9 @@
 {{- if not .Values.tlsRoute.parentRefs }}
 {{- fail "tlsRoute.enabled needs tlsRoute.parentRefs: a Gateway with a listener in Passthrough mode" }}
 {{- end }}
-apiVersion: gateway.networking.k8s.io/{{ .Capabilities.APIVersions.Has "gateway.networking.k8s.io/v1/TLSRoute" | ternary "v1" "v1alpha2" }}
+{{- $served := .Capabilities.APIVersions }}
+{{- $hasOnlyAlpha := and ($served.Has "gateway.networking.k8s.io/v1alpha2/TLSRoute") (not ($served.Has "gateway.networking.k8s.io/v1/TLSRoute")) }}
+apiVersion: gateway.networking.k8s.io/{{ .Values.tlsRoute.version | default ($hasOnlyAlpha | ternary "v1alpha2" "v1") }}
 kind: TLSRoute
 metadata:
   name: {{ include "countersign.name" . }}
