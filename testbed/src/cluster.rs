@@ -1,4 +1,4 @@
-//! A Kubernetes control plane. It has no nodes, so Pods stay Pending.
+//! A Kubernetes control plane. Unless a test adds a node, Pods stay Pending.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -14,18 +14,24 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::http::{self, Reply};
-use crate::{Output, Process, SHIM_USER, free_address, run, scratch_dir, tools};
+use crate::{Output, Process, SHIM_USER, free_address, node, run, scratch_dir, tools};
 
 const CONTROLLERS: &str = "deployment,replicaset,job,cronjob,statefulset,daemonset,replicationcontroller,\
     serviceaccount,namespace,garbagecollector";
 
+const NODE_CONTROLLERS: &str = "endpointslice,nodelifecycle,disruption,root-ca-cert-publisher";
+/// Pods reach the API server at the first address of the Services' range.
+const SERVICE_ADDRESS: &str = "10.96.0.1";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Controllers {
     On,
+    /// With those that a node and its Services need, too.
+    ForNode,
     Off,
 }
 
-/// Its users are `admin`, and `shim`, the chart's service account, which has no rights until a role is bound.
+/// Its users are `admin`, `node`, and `shim`, the chart's service account, which has no rights until a role is bound.
 pub struct Cluster {
     servers: Vec<Process>,
     address: SocketAddr,
@@ -44,6 +50,16 @@ impl Cluster {
         Self::start_with(Controllers::Off, " --tracing-config-file=tracing.json")
     }
 
+    /// One that a [`Node`](crate::node::Node) can join.
+    pub fn start_for_node() -> anyhow::Result<Self> {
+        let options = format!(
+            " --bind-address=0.0.0.0 --advertise-address={} --endpoint-reconciler-type=lease \
+             --kubelet-preferred-address-types=InternalIP --authorization-mode=Node",
+            node::ADDRESS
+        );
+        Self::start_with(Controllers::ForNode, &options)
+    }
+
     fn start_with(controllers: Controllers, more_options: &str) -> anyhow::Result<Self> {
         let ca = Identity::new_ca("Testbed cluster CA")?;
         let mut cluster = Self {
@@ -57,9 +73,13 @@ impl Cluster {
         let etcd = cluster.start_etcd()?;
         cluster.start_api_server(&etcd, more_options)?;
         cluster.allow_pods_in("default")?;
-        if controllers == Controllers::On {
+        if controllers != Controllers::Off {
             let options = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
-            let options = format!("{options} --use-service-account-credentials --controllers={CONTROLLERS}");
+            let mut options =
+                format!("{options} --use-service-account-credentials --controllers={CONTROLLERS}");
+            if controllers == Controllers::ForNode {
+                options += &format!(",{NODE_CONTROLLERS} --root-ca-file=ca.crt");
+            }
             cluster.serve("kube-controller-manager", &options, |cluster| {
                 cluster.answers("/api/v1/namespaces/kube-public/serviceaccounts/default")
             })?;
@@ -113,16 +133,26 @@ impl Cluster {
     fn write_credentials(&self, ca: &Identity) -> anyhow::Result<()> {
         let write =
             |name: &str, content: &str| write_private(&self.folder.path().join(name), content.as_bytes());
-        let serving = ca.issue(vec!["127.0.0.1".to_owned()], Duration::from_secs(30 * 24 * 3600))?;
+        let serving = ca.issue(
+            vec!["127.0.0.1".to_owned(), SERVICE_ADDRESS.to_owned()],
+            Duration::from_secs(30 * 24 * 3600),
+        )?;
         write("server.crt", &serving.certificate)?;
         write("server.key", &serving.key)?;
         let shim_token = format!("{:032x}", rand::random::<u128>());
-        write("tokens.csv", &format!("{},admin,1,system:masters\n{shim_token},{SHIM_USER},2\n", self.token))?;
+        let node_token = format!("{:032x}", rand::random::<u128>());
+        let users = [
+            format!("{},admin,1,system:masters\n", self.token),
+            format!("{shim_token},{SHIM_USER},2\n"),
+            format!("{node_token},system:node:{},3,system:nodes\n", node::NAME),
+        ];
+        write("tokens.csv", &users.concat())?;
+        write("ca.crt", &ca.certificate)?;
         let server = json!({
             "server": format!("https://{}", self.address),
             "certificate-authority-data": BASE64_STANDARD.encode(&ca.certificate),
         });
-        for (user, token) in [("admin", &self.token), ("shim", &shim_token)] {
+        for (user, token) in [("admin", &self.token), ("shim", &shim_token), ("node", &node_token)] {
             let kubeconfig = json!({
                 "apiVersion": "v1", "kind": "Config", "current-context": "testbed",
                 "clusters": [{"name": "testbed", "cluster": server}],

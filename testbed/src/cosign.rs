@@ -77,6 +77,11 @@ impl Signer {
         self.attach(&["sign"], image, format, "")
     }
 
+    /// Stores a signature of the older format as a referrer, and not under a tag.
+    pub fn sign_as_referrer(&self, image: &Image) -> anyhow::Result<()> {
+        self.attach(&["sign", "--registry-referrers-mode=oci-1-1"], image, Format::Legacy, "")
+    }
+
     pub fn attest(
         &self,
         image: &Image,
@@ -111,7 +116,13 @@ impl Signer {
     }
 
     fn cosign(&self, arguments: &[&str], input: &str) -> anyhow::Result<Output> {
-        run(self.command()?.args(arguments), input)
+        // Without it, cosign refuses that flag. With it, it would look for referrers in every command.
+        let is_experimental =
+            arguments.iter().any(|argument| argument.starts_with("--registry-referrers-mode"));
+        run(
+            self.command()?.envs(is_experimental.then_some(("COSIGN_EXPERIMENTAL", "1"))).args(arguments),
+            input,
+        )
     }
 
     /// cosign, in the folder with `cosign.key` and `cosign.pub`, and with no credentials or caches of the user's.

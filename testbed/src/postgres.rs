@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::Context as _;
+use countersign_support::files::write_private;
+use countersign_support::pki::Identity;
 use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 use tempfile::TempDir;
@@ -18,8 +20,8 @@ const NOBODY: u32 = 65534;
 
 pub struct Postgres {
     server: Option<Process>,
-    address: SocketAddr,
-    password: String,
+    pub address: SocketAddr,
+    pub(crate) password: String,
     programs: PathBuf,
     settings: Vec<String>,
     folder: TempDir,
@@ -39,12 +41,9 @@ impl Postgres {
 
     /// Each setting is `NAME=VALUE`.
     pub fn start_with(settings: &[&str]) -> anyhow::Result<Self> {
-        let folder = scratch_dir("postgres")?;
+        let folder = own_folder()?;
         let password = format!("{:032x}", rand::random::<u128>());
         fs::write(folder.path().join("password"), &password)?;
-        if Uid::effective().is_root() {
-            std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
-        }
         let programs = runnable_programs(folder.path())?;
         let settings = settings.iter().map(|setting| format!("--{setting}")).collect();
         let mut postgres =
@@ -53,6 +52,34 @@ impl Postgres {
         run(postgres.command("initdb").args(options).args(["-U", "postgres", "data"]), "")?.ok()?;
         postgres.resume()?;
         Ok(postgres)
+    }
+
+    /// Another server with the same data, as a standby that has been promoted.
+    pub fn copy(&self) -> anyhow::Result<Self> {
+        let mut copy = Self {
+            server: None,
+            address: free_address()?,
+            password: self.password.clone(),
+            programs: self.programs.clone(),
+            settings: self.settings.clone(),
+            folder: own_folder()?,
+        };
+        let options = ["--pgdata=data", "--checkpoint=fast", "--no-sync", "--dbname", &self.url("postgres")];
+        run(copy.command("pg_basebackup").args(options), "")?.ok()?;
+        copy.resume()?;
+        Ok(copy)
+    }
+
+    /// Starts it again with this certificate.
+    pub fn serve_tls(&mut self, identity: &Identity) -> anyhow::Result<()> {
+        for (name, content) in [("server.crt", &identity.certificate), ("server.key", &identity.key)] {
+            let path = self.folder.path().join("data").join(name);
+            write_private(&path, content.as_bytes())?;
+            give_to_postgres(&path)?;
+        }
+        self.settings.push("--ssl=on".to_owned());
+        self.stop();
+        self.resume()
     }
 
     /// The folder with `initdb` and `postgres`, for a service that runs its own.
@@ -166,6 +193,17 @@ impl Drop for Session {
         self.psql.kill().ok();
         self.psql.wait().ok();
     }
+}
+
+fn own_folder() -> anyhow::Result<TempDir> {
+    let folder = scratch_dir("postgres")?;
+    give_to_postgres(folder.path())?;
+    Ok(folder)
+}
+
+fn give_to_postgres(path: &Path) -> std::io::Result<()> {
+    let owner = Uid::effective().is_root().then_some(NOBODY);
+    std::os::unix::fs::chown(path, owner, owner)
 }
 
 /// Postgres refuses to run as root.

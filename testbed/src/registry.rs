@@ -15,6 +15,8 @@ use crate::{Process, free_address, scratch_dir, tools};
 
 pub(crate) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub(crate) const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+/// Two blocks of zeros are an empty tar archive.
+const EMPTY_LAYER: &[u8] = &[0; 1024];
 
 /// Speaks plain HTTP and has no referrers API. A [`Proxy`](crate::Proxy) can add one.
 pub struct Registry {
@@ -67,13 +69,33 @@ impl Registry {
 
     /// Pushes an image unlike any other. Pushing to a tag again moves it.
     pub fn push(&self, repository: &str, tag: &str) -> anyhow::Result<Image> {
-        self.push_as(repository, tag, &self.platform_manifest(repository, "amd64")?)
+        self.push_as(repository, tag, &self.platform_manifest(repository, "amd64", EMPTY_LAYER)?)
     }
 
     pub fn push_multi_arch(&self, repository: &str, tag: &str) -> anyhow::Result<Image> {
+        self.push_platforms(repository, tag, EMPTY_LAYER)
+    }
+
+    /// Pushes an image that a node can run. It only sleeps.
+    pub fn push_sleeper(&self, repository: &str, tag: &str) -> anyhow::Result<Image> {
+        self.push_as(
+            repository,
+            tag,
+            &self.platform_manifest(repository, own_architecture(), &sleeper_layer()?)?,
+        )
+    }
+
+    pub fn push_multi_arch_sleeper(&self, repository: &str, tag: &str) -> anyhow::Result<Image> {
+        self.push_platforms(repository, tag, &sleeper_layer()?)
+    }
+
+    fn push_platforms(&self, repository: &str, tag: &str, layer: &[u8]) -> anyhow::Result<Image> {
         let platform = |architecture: &str| {
-            let mut descriptor =
-                self.put_manifest(repository, None, &self.platform_manifest(repository, architecture)?)?;
+            let mut descriptor = self.put_manifest(
+                repository,
+                None,
+                &self.platform_manifest(repository, architecture, layer)?,
+            )?;
             descriptor
                 .as_object_mut()
                 .context("no descriptor")?
@@ -153,24 +175,33 @@ impl Registry {
         })
     }
 
-    fn platform_manifest(&self, repository: &str, architecture: &str) -> anyhow::Result<Value> {
-        // Two blocks of zeros are an empty tar archive.
-        let layer = [0; 1024];
+    fn platform_manifest(&self, repository: &str, architecture: &str, layer: &[u8]) -> anyhow::Result<Value> {
+        let labels = json!({"build": format!("{:032x}", rand::random::<u128>())});
         let config = json!({
             "os": "linux", "architecture": architecture,
-            "config": {"Labels": {"build": format!("{:032x}", rand::random::<u128>())}},
-            "rootfs": {"type": "layers", "diff_ids": [Digest::sha256(&layer).to_string()]},
+            "config": {"Labels": labels, "Entrypoint": ["/busybox", "sleep", "86400"]},
+            "rootfs": {"type": "layers", "diff_ids": [Digest::sha256(layer).to_string()]},
         });
         Ok(json!({
             "schemaVersion": 2, "mediaType": MANIFEST,
             "config": self.put_blob(repository, "application/vnd.oci.image.config.v1+json", config.to_string().as_bytes())?,
-            "layers": [self.put_blob(repository, "application/vnd.oci.image.layer.v1.tar", &layer)?],
+            "layers": [self.put_blob(repository, "application/vnd.oci.image.layer.v1.tar", layer)?],
         }))
     }
 
     fn url(&self, repository: &str, path: &str) -> String {
         format!("http://{}/v2/{repository}/{path}", self.address)
     }
+}
+
+fn sleeper_layer() -> anyhow::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_path_with_name(tools::find("busybox")?, "busybox")?;
+    Ok(archive.into_inner()?)
+}
+
+fn own_architecture() -> &'static str {
+    if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }
 }
 
 fn descriptor(media_type: &str, content: &[u8]) -> Value {

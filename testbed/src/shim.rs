@@ -170,7 +170,11 @@ impl Shim {
 
 /// With the values that stand for these flags, since they change its rights.
 fn render(flags: &[&str]) -> anyhow::Result<Rendered> {
-    let values = [("--no-inventory", "--set=noInventory=true"), ("--no-webhook", "--set=noWebhook=true")];
+    let values = [
+        ("--no-inventory", "--set=noInventory=true"),
+        ("--no-webhook", "--set=noWebhook=true"),
+        ("--forward-pull-secrets", "--set=forwardPullSecrets=true"),
+    ];
     let values = values.into_iter().filter(|(flag, _)| flags.contains(flag)).map(|(_, value)| value);
     Rendered::template("countersign-shim", HOME, &Vec::from_iter(values.chain(["--set=existingSecret=join"])))
 }

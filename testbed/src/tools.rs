@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -12,16 +13,20 @@ use crate::process::run;
 
 enum Source {
     Conda(&'static str),
-    /// The version is the one that the system's Debian or Ubuntu release has.
+    /// The version is the one that the system's Debian or Ubuntu release has. After the first package
+    /// come those of the libraries that a system may lack.
     Debian(&'static str),
     /// Needs too many libraries to be unpacked by itself, so only root can install it.
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 21] = [
+const TOOLS: [(&str, Source); 31] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
+    ("kube-scheduler", Source::Conda("kubernetes-server=1.34.3")),
+    ("kube-proxy", Source::Conda("kubernetes-server=1.34.3")),
+    ("kubelet", Source::Conda("kubernetes-server=1.34.3")),
     ("kubectl", Source::Conda("kubernetes-client=1.34.3")),
     ("cosign", Source::Conda("cosign=3.0.4")),
     ("initdb", Source::Conda("postgresql=17.10")),
@@ -40,7 +45,19 @@ const TOOLS: [(&str, Source); 21] = [
     ("mypy", Source::Conda("mypy=2.3.0")),
     ("chromium", Source::System("chromium")),
     ("docker-registry", Source::Debian("docker-registry")),
+    ("pgbouncer", Source::Debian("pgbouncer libc-ares2 libevent-2.1-7")),
+    ("containerd", Source::Debian("containerd")),
+    ("crun", Source::Debian("crun libcap2 libseccomp2 libyajl2")),
+    ("ptp", Source::Debian("containernetworking-plugins")),
+    ("busybox", Source::Debian("busybox-static")),
+    (
+        "nft",
+        Source::Debian("nftables libnftables1 libnftnl11 libmnl0 libjansson4 libxtables12 libedit2 libbsd0"),
+    ),
+    ("ip", Source::System("iproute2")),
 ];
+/// The node is set up for the builds that we install, so one of these on PATH is not used.
+const ONLY_OURS: [&str; 4] = ["busybox", "containerd", "crun", "ptp"];
 
 /// The path of a tool, which is installed first if need be.
 pub fn find(name: &str) -> anyhow::Result<PathBuf> {
@@ -79,6 +96,9 @@ pub fn repository_root() -> &'static Path {
 
 /// cosign 2 lacks the flags that sign bundles offline.
 fn is_suitable(name: &str, path: &Path) -> bool {
+    if ONLY_OURS.contains(&name) {
+        return false;
+    }
     name != "cosign"
         || run(Command::new(path).arg("version"), "").is_ok_and(|output| output.stdout.contains("v3."))
 }
@@ -88,7 +108,7 @@ fn install(name: &str) -> anyhow::Result<PathBuf> {
         TOOLS.iter().find(|(tool, _)| *tool == name).with_context(|| format!("{name} is not a test tool"))?;
     let (Source::Conda(package) | Source::Debian(package) | Source::System(package)) = source;
     let tools = repository_root().join(".tools");
-    let prefix = tools.join(package.replace('=', "-"));
+    let prefix = tools.join(package.split(' ').next().unwrap_or(name).replace('=', "-"));
     fs::create_dir_all(&tools)?;
     let lock = File::create(tools.join("lock"))?;
     lock.lock()?;
@@ -110,13 +130,31 @@ fn install(name: &str) -> anyhow::Result<PathBuf> {
         result.map_err(|cause| {
             anyhow!("install {name} ({package}) and put it on PATH; it cannot be installed here: {cause}")
         })?;
+        if package.contains(' ') {
+            wrap_with_libraries(name, &prefix)?;
+        }
         fs::write(complete, "")?;
     }
-    let mut candidates =
-        ["bin", "usr/bin", "lib/podman"].into_iter().map(|folder| prefix.join(folder).join(name));
-    candidates
-        .find(|path| path.is_file())
-        .with_context(|| format!("{package} has no {name}; put one on PATH"))
+    locate(name, &prefix).with_context(|| format!("{package} has no {name}; put one on PATH"))
+}
+
+fn locate(name: &str, prefix: &Path) -> Option<PathBuf> {
+    let folders = ["wrapped", "bin", "usr/bin", "usr/sbin", "usr/lib/cni", "lib/podman"];
+    folders.into_iter().map(|folder| prefix.join(folder).join(name)).find(|path| path.is_file())
+}
+
+/// Writes a script that runs the program with the libraries that were unpacked beside it.
+fn wrap_with_libraries(name: &str, prefix: &Path) -> anyhow::Result<()> {
+    let program = locate(name, prefix).with_context(|| format!("no package has {name}"))?;
+    let program = program.strip_prefix(prefix)?.display();
+    let libraries = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    let script = format!(
+        "#!/bin/sh\nprefix=${{0%/*}}/..\nLD_LIBRARY_PATH=\"$prefix/usr/{libraries}:$prefix/{libraries}\" exec \"$prefix/{program}\" \"$@\"\n"
+    );
+    let path = prefix.join("wrapped").join(name);
+    fs::create_dir(prefix.join("wrapped"))?;
+    fs::write(&path, script)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
 fn from_conda(package: &str, prefix: &Path) -> anyhow::Result<()> {
@@ -143,23 +181,23 @@ fn from_system(package: &str) -> anyhow::Result<()> {
 }
 
 /// Needs no root: the package lists go into the prefix too, and the package is only unpacked.
-fn from_debian(package: &str, prefix: &Path) -> anyhow::Result<()> {
+fn from_debian(packages: &str, prefix: &Path) -> anyhow::Result<()> {
     let (apt_get, work) =
         (which::which("apt-get").ok().context("apt-get is not on PATH")?, prefix.join("apt"));
     fs::create_dir_all(work.join("lists/partial"))?;
     let apt = |arguments: &[&str]| succeed(Command::new(&apt_get).args(arguments).current_dir(&work));
-    if apt(&["download", package]).is_err() {
+    let download = Vec::from_iter(["download"].into_iter().chain(packages.split(' ')));
+    if apt(&download).is_err() {
         let (lists, cache) =
             (format!("Dir::State::Lists={}/lists", work.display()), format!("Dir::Cache={}", work.display()));
         // One source that is down fails the update, though the others may have the package.
         apt(&["-o", &lists, "-o", &cache, "update"]).ok();
-        apt(&["-o", &lists, "-o", &cache, "download", package])?;
+        apt(&[&["-o", &lists, "-o", &cache], download.as_slice()].concat())?;
     }
-    let mut files = work.read_dir()?.flatten().map(|entry| entry.path());
-    let archive = files
-        .find(|path| path.extension().is_some_and(|ending| ending == "deb"))
-        .context("no package came")?;
-    succeed(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))?;
+    let files = work.read_dir()?.flatten().map(|entry| entry.path());
+    for archive in files.filter(|path| path.extension().is_some_and(|ending| ending == "deb")) {
+        succeed(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))?;
+    }
     Ok(fs::remove_dir_all(work)?)
 }
 

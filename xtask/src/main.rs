@@ -26,7 +26,7 @@ Usage: cargo xtask TASK
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 
-const TEST_TOOLS: [&str; 16] = [
+const TEST_TOOLS: [&str; 17] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -42,6 +42,7 @@ const TEST_TOOLS: [&str; 16] = [
     "crane",
     "buildah",
     "netavark",
+    "pgbouncer",
     "chromium",
 ];
 const SCRIPTS: [&str; 3] = [".ci/run", "deploy/build-helpers.sh", "testbed/src/reaper.sh"];

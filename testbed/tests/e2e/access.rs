@@ -32,6 +32,7 @@ const CALLS: &[(&str, &[&str])] = &[
     ("EventService.ListEvents", VIEWERS),
     ("ExplainService.Explain", VIEWERS),
     ("InventoryService.ListOwnFindings", CLUSTERS),
+    ("InventoryService.LendLogins", CLUSTERS),
     ("InventoryService.Sync", CLUSTERS),
     ("ObjectService.JudgeObjects", CLUSTERS),
     ("ObjectService.ReportNative", CLUSTERS),

@@ -70,7 +70,7 @@ fn a_forged_one_is_overwritten_or_removed() {
 
     cluster.reach(fleet.apply(&[settings(json!({"annotateResults": false}))]));
     let stored = cluster.create(&with_results(pod(&good.tagged()), &forged)).admitted();
-    assert_eq!((image_of(&stored), results_of(&stored)), (good.pinned().as_str(), Value::Null));
+    assert_eq!((image_of(&stored), results_of(&stored)), (good.tagged().as_str(), Value::Null));
 }
 
 #[test]

@@ -63,7 +63,11 @@ fn item(namespace: &str, name: &str, team: &str, images: &[&str]) -> InventoryIt
         on_restart: images
             .iter()
             .zip(["app", "proxy"])
-            .map(|(image, name)| Container { name: name.into(), image: (*image).into() })
+            .map(|(image, name)| Container {
+                name: name.into(),
+                image: (*image).into(),
+                ..Container::default()
+            })
             .collect(),
         ..InventoryItem::default()
     }

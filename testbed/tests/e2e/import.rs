@@ -66,13 +66,15 @@ fn apply(fleet: &Fleet, imported: Output) -> String {
 #[cfg_attr(not(has_shared_data), ignore = "../shared/data is absent")]
 fn two_clusters_with_clashing_names_keep_their_own_verdicts() {
     let lenient = at_home(
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-policy-controller"}, "data": {"no-match-policy": "allow"}}),
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-policy-controller"}, "data": {"no-match-policy": "allow", "enable-oci11": "true"}}),
     );
     let vendor = policy("vendor", "enforce", "127.0.0.1:*/vendor/**", always("pass"));
     let east = with_policy_controller(&trusting(&RELEASE));
     let west = with_policy_controller(&[trusting(&STRANGER), vec![lenient, vendor]].concat());
     let fleet = Fleet::start(&[]);
-    let together = import(&fleet, &[("east", &east), ("west", &west)]).ok().unwrap();
+    let together = import(&fleet, &[("east", &east), ("west", &west)]);
+    assert_contains(&together.stderr, "west: enable-oci11 needs no setting here");
+    let together = together.ok().unwrap();
 
     let first = import(&fleet, &[("east", &east)]);
     assert_contains(&first.stderr, "countersign promote signed --clusters countersign.dev/cluster=east");

@@ -269,7 +269,7 @@ fn bad_signatures_do_not_hide_a_good_one_and_alone_give_a_reason() {
     for (layers, reason) in [
         (vec![garbled.clone(), good.clone(), huge.clone()], "pass"),
         (vec![garbled.clone()], "malformed-signature"),
-        (vec![huge], "malformed-signature"),
+        (vec![huge], "attachment-too-large"),
         (after(99), "pass"),
         (after(100), "malformed-signature"),
         (after(5000), "malformed-signature"),

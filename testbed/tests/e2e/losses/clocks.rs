@@ -80,7 +80,7 @@ fn scans_go_on_and_silence_shows_after_postgres_steps_back() {
     let image = fleet.unsigned("app");
     let web = InventoryItem {
         id: Some(WorkloadId { namespace: "shop".into(), kind: "Deployment".into(), name: "web".into() }),
-        on_restart: vec![Container { name: "app".into(), image: image.pinned() }],
+        on_restart: vec![Container { name: "app".into(), image: image.pinned(), ..Container::default() }],
         ..InventoryItem::default()
     };
     let inventory =

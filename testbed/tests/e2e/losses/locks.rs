@@ -150,7 +150,7 @@ fn saving_a_cel_policys_results_during_a_scan_is_no_deadlock() {
     for sequence in 0..20 {
         let item = InventoryItem {
             id: Some(id(20 - sequence)),
-            on_restart: vec![Container { name: "app".into(), image: "app".into() }],
+            on_restart: vec![Container { name: "app".into(), image: "app".into(), ..Container::default() }],
             ..InventoryItem::default()
         };
         let report =

@@ -56,7 +56,11 @@ impl Sigstore {
     }
 
     pub fn with(ca: Ca) -> Self {
-        Self { ca, rekor: Rekor::new(), tsa: Tsa::new() }
+        Self { ca, rekor: Rekor::new(), tsa: Tsa::new(p256()) }
+    }
+
+    pub fn with_rsa_timestamps() -> Self {
+        Self { tsa: Tsa::new(KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap()), ..Self::new() }
     }
 
     /// Adds proofs to everything that `signer` has attached to the image.
@@ -95,6 +99,25 @@ impl Sigstore {
         });
     }
 
+    /// Enters what `signer` has attached in the log, and attaches no entry, as Tekton Chains does.
+    pub fn log_only(&self, store: &Store, image: &Image, signer: &Signer, log: Log, time: Timestamp) {
+        let verifier = signer.certificate.as_ref().unwrap_or(&signer.public_key);
+        for attached in store.attachments(image) {
+            let (signature, envelope) = (attached.signature(), attached.envelope());
+            let entry = Entry {
+                verifier,
+                signature: &signature,
+                envelope: envelope.as_ref(),
+                content: &attached.content,
+            };
+            self.rekor.publish(&self.rekor.enter(log, &entry, time));
+        }
+    }
+
+    pub fn stop_log(&self) {
+        self.rekor.stop();
+    }
+
     /// The content of its `trusted_root.json`.
     pub fn trusted_root(&self) -> Value {
         let valid = json!({"start": "2020-01-01T00:00:00Z"});
@@ -110,8 +133,9 @@ impl Sigstore {
                 "publicKey": {"rawBytes": base64(key.subject_public_key_info()), "keyDetails": details, "validFor": valid},
             })
         };
-        let rekor =
-            |which: Log, details| log(&which.url(), self.rekor.key(which), self.rekor.id(which), details);
+        let rekor = |which: Log, details| {
+            log(&self.rekor.url(which), self.rekor.key(which), self.rekor.id(which), details)
+        };
         json!({
             "mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1",
             "certificateAuthorities": authority(&self.ca.chain),
@@ -129,7 +153,7 @@ impl Sigstore {
             "certificateAuthorities": authority(&self.ca.chain),
             "timestampAuthorities": authority(&self.tsa.chain),
             "ctLogs": [log("https://ct.test", &self.ca.log_key)],
-            "tLogs": ([Log::V1, Log::V2].map(|which| log(&which.url(), self.rekor.key(which)))),
+            "tLogs": ([Log::V1, Log::V2].map(|which| log(&self.rekor.url(which), self.rekor.key(which)))),
         }}))
     }
 }

@@ -1,5 +1,8 @@
 //! Rekor v1 and v2. Each entry gets a tree of its own, with one other leaf.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
 use jiff::Timestamp;
 use rcgen::{KeyPair, PublicKeyData as _, SigningKey as _};
 
@@ -17,6 +20,11 @@ pub enum Log {
 pub struct Rekor {
     v1: KeyPair,
     v2: KeyPair,
+    /// The entries of v1, as its API gives them.
+    entries: Arc<Mutex<Vec<Value>>>,
+    /// It answers only the search for entries.
+    api: StandIn,
+    is_away: Arc<AtomicBool>,
 }
 
 pub struct Entry<'a> {
@@ -31,15 +39,44 @@ impl Log {
     fn host(self) -> &'static str {
         if self == Self::V2 { "log2.test" } else { "log1.test" }
     }
-
-    pub fn url(self) -> String {
-        format!("https://{}", self.host())
-    }
 }
 
 impl Rekor {
     pub fn new() -> Self {
-        Self { v1: p256(), v2: KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap() }
+        let entries = Arc::<Mutex<Vec<Value>>>::default();
+        let known = Arc::clone(&entries);
+        let is_away = Arc::new(AtomicBool::new(false));
+        let is_stopped = Arc::clone(&is_away);
+        let api = StandIn::start("http", move |asked| {
+            if is_stopped.load(Ordering::Relaxed) {
+                return StatusCode::SERVICE_UNAVAILABLE.into_response();
+            }
+            assert_eq!(asked.path(), "/api/v1/log/entries/retrieve");
+            let ids = parse(&asked.body)["entryUUIDs"].take();
+            let is_wanted = |entry: &&Value| {
+                let leaf = sha256([vec![0], unbase64(&entry["body"])].concat());
+                ids.as_array().unwrap().contains(&hex::encode(leaf).into())
+            };
+            let known = known.lock().unwrap();
+            let found: Value = known.iter().filter(is_wanted).map(|entry| json!({"uuid": entry})).collect();
+            axum::Json(found).into_response()
+        });
+        Self { v1: p256(), v2: KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap(), entries, api, is_away }
+    }
+
+    pub fn stop(&self) {
+        self.is_away.store(true, Ordering::Relaxed);
+    }
+
+    pub fn url(&self, log: Log) -> String {
+        if log == Log::V2 { format!("https://{}", log.host()) } else { self.api.url.clone() }
+    }
+
+    /// Lets the entry be found by a search.
+    pub fn publish(&self, logged: &Value) {
+        let verification =
+            json!({"signedEntryTimestamp": logged["inclusionPromise"]["signedEntryTimestamp"]});
+        self.entries.lock().unwrap().push(with(promised(logged), "/verification", verification));
     }
 
     pub fn key(&self, log: Log) -> &KeyPair {

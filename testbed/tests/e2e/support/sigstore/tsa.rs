@@ -10,6 +10,7 @@ use crate::support::{p256, sha256};
 
 const SHA256: &[u8] = b"\x60\x86\x48\x01\x65\x03\x04\x02\x01";
 const ECDSA_WITH_SHA256: &[u8] = b"\x2a\x86\x48\xce\x3d\x04\x03\x02";
+const RSA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
 const SIGNED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
 const TST_INFO: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x10\x01\x04";
 const CONTENT_TYPE: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x03";
@@ -24,10 +25,10 @@ pub struct Tsa {
 }
 
 impl Tsa {
-    pub fn new() -> Self {
+    pub fn new(key: KeyPair) -> Self {
         let root =
             CertifiedIssuer::self_signed(ca_params("timestamp root", hours_ago(-1000)), p256()).unwrap();
-        let (key, mut params) = (p256(), params("timestamps", hours_ago(1000), hours_ago(-1000)));
+        let mut params = params("timestamps", hours_ago(1000), hours_ago(-1000));
         let mut usage =
             CustomExtension::from_oid_content(&[2, 5, 29, 37], der(SEQUENCE, &[&der(OID, &[TIME_STAMPING])]));
         usage.set_criticality(true);
@@ -41,7 +42,10 @@ impl Tsa {
     pub fn stamp(&self, content: &[u8], time: Timestamp) -> Vec<u8> {
         let (oid, number) = (|id| der(OID, &[id]), |value| der(INTEGER, &[&[value]]));
         let (hash, digest) = (der(SEQUENCE, &[&oid(SHA256)]), |of: &[u8]| der(OCTETS, &[&sha256(of)]));
-        let time = der(TIME, &[time.strftime("%Y%m%d%H%M%SZ").to_string().as_bytes()]);
+        // Public authorities with RSA keys often give a fraction of a second.
+        let is_rsa = self.key.algorithm() == &rcgen::PKCS_RSA_SHA256;
+        let layout = if is_rsa { "%Y%m%d%H%M%S.001Z" } else { "%Y%m%d%H%M%SZ" };
+        let time = der(TIME, &[time.strftime(layout).to_string().as_bytes()]);
         let info = der(
             SEQUENCE,
             &[
@@ -64,7 +68,7 @@ impl Tsa {
                 &der(SEQUENCE, &[parsed.issuer().as_raw(), &number(SERIAL)]),
                 &hash,
                 &der(CONTEXT_0, &[&attributes]),
-                &der(SEQUENCE, &[&oid(ECDSA_WITH_SHA256)]),
+                &der(SEQUENCE, &[&oid(if is_rsa { RSA } else { ECDSA_WITH_SHA256 })]),
                 &der(OCTETS, &[&self.key.sign(&der(SET, &[&attributes])).unwrap()]),
             ],
         );
