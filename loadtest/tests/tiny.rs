@@ -49,6 +49,7 @@ fn every_benchmark_runs_and_its_counts_are_right() {
     assert!(counts("registry-hangs")["hangingRequests"].as_u64().unwrap() > 0);
     assert_eq!([&counts("ingest-lost")["events"], &counts("ingest")["baselineRows"]], [1000, 1000]);
     assert_eq!(counts("shim-watching")["workloads"], 2);
+    assert_eq!(["sboms", "sboms-stored"].map(|id| &counts(id)["verifications"]), [2, 0]);
     assert_eq!(*counts("scale-scan"), json!({"workloads": 200, "failing": 10, "passesVerified": 190}));
     assert_eq!(counts("scale-ingest")["events"], 5000);
     assert_eq!(row(&result, "scale-pages")["parts"].as_array().unwrap().len(), 3);

@@ -7,6 +7,7 @@ mod decide;
 mod disturbed;
 mod ingest;
 mod repeat;
+mod sboms;
 mod scale;
 mod shim_memory;
 mod size;
@@ -60,6 +61,8 @@ enum Experiment {
     Ingest,
     /// The shim's memory
     ShimMemory,
+    /// The service's memory, with many large SBOMs at once
+    Sboms,
     /// A large fleet, beside one a tenth its size
     Scale,
 }
@@ -106,6 +109,7 @@ impl Experiment {
             Self::Restart => disturbed::rolling_restart(lab, size),
             Self::Ingest => ingest::run(lab, size),
             Self::ShimMemory => shim_memory::run(lab, size),
+            Self::Sboms => sboms::run(lab, size),
             Self::Scale => scale::run(lab, size),
         }
     }

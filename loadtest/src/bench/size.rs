@@ -28,6 +28,8 @@ pub struct Size {
     pub herd_clusters: usize,
     pub reconnecting_shims: usize,
     pub watched_pods: usize,
+    pub sbom_images: usize,
+    pub sbom_bytes: usize,
     /// Of event batches, in each round.
     pub uploads: usize,
     pub fleet: FleetSize,
@@ -57,6 +59,8 @@ impl Size {
             herd_clusters: 50,
             reconnecting_shims: 1000,
             watched_pods: 10_000,
+            sbom_images: 12,
+            sbom_bytes: 20_000_000,
             uploads: 100,
             fleet: FleetSize { clusters: 1000, workloads: 1000, images: 50_000, uploads: 20 },
         };
@@ -69,6 +73,7 @@ impl Size {
                 fresh_images: 8,
                 reconnecting_shims: 200,
                 watched_pods: 1000,
+                sbom_images: 4,
                 uploads: 20,
                 fleet: FleetSize { clusters: 100, workloads: 500, images: 5000, uploads: 4 },
                 ..full
@@ -85,6 +90,8 @@ impl Size {
                 herd_clusters: 6,
                 reconnecting_shims: 6,
                 watched_pods: 20,
+                sbom_images: 2,
+                sbom_bytes: 2_000_000,
                 uploads: 2,
                 fleet: FleetSize { clusters: 10, workloads: 20, images: 200, uploads: 1 },
             },

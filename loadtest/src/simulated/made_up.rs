@@ -80,7 +80,9 @@ impl Inventory<'_> {
 }
 
 pub fn workload(number: usize, image: &Image) -> InventoryItem {
-    let container = |image: &String| vec![Container { name: "app".to_owned(), image: image.clone() }];
+    let container = |image: &String| {
+        vec![Container { name: "app".to_owned(), image: image.clone(), ..Container::default() }]
+    };
     InventoryItem {
         id: Some(WorkloadId {
             namespace: namespace(number),
