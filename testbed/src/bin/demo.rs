@@ -102,13 +102,15 @@ impl Demo {
             "the findings are wrong"
         );
 
-        say("\n3. A signed image is admitted, pinned to the digest that was verified, and annotated");
+        say("\n3. A signed image is admitted as written, and annotated with the digest that was verified");
         kubectl(staging, &["run", "web", "--image", &self.signed.tagged()])?.ok()?;
         let stored = show(
             "kubectl get pod web -o jsonpath=...   # in staging",
             staging.1.kubectl(&["get", "pod", "web", "-o", ANNOTATION], "")?,
         );
-        ensure!(stored.stdout.starts_with(&self.signed.pinned()), "the image was not pinned");
+        let (image, annotation) = stored.stdout.split_once('\n').context("the Pod has no annotation")?;
+        ensure!(image == self.signed.tagged(), "a warn policy changed the image");
+        ensure!(annotation.contains(&self.signed.pinned()), "the annotation does not name the digest");
 
         say("\n4. An unsigned one is admitted too, with a warning");
         let warned =
