@@ -57,6 +57,24 @@ tests:
     alert_rule_test:
       - {alertname: CountersignDenialsRising, eval_time: 412m}
 
+  - name: a workload that would not restart is told once for all replicas, and not where there is none
+    interval: 1m
+    input_series:
+      - {series: 'countersign_workloads_denied_on_restart{cluster="prod", instance="a"}', values: 0x9 2x30}
+      - {series: 'countersign_workloads_denied_on_restart{cluster="prod", instance="b"}', values: 0x9 2x30}
+      - {series: 'countersign_workloads_denied_on_restart{cluster="edge", instance="a"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: CountersignRestartDenied, eval_time: 20m}
+      - alertname: CountersignRestartDenied
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {cluster: prod, severity: warning}
+            exp_annotations:
+              summary: "Workloads in prod that would be denied on restart: 2"
+              description: >-
+                Their Pods are lost with the next drain or rollout.
+                Run `countersign findings --cluster prod`.
+
   - name: a certificate with 10 days left on one replica is expiring, and one with 90 is not
     interval: 1m
     input_series:

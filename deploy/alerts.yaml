@@ -30,6 +30,17 @@ groups:
           summary: Countersign denies more than usual in {{ $labels.cluster }}{{ with $labels.policy }}, by the policy {{ . }}{{ end }}
           description: Run `countersign events --cluster {{ $labels.cluster }}` for the reasons.
 
+      - alert: CountersignRestartDenied
+        expr: max by (cluster) (countersign_workloads_denied_on_restart) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Workloads in {{ $labels.cluster }} that would be denied on restart: {{ $value }}"
+          description: >-
+            Their Pods are lost with the next drain or rollout.
+            Run `countersign findings --cluster {{ $labels.cluster }}`.
+
       - alert: CountersignCertificateExpiring
         expr: min by (certificate) (countersign_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 15m

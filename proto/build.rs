@@ -7,7 +7,8 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 8] = [
+const PRINTED: [&str; 9] = [
+    "Readiness",
     "Diagnosis",
     "Token",
     "Adoption",
@@ -17,8 +18,14 @@ const PRINTED: [&str; 8] = [
     "AuthorityExplanation",
     "SignatureExplanation",
 ];
-const PRINTED_TIMES: [&str; 4] =
-    ["Token.expires", "OpenFinding.since", "ExceptionUse.expires", "ExceptionUse.last_used"];
+const PRINTED_TIMES: [&str; 6] = [
+    "Token.expires",
+    "OpenFinding.since",
+    "OpenFinding.checked",
+    "OpenFinding.exception_ends",
+    "ExceptionUse.expires",
+    "ExceptionUse.last_used",
+];
 const AS_TEXT: &str = "#[serde(serialize_with = \"crate::serialize_time\")]";
 const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]";
 

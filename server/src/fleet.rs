@@ -1,14 +1,15 @@
 //! This replica's copy of the fleet's documents, clusters and tokens. Requests read only the copy.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, PolicySet, Problem};
 use countersign_store::{
-    Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, Token, TokenHash, in_time,
+    Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, StoredPreview, Token, TokenHash, in_time,
 };
+use countersign_workload::Labels;
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::metrics::Metrics;
@@ -27,7 +28,7 @@ pub struct Fleet {
 }
 
 pub struct Snapshot {
-    stamp: Stamp,
+    pub stamp: Stamp,
     pub revision: i64,
     /// Each with the revision that last changed it.
     pub documents: Arc<[(Document, i64)]>,
@@ -36,6 +37,17 @@ pub struct Snapshot {
     pub content: Fingerprint,
     pub clusters: HashMap<ClusterId, Cluster>,
     tokens: HashMap<TokenHash, Arc<Token>>,
+    pub previews: Vec<Arc<OpenPreview>>,
+}
+
+/// A change that is being tried on clusters' objects.
+pub struct OpenPreview {
+    pub id: String,
+    /// These are the CEL policies as they would be.
+    pub policies: PolicySet,
+    /// The clusters that are asked, by name, with the labels that they would have.
+    pub clusters: BTreeMap<String, Labels>,
+    pub ends_at: jiff::Timestamp,
 }
 
 impl Fleet {
@@ -130,6 +142,12 @@ impl Snapshot {
         self.clusters.values().find(|cluster| cluster.name == name)
     }
 
+    /// Lists the previews that ask a cluster, each with the labels that the cluster would have.
+    pub fn previews_for(&self, cluster: &Cluster) -> impl Iterator<Item = (&OpenPreview, &Labels)> {
+        let open = self.previews.iter().filter(|preview| jiff::Timestamp::now() < preview.ends_at);
+        open.filter_map(|preview| Some((preview.as_ref(), preview.clusters.get(&cluster.name)?)))
+    }
+
     /// The policies as they would be with one document added or replaced.
     pub fn policies_with(&self, changed: &Document) -> Result<PolicySet, Vec<Problem>> {
         let others =
@@ -139,7 +157,7 @@ impl Snapshot {
 
     /// Documents that are as in `last` are not read again, as when only a cluster was added.
     async fn load(store: &Store, last: Option<Arc<Self>>) -> anyhow::Result<Self> {
-        let FleetRows { stamp, revision, documents: stored, clusters, tokens } =
+        let FleetRows { stamp, revision, documents: stored, clusters, tokens, previews } =
             answered(store.fleet()).await?;
         tokio::task::spawn_blocking(move || {
             let content = Fingerprint::of(&Vec::from_iter(stored.iter().map(|row| (&row.body, row.since))));
@@ -162,6 +180,7 @@ impl Snapshot {
                     .map(|cluster| (cluster.id, with_name_label(cluster)))
                     .collect(),
                 tokens: tokens.into_iter().map(|token| (token.hash, Arc::new(token))).collect(),
+                previews: previews.into_iter().filter_map(read_preview).collect(),
             })
         })
         .await?
@@ -173,7 +192,16 @@ async fn answered<T>(query: impl Future<Output = countersign_store::Result<T>>) 
     Ok(tokio::time::timeout(QUERY_TIME, query).await.context("the database did not answer")??)
 }
 
-fn with_name_label(mut cluster: Cluster) -> Cluster {
+/// None for one that only a newer version can read. Its author then hears that the preview did not finish.
+fn read_preview(
+    StoredPreview { id, documents, clusters, ends_at }: StoredPreview,
+) -> Option<Arc<OpenPreview>> {
+    let documents = documents.iter().map(Document::from_body).collect::<Result<Vec<_>, _>>().ok()?;
+    let policies = PolicySet::new(&documents).ok()?;
+    Some(Arc::new(OpenPreview { id, policies, clusters, ends_at }))
+}
+
+pub fn with_name_label(mut cluster: Cluster) -> Cluster {
     cluster.labels.insert(CLUSTER_NAME_LABEL.to_owned(), cluster.name.clone());
     cluster
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_proto::v1::Outcome;
-use countersign_store::Adoption;
+use countersign_store::{Adoption, Readiness};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
@@ -16,6 +16,8 @@ pub const SERIES_LIMITS: &[(&str, usize)] = &[
     ("countersign.admissions", 450_000),
     ("countersign.workloads", 100_000),
     ("countersign.policy_workloads", 100_000),
+    ("countersign.policy_ready", 200_000),
+    ("countersign.workloads_denied_on_restart", 25_000),
     ("countersign.cluster_stale", 25_000),
     ("countersign.trust_stale", 25_000),
 ];
@@ -37,6 +39,9 @@ pub struct Metrics {
 pub struct Figures {
     pub clusters: Vec<Adoption>,
     pub policies: Vec<Adoption>,
+    pub readiness: Vec<Readiness>,
+    /// For each cluster, this many workloads would be denied on restart.
+    pub denied_restarts: Vec<(String, i64)>,
     pub scan_backlog: i64,
     pub exceptions_expiring: i64,
 }
@@ -81,6 +86,19 @@ impl Metrics {
                 .map(|cluster| {
                     (cluster.counts.stale.into(), vec![KeyValue::new("cluster", cluster.name.clone())])
                 })
+                .collect()
+        });
+        gauge("countersign.policy_ready", "1 where promote would go ahead", |figures| {
+            let series = |row: &Readiness| {
+                let labels = [("policy", &row.policy), ("cluster", &row.cluster)];
+                (row.ready.into(), labels.map(|(key, value)| KeyValue::new(key, value.clone())).into())
+            };
+            figures.readiness.iter().map(series).collect()
+        });
+        gauge("countersign.workloads_denied_on_restart", "Workloads that would not restart", |figures| {
+            let clusters = figures.denied_restarts.iter();
+            clusters
+                .map(|(cluster, workloads)| (*workloads, vec![KeyValue::new("cluster", cluster.clone())]))
                 .collect()
         });
         gauge("countersign.scan_backlog", "Workloads that await a scan", |figures| {
@@ -185,6 +203,8 @@ mod tests {
         metrics.figures(Some(Figures {
             clusters: rows(),
             policies: rows(),
+            readiness: Vec::new(),
+            denied_restarts: Vec::new(),
             scan_backlog: 0,
             exceptions_expiring: 0,
         }));

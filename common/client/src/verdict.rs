@@ -1,7 +1,7 @@
 //! Verdicts and findings, to and from protobuf.
 
 use countersign_decision::{Finding, Mode, Outcome, Pass, Reason, Verdict, Waiver};
-use countersign_proto::v1;
+use countersign_proto::{from_timestamp, to_timestamp, v1};
 
 pub fn to_outcome(outcome: Outcome) -> v1::Outcome {
     match outcome {
@@ -28,6 +28,7 @@ pub fn to_finding(finding: &Finding) -> v1::Finding {
         message: finding.message.clone(),
         outcome: to_outcome(finding.outcome).into(),
         exception: finding.waiver.as_ref().map_or("", Waiver::name).to_owned(),
+        deadline: finding.deadline.map(to_timestamp),
         container: String::new(),
         has_revoked_signer: finding.has_revoked_signer,
     }
@@ -45,6 +46,7 @@ pub fn from_finding(finding: v1::Finding) -> Finding {
         message: finding.message,
         outcome,
         waiver: unless_empty(finding.exception).map(Waiver::Exception),
+        deadline: finding.deadline.and_then(from_timestamp),
         has_revoked_signer: finding.has_revoked_signer,
     }
 }

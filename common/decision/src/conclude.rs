@@ -9,7 +9,7 @@ use crate::exception::Exception;
 use crate::reason::{Cause, Class, Reason};
 use crate::request::Request;
 use crate::staging::Mode;
-use crate::verdict::{Finding, Outcome, Waiver};
+use crate::verdict::{Finding, Outcome};
 
 /// All that is known of one image.
 pub struct Results<'a> {
@@ -71,10 +71,10 @@ pub fn conclude<'a>(
         }
         if let Some(cause) = result.cause() {
             let outcome = if exception.is_some() { Outcome::Allow } else { judged.mode.into() };
-            let waiver = exception.map(|exception| Waiver::Exception(exception.name.clone()));
             let has_revoked_signer = matches!(judged.signers, RevocationCheck::Revoked(_));
             let finding = Finding::new(&image, Some(judged.policy), outcome, cause);
-            conclusion.findings.push(Finding { waiver, has_revoked_signer, ..finding });
+            let finding = Finding { has_revoked_signer, ..finding };
+            conclusion.findings.push(finding.excepted_by(exception.map(Arc::as_ref), request.now));
         }
         conclusion.policies.push((result, exception));
     }

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use countersign_workload::{Glob, LabelSelector, Labels, Spellings, wildcard_match};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::request::Place;
 
-#[derive(Clone, Debug)]
+/// The names of the Exceptions that `promote --grandfather` makes begin with this.
+pub const GRANDFATHERED: &str = "grandfathered-";
+/// The team that relies on any other exception is told of its end from this long before.
+const NOTICE_TIME: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exception {
     pub name: String,
     pub policy: String,
@@ -19,7 +24,7 @@ pub struct Exception {
 }
 
 /// What an exception covers in a cluster. A part that is empty covers everything.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExceptionScope {
     /// Names, in which `*` stands for anything.
     pub namespaces: Vec<String>,
@@ -60,6 +65,11 @@ impl Place<'_> {
     }
 }
 
+/// Whether a team is told that this exception ends. It did not ask to be grandfathered, so it hears of that at once.
+pub fn is_end_told(exception: &str, expires: Timestamp, now: Timestamp) -> bool {
+    exception.starts_with(GRANDFATHERED) || now.duration_until(expires) <= NOTICE_TIME
+}
+
 impl Exception {
     /// The field that keeps it to some clusters, if one does.
     pub fn cluster_field(&self) -> Option<&'static str> {
@@ -80,6 +90,17 @@ impl ExceptionScope {
         self.workload.as_ref().is_none_or(|named| named == workload)
             && (self.namespaces.is_empty()
                 || self.namespaces.iter().any(|pattern| wildcard_match(pattern, namespace)))
+    }
+
+    /// Whether it is sure to cover all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_namespace = |name: &String| self.namespaces.contains(name);
+        let has_image = |glob: &Glob| self.images.iter().any(|own| own.includes(glob));
+        let has_namespaces = !other.namespaces.is_empty() && other.namespaces.iter().all(has_namespace);
+        let has_images = !other.images.is_empty() && other.images.iter().all(has_image);
+        (self.workload.is_none() || self.workload == other.workload)
+            && (self.is_in_any_namespace() || has_namespaces)
+            && (self.images.is_empty() || has_images)
     }
 
     pub fn is_in_any_namespace(&self) -> bool {

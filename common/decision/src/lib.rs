@@ -24,7 +24,7 @@ pub use applicable::{Applicable, Applies, PolicyScope, applicable, invalid_refer
 pub use break_glass::BreakGlassGrant;
 pub use cluster::{ClusterPolicies, NoMatch, OnOutage, PolicyOutline, Revocation, Revoked};
 pub use conclude::{Conclusion, JudgedPolicy, PolicyResult, Results, RevocationCheck, conclude};
-pub use exception::{Exception, ExceptionScope, WorkloadName};
+pub use exception::{Exception, ExceptionScope, GRANDFATHERED, WorkloadName, is_end_told};
 pub use object::{BindingTerms, conclude_object, unanswered_object};
 pub use readers::{Covered, Reader, Readers, Sight};
 pub use reason::{Cause, Class, Reason};

@@ -1,9 +1,11 @@
 //! How a CEL policy's failure on an object becomes an outcome. The rules are Kubernetes' own, with
 //! rollouts and exceptions added.
 
+use jiff::Timestamp;
+
 use crate::exception::Exception;
 use crate::reason::{Cause, Reason};
-use crate::verdict::{Finding, Outcome, Waiver};
+use crate::verdict::{Finding, Outcome};
 
 /// What one binding does about a failure, in the request's namespace.
 #[derive(Clone, Copy, Debug)]
@@ -43,9 +45,10 @@ pub fn unanswered_object(
     fault: &Cause,
     fails_closed: bool,
     exception: Option<&Exception>,
+    now: Timestamp,
 ) -> Finding {
     let terms = BindingTerms { denies: fails_closed, warns: true, is_demoted: false, fails_closed };
     let outcome = conclude_object(fault.reason, terms, exception);
-    let waiver = exception.map(|exception| Waiver::Exception(exception.name.clone()));
-    Finding { image: String::new(), waiver, ..Finding::new(object, policy, outcome, fault) }
+    let finding = Finding { image: String::new(), ..Finding::new(object, policy, outcome, fault) };
+    finding.excepted_by(exception, now)
 }

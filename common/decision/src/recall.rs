@@ -85,6 +85,7 @@ fn fill(filled: &mut Verdict, finding: &Finding, recalled: &Verdict, is_remember
         filled.findings.push(Finding {
             outcome: Outcome::Allow,
             waiver: excepted.waiver.clone(),
+            deadline: excepted.deadline,
             ..finding.clone()
         });
         return;

@@ -38,6 +38,11 @@ impl Staging {
         Self(stages)
     }
 
+    /// For a policy that is off in the whole cluster, or is not there.
+    pub fn off() -> Self {
+        Self(vec![Stage { namespaces: LabelSelector::default(), mode: None }])
+    }
+
     pub fn stages(&self) -> &[Stage] {
         &self.0
     }
@@ -46,11 +51,35 @@ impl Staging {
     pub fn mode(&self, namespace: Option<&Labels>) -> Option<Mode> {
         match namespace {
             Some(labels) => self.0.iter().find(|stage| stage.namespaces.matches(labels))?.mode,
-            None => {
-                let is_possible = |mode: &Mode| self.0.iter().any(|stage| stage.mode == Some(*mode));
-                [Mode::Enforce, Mode::Warn].into_iter().find(is_possible)
-            }
+            None => [Mode::Enforce, Mode::Warn].into_iter().find(|mode| self.has(*mode)),
         }
+    }
+
+    /// Returns it as `promote` would leave it: enforcing wherever it is not off.
+    pub fn enforced(&self) -> Self {
+        let enforced = |stage: &Stage| Stage { mode: stage.mode.and(Some(Mode::Enforce)), ..stage.clone() };
+        Self(self.0.iter().map(enforced).collect())
+    }
+
+    /// Whether some stage has this mode.
+    pub fn has(&self, mode: Mode) -> bool {
+        self.0.iter().any(|stage| stage.mode == Some(mode))
+    }
+
+    /// Whether it enforces in some namespace where `other` does not.
+    pub fn enforces_beyond(&self, other: &Self) -> bool {
+        if self == other || !self.has(Mode::Enforce) {
+            return false;
+        }
+        let enforcing = |staging: &Self| {
+            let regions = staging.regions().into_iter().filter(|(_, mode)| *mode == Mode::Enforce);
+            regions.map(|(namespaces, _)| namespaces).collect::<Vec<_>>()
+        };
+        let mut beyond = enforcing(self);
+        for theirs in enforcing(other) {
+            beyond = beyond.iter().flat_map(|ours| ours.minus(&theirs)).collect();
+        }
+        !beyond.is_empty()
     }
 
     /// Where the policy is not off, as selectors that do not overlap.

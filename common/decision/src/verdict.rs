@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use countersign_workload::Digest;
 use countersign_workload::text::{headline, one_line};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
+use crate::exception::{Exception, is_end_told};
 use crate::reason::{Cause, Class, Reason};
 use crate::staging::Mode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Allow,
     Warn,
@@ -52,6 +56,8 @@ pub struct Finding {
     pub message: String,
     pub outcome: Outcome,
     pub waiver: Option<Waiver>,
+    /// When the exception that lets it through ends, if the team is to be told of that.
+    pub deadline: Option<Timestamp>,
     /// A revoked signer has signed the image for this policy. The reason may be a fault all the same.
     pub has_revoked_signer: bool,
 }
@@ -127,8 +133,27 @@ impl Finding {
             message,
             outcome,
             waiver: None,
+            deadline: None,
             has_revoked_signer: false,
         }
+    }
+
+    /// Records the exception that lets it through, if there is one.
+    pub fn excepted_by(self, exception: Option<&Exception>, now: Timestamp) -> Self {
+        let Some(Exception { name, expires, .. }) = exception else { return self };
+        Self {
+            waiver: Some(Waiver::Exception(name.clone())),
+            deadline: is_end_told(name, *expires, now).then_some(*expires),
+            ..self
+        }
+    }
+
+    /// The warning about an exception that ends. The date comes first, since clients cut warnings short.
+    pub fn notice(&self) -> Option<String> {
+        let (deadline, exception) = (self.deadline?, self.exception()?);
+        // A CEL policy's message is its author's, and may have no full stop.
+        let message = self.message.trim_end_matches('.');
+        Some(format!("exception ends {deadline:.0}: {message}. Until then, {exception} covers this."))
     }
 
     pub fn involves_revocation(&self) -> bool {

@@ -34,6 +34,13 @@ impl ImageGlobs {
         self.coverage(image, &Spellings::from(image)) != Coverage::Uncovered
     }
 
+    /// Whether they are sure to cover all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let is_among = |glob: &Glob, all: &[Glob]| all.iter().any(|wider| wider.includes(glob));
+        other.included.iter().all(|glob| is_among(glob, &self.included))
+            && self.excluded.iter().all(|glob| is_among(glob, &other.excluded))
+    }
+
     /// Whoever deploys chooses the tag, and can grind a digest's last characters. So a wildcard gets to
     /// see no tag, and a digest only in a glob that names one.
     fn excludes(&self, image: &ImageRef) -> bool {

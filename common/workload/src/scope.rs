@@ -1,6 +1,7 @@
 //! Which clusters, namespaces and objects something applies to.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::glob::wildcard_match;
 use crate::object::WorkloadKind;
@@ -45,6 +46,15 @@ impl LabelSelector {
         self.0.iter().all(|requirement| other.0.contains(requirement))
     }
 
+    /// Matches what has this one label.
+    pub fn equal(key: &str, value: &str) -> Self {
+        Self(vec![Requirement {
+            key: key.to_owned(),
+            operator: Operator::In,
+            values: vec![value.to_owned()],
+        }])
+    }
+
     pub fn and(&self, other: &Self) -> Self {
         Self(
             self.0
@@ -69,6 +79,21 @@ impl LabelSelector {
     }
 }
 
+/// As kubectl takes it.
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe =
+            |Requirement { key, operator, values }: &Requirement| match (operator, values.as_slice()) {
+                (Operator::In, [value]) => format!("{key}={value}"),
+                (Operator::In, _) => format!("{key} in ({})", values.join(",")),
+                (Operator::NotIn, _) => format!("{key} notin ({})", values.join(",")),
+                (Operator::Exists, _) => key.clone(),
+                (Operator::DoesNotExist, _) => format!("!{key}"),
+            };
+        f.write_str(&Vec::from_iter(self.0.iter().map(describe)).join(","))
+    }
+}
+
 /// The namespaces of a cluster in which requests are judged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NamespaceScope {
@@ -78,6 +103,12 @@ pub struct NamespaceScope {
 }
 
 impl NamespaceScope {
+    /// Whether it is sure to cover all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.selector.includes(&other.selector)
+            && self.excluded.iter().all(|pattern| other.excluded.contains(pattern))
+    }
+
     /// A namespace whose labels are unknown counts as selected, so that a fault skips no policy.
     pub fn covers(&self, name: &str, labels: Option<&Labels>) -> bool {
         !self.excluded.iter().any(|pattern| wildcard_match(pattern, name))
@@ -99,6 +130,11 @@ impl ResourceMatch {
     /// Entries are alternatives, and with none everything is selected.
     pub fn any_selects(entries: &[Self], kind: WorkloadKind, labels: &Labels) -> bool {
         entries.is_empty() || entries.iter().any(|entry| entry.is_for(kind) && entry.selector.matches(labels))
+    }
+
+    /// Whether `entries` are sure to select all that `others` do.
+    pub fn all_include(entries: &[Self], others: &[Self]) -> bool {
+        entries.is_empty() || (!others.is_empty() && others.iter().all(|other| entries.contains(other)))
     }
 
     pub fn is_for(&self, kind: WorkloadKind) -> bool {

@@ -88,12 +88,14 @@ impl Central {
     }
 
     pub fn apply(&self, documents: &[Value]) -> anyhow::Result<()> {
-        self.service()?.cli(&["apply", "-f", "-"], &json!(documents).to_string())?.ok().map(drop)
+        self.service()?.cli(&["apply", "--force", "-f", "-"], &json!(documents).to_string())?.ok().map(drop)
     }
 
-    /// Makes a revision that changes no verdict, after which every workload is judged again.
+    /// Makes a revision that changes no verdict, and has every workload judged again.
     pub fn revise(&self) -> anyhow::Result<()> {
-        self.apply(&[settings(json!({"excludeNamespaces": [format!("unused-{}", rand::random::<u32>())]}))])
+        let unused = format!("unused-{}", rand::random::<u32>());
+        self.apply(&[settings(json!({"excludeNamespaces": [unused]}))])?;
+        self.service()?.cli(&["rescan"], "")?.ok().map(drop)
     }
 
     /// Shims that know every replica's address.
@@ -111,8 +113,7 @@ impl Central {
 
     /// Until every workload has been judged by the current revision.
     pub fn await_scan(&self) -> anyhow::Result<()> {
-        let behind =
-            "SELECT count(*) FROM workloads WHERE revision >= -1 AND revision < (SELECT revision FROM fleet)";
+        let behind = "SELECT count(*) FROM workloads WHERE revision < 0 OR (is_behind AND revision >= 0) OR EXISTS (TABLE unplanned_clusters)";
         simulated::await_scan(|| Ok(self.count(behind)?.try_into()?))
     }
 

@@ -174,7 +174,9 @@ impl Link {
         loop {
             timeout(pace::FINDINGS, versions.changed()).await.ok();
             let mut client = InventoryServiceClient::new(self.connection.clone());
-            if let Ok(findings) = client.list_own_findings(ListOwnFindingsRequest {}).await {
+            if let Ok(findings) =
+                client.list_own_findings(ListOwnFindingsRequest { with_deadlines: true }).await
+            {
                 let mut findings = findings.into_inner();
                 while let Ok(Some(_)) = findings.message().await {}
             }

@@ -100,6 +100,10 @@ impl PolicySet {
                 )
             }
             Content::Rollout(_) => orphan("metadata.name", &document.id().name)?,
+            Content::Demotion(demotion) if demotion.has_ended(now) => {
+                ("spec.expires", "this has ended, and is left out; remove it from the file".to_owned())
+            }
+            Content::Demotion(demotion) => orphan("spec.policy", &demotion.policy)?,
             Content::Exception(exception) if exception.expires <= now => {
                 ("spec.expires", "this has expired; delete or extend it".to_owned())
             }

@@ -1,6 +1,7 @@
 //! Policy documents, their validation, and the decision about an image. No I/O and no async:
 //! [`advance`] says which facts a decision needs, the caller fetches them, and [`decide`] judges.
 
+mod access;
 mod batch;
 mod check;
 mod cluster;
@@ -10,8 +11,10 @@ mod evidence;
 mod fingerprint;
 mod image;
 mod overreach;
+mod plan;
 mod read;
 mod set;
+mod transition;
 mod trust;
 mod vap;
 
@@ -21,9 +24,9 @@ pub use check::{
 };
 pub use conflicts::stray;
 pub use documents::{
-    ClusterSettings, Document, DocumentId, ImagePolicy, Kind, Language, Level, Mirror, Prerequisite,
-    Registries, RegistrySettings, Revocation, Rollout, Wanted, Workloads, check_label, check_name,
-    parse_selector,
+    ClusterSettings, Demotion, Document, DocumentId, ImagePolicy, Kind, Language, Level, Mirror,
+    Prerequisite, Region, Registries, RegistrySettings, Revocation, Rollout, Wanted, Workloads, check_label,
+    check_name, parse_selector,
 };
 pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
@@ -32,8 +35,10 @@ pub use image::{
     PolicyReport, Question, Ruling, Selection, advance, decide,
 };
 pub use overreach::CLUSTER_NAME_LABEL;
+pub use plan::PolicyMode;
 pub use read::{Problem, Severity, read_manifests};
 pub use set::PolicySet;
+pub use transition::{ClusterChange, Ending, Tightening, Transition};
 pub use trust::{
     Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,
     TufRepository,

@@ -5,14 +5,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use countersign_decision::{Exception, Mode, NoMatch, Reader, Readers, Revoked, Staging};
-use countersign_workload::{GlobIndex, Labels, Reads, Spellings};
+use countersign_workload::{GlobIndex, Labels, Reads, Registry, Spellings};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::access::Access;
 use crate::documents::{
-    ClusterSettings, Content, Document, DocumentId, ImagePolicy, Prerequisite, Registries, Revocation,
-    Rollout,
+    ClusterSettings, Content, Demotion, Document, DocumentId, ImagePolicy, Prerequisite, Registries,
+    Revocation, Rollout,
 };
+use crate::fingerprint::Fingerprint;
 use crate::read::Problem;
 use crate::vap::{Binding, Bound};
 
@@ -27,10 +29,11 @@ pub struct PolicySet {
     settings: Vec<Arc<ClusterSettings>>,
     default_settings: ClusterSettings,
     registries: Arc<Registries>,
+    access: Access,
     cel_policies: Vec<Bound>,
     params: Vec<Value>,
     revocations: Vec<Arc<Revocation>>,
-    /// These two are by the name of the policy.
+    /// These two are by the name of the policy. The rollouts have the Demotions worked in.
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
     prerequisites: Vec<(DocumentId, Prerequisite)>,
@@ -42,6 +45,7 @@ impl PolicySet {
         let all: Vec<&Document> = documents.into_iter().collect();
         let (mut set, mut registries, mut problems) = (Self::default(), Registries::new(), Vec::new());
         let mut bindings: Vec<Arc<Binding>> = Vec::new();
+        let mut demotions: Vec<Demotion> = Vec::new();
         for document in &all {
             let Ok(linked) = document.link(&all).map_err(|errors| problems.extend(errors)) else { continue };
             set.prerequisites.extend(
@@ -59,6 +63,7 @@ impl PolicySet {
                     }
                 }
                 Content::Rollout(rollout) => drop(set.rollouts.insert(document.id().name.clone(), rollout)),
+                Content::Demotion(demotion) => demotions.push(demotion),
                 Content::Exception(exception) => {
                     set.exceptions.entry(exception.policy.clone()).or_default().push(exception)
                 }
@@ -67,11 +72,18 @@ impl PolicySet {
                     bindings: Vec::new(),
                     is_native: false,
                     has_stand_in: false,
+                    terms: Fingerprint::NONE,
                 }),
                 Content::Revocation(revocation) => set.revocations.push(revocation),
                 Content::Binding(binding) => bindings.push(binding),
                 Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
             }
+        }
+        // In one order, so that the same documents always give the same stages.
+        demotions.sort_by_cached_key(|demotion| demotion.to_json().to_string());
+        for Demotion { policy, region, .. } in demotions {
+            let rollout = set.rollouts.entry(policy).or_default();
+            *rollout = rollout.with_mode(&region, Mode::Warn);
         }
         for bound in &mut set.cel_policies {
             bound.bindings =
@@ -92,6 +104,7 @@ impl PolicySet {
             .collect();
         for bound in &mut set.cel_policies {
             bound.has_stand_in = bound.is_native && bound.suits_the_service(&set.params);
+            bound.terms = bound.terms_with(&set.params);
         }
         problems.extend(all.iter().filter_map(|document| set.clash(document)));
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
@@ -103,6 +116,7 @@ impl PolicySet {
             (Reverse(settings.priority), Reverse(settings.cluster_selector.0.len()), settings.name.clone())
         });
         set.registries = Arc::new(registries);
+        set.access = Access::of(&all);
         if problems.is_empty() { Ok(set) } else { Err(problems) }
     }
 
@@ -125,6 +139,29 @@ impl PolicySet {
         candidates
             .find(|settings| settings.cluster_selector.matches(cluster))
             .unwrap_or(&self.default_settings)
+    }
+
+    pub fn policy(&self, name: &str) -> Option<&ImagePolicy> {
+        let place = self.policies.binary_search_by(|policy| policy.name.as_str().cmp(name)).ok()?;
+        self.policies.get(place).map(Arc::as_ref)
+    }
+
+    pub fn cel_policy(&self, name: &str) -> Option<&Bound> {
+        self.cel_policies().find(|bound| bound.policy.name == name)
+    }
+
+    pub(crate) fn access(&self) -> &Access {
+        &self.access
+    }
+
+    /// Stands for all logins and mirrors.
+    pub fn access_terms(&self) -> Fingerprint {
+        self.access.all
+    }
+
+    /// Stands for how the service reaches a registry.
+    pub fn registry_terms(&self, registry: &Registry) -> Fingerprint {
+        self.access.registries.get(registry).copied().unwrap_or_default()
     }
 
     /// One with no stages, where the policy has none.

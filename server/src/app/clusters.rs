@@ -6,8 +6,10 @@ use countersign_policy::{check_label, check_name};
 use countersign_store::{Cluster, ClusterId, Contact, Role, Token};
 use countersign_workload::Labels;
 
+use super::documents::{Edit, EditOptions, Edited, Guard, Submitted};
 use super::tokens::{Access, Rotation};
 use super::{App, Error, Result};
+use crate::fleet::with_name_label;
 use crate::token;
 
 impl App {
@@ -85,16 +87,28 @@ impl App {
         name: &str,
         set: &Labels,
         remove: &[String],
-    ) -> Result<()> {
+        options: EditOptions,
+    ) -> Result<Edited> {
         check_labels(set)?;
         for key in remove {
             check_label(key, "").map_err(|rule| Error::invalid(key, rule))?;
         }
-        let cluster = self.cluster_named(name).await?;
-        self.store.label_cluster(cluster.id, set, remove).await?;
-        tracing::info!(author, ?set, ?remove, "labelled the cluster {name}");
         self.fleet.catch_up().await;
-        Ok(())
+        let mut guard = Guard::new(self, author, "cluster label", options);
+        loop {
+            let mut edit = Edit::begin(self).await?;
+            let cluster = edit.clusters().await?.into_iter().find(|cluster| cluster.name == name);
+            let mut cluster = cluster.ok_or_else(|| Error::NoCluster(name.to_owned()))?;
+            cluster.labels.retain(|key, _| !remove.contains(key));
+            cluster.labels.extend(set.clone());
+            edit.relabelled = Some(with_name_label(cluster));
+            let policies = edit.policies_with_only(&[])?;
+            let Submitted::Done(edited) = guard.submit(edit, policies, Vec::new()).await? else { continue };
+            if !options.dry_run && !edited.is_refused {
+                tracing::info!(author, ?set, ?remove, "labelled the cluster {name}");
+            }
+            return Ok(edited);
+        }
     }
 
     pub async fn remove_cluster(&self, author: &str, name: &str) -> Result<()> {

@@ -81,11 +81,13 @@ pub enum Error {
     UnfitDocuments(Vec<Problem>),
     #[error("{id} is needed by {}; change or delete that first", .users.join(", "))]
     DocumentInUse { id: DocumentId, users: Vec<String> },
+    #[error("the change is not known to be safe: {}; force overrides this", .0.join("; "))]
+    Unsafe(Vec<String>),
     #[error("{0} is the last admin token; use `countersign token rotate {0} --overlap 0s --out FILE`")]
     LastAdminToken(String),
 
     // Something changed while it was being done.
-    #[error("the fleet's documents changed meanwhile; run the command again")]
+    #[error("the fleet's documents or labels changed meanwhile; run the command again")]
     DocumentsChanged,
     #[error("the policies have changed; start the scan again")]
     ScanOutdated,

@@ -16,7 +16,7 @@ impl App {
         let mut response =
             GetPassesResponse { version: version.unwrap_or_default(), revision, running: Vec::new() };
         if response.version != asked.version {
-            let stored = self.store.running_images(cluster).await?;
+            let stored = self.store.running_images(cluster, revision).await?;
             // For a large cluster this takes as long as a hundred admissions.
             response.running = tokio::task::spawn_blocking(move || running(&stored, revision))
                 .await
@@ -26,14 +26,14 @@ impl App {
     }
 }
 
-/// Lists each image once, and leaves out a verdict that is of an earlier revision.
-fn running(stored: &[Vec<u8>], revision: i64) -> Vec<RunningImage> {
+/// Lists each image once, and leaves out a verdict that a later revision may have overturned.
+fn running(stored: &[(Vec<u8>, bool)], revision: i64) -> Vec<RunningImage> {
     let mut seen = HashSet::new();
     let mut images = Vec::new();
-    for encoded in stored {
+    for (encoded, still_holds) in stored {
         let scanned = GetPassesResponse::decode(encoded.as_slice()).unwrap_or_default();
         for mut image in scanned.running {
-            if scanned.revision != revision {
+            if scanned.revision != revision && !still_holds {
                 image.verdict = None;
             }
             if seen.insert(image.encode_to_vec()) {

@@ -1,5 +1,6 @@
 //! Adoption, findings and exceptions, for the commands and the web page alike.
 
+use countersign_decision::is_end_told;
 use countersign_store::{
     Adoption, ClusterId, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
 };
@@ -58,16 +59,44 @@ impl App {
         Ok(self.store.findings(filter, state, limit).await?)
     }
 
-    /// Lists what fails in one cluster, for its shim.
-    pub async fn own_findings(&self, cluster: ClusterId) -> Result<Vec<OpenFinding>> {
+    /// Says which of a filter's values nothing in the fleet has, so that a slip does not read as "nothing fails".
+    pub async fn check_filter(&self, filter: &Filter) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for (dimension, value) in [("namespace", &filter.namespace), ("team", &filter.team)] {
+            if let Some(name) = value
+                && !self.store.has_place(dimension, name).await?
+            {
+                warnings.push(format!(
+                    "no workload has the {dimension} {name:?}; see `countersign adoption --by {dimension}`"
+                ));
+            }
+        }
+        if let Some(policy) = &filter.policy
+            && self.fleet.now().policies.is_scanned(policy).is_none()
+        {
+            warnings.push(Error::NoPolicy(policy.clone()).to_string());
+        }
+        Ok(warnings)
+    }
+
+    /// Lists what fails in one cluster, for its shim. `with_deadlines` adds what is excepted, if the team is to
+    /// be told that this ends.
+    pub async fn own_findings(&self, cluster: ClusterId, with_deadlines: bool) -> Result<Vec<OpenFinding>> {
         let snapshot = self.fleet.now();
         let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
         let filter = Filter { cluster: Some(cluster.name.clone()), ..Filter::default() };
-        self.findings(&filter, "failing", None).await
-    }
-
-    pub async fn exceptions(&self) -> Result<Vec<ExceptionUse>> {
-        Ok(self.store.exceptions().await?)
+        let mut findings = self.findings(&filter, "failing", None).await?;
+        if with_deadlines && snapshot.policies.all_exceptions().next().is_some() {
+            let is_told = |finding: &OpenFinding| {
+                finding
+                    .exception_ends
+                    .is_some_and(|end| is_end_told(&finding.exception, end, Timestamp::now()))
+            };
+            findings.extend(self.findings(&filter, "excepted", None).await?.into_iter().filter(is_told));
+            // The shim makes a report of each run of one namespace.
+            findings.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        }
+        Ok(findings)
     }
 
     /// Returns how many workloads there are, and how many of them await a scan.
@@ -79,7 +108,7 @@ impl App {
     pub async fn overview(&self, most_images: u32) -> Result<Overview> {
         let store = &self.store;
         let (clusters, teams, readiness) =
-            tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness())?;
+            tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness(None))?;
         let (mut trend, images, exceptions, quiet) = tokio::try_join!(
             store.trend(TREND_DAYS),
             store.images_to_sign(most_images),

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use countersign_decision::{Outcome, Reason};
-use countersign_policy::{Document, DocumentId, Kind, PolicySet, Selection};
+use countersign_policy::{Document, DocumentId, Kind, PolicySet};
 use futures::TryStreamExt as _;
 use serde_json::Value;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::documents::{Change, Edit};
-use super::preview::{Affected, Comparison, Moment, Preview};
+use super::preview::{Affected, Comparison, Moment, Preview, Subjects};
 use super::{App, Error, Result};
 use crate::fleet::Snapshot;
 use crate::workload::{self, Judged, Unjudged};
@@ -80,10 +80,11 @@ impl App {
         let preview = Preview {
             app: self,
             snapshot,
+            before: &snapshot.policies,
             after,
-            selection: Selection::All,
+            relabelled: None,
+            subjects: Subjects::All,
             moment: Moment::Running,
-            prefilter: None,
             deadline,
         };
         let listing = async {

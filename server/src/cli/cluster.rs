@@ -12,6 +12,7 @@ use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::edit::EditArgs;
 use super::output::{self, OutputArgs, Tabular};
 use super::token::{Destination, Rotation};
 use super::{Answer, Refusal, Remote};
@@ -42,6 +43,8 @@ pub(super) enum Command {
         name: String,
         #[arg(required = true, value_name = "LABEL")]
         labels: Vec<String>,
+        #[command(flatten)]
+        edit: EditArgs,
     },
     /// Remove a cluster, with its tokens and workloads. Its events and history are kept
     Remove { name: String },
@@ -83,19 +86,7 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
                 "The shim needs no restart once its join file is replaced with",
             )?;
         }
-        Command::Label { name, labels } => {
-            let (remove, set): (Vec<_>, Vec<_>) =
-                labels.iter().partition(|label| label.ends_with('-') && !label.contains('='));
-            let set = set
-                .into_iter()
-                .map(|label| parse_label(label).map_err(|rule| Refusal(rule.to_owned())))
-                .collect::<Result<_, _>>()?;
-            let remove = remove.into_iter().map(|key| key.trim_end_matches('-').to_owned()).collect();
-            remote
-                .call(client.label_cluster(LabelClusterRequest { name: name.clone(), set, remove }))
-                .await?;
-            output::print(format!("Labelled {name}."))?;
-        }
+        Command::Label { name, labels, edit } => return label(remote, name, &labels, &edit).await,
         Command::Remove { name } => {
             remote.call(client.remove_cluster(RemoveClusterRequest { name: name.clone() })).await?;
             output::print(format!(
@@ -105,6 +96,29 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
         Command::List(output) => output.list(&list(remote).await?)?,
     }
     Ok(Answer::Yes)
+}
+
+async fn label(remote: &Remote, name: String, labels: &[String], edit: &EditArgs) -> anyhow::Result<Answer> {
+    let (remove, set): (Vec<_>, Vec<_>) =
+        labels.iter().partition(|label| label.ends_with('-') && !label.contains('='));
+    let set = set.into_iter().map(|label| parse_label(label).map_err(|rule| Refusal(rule.to_owned())));
+    let set = set.collect::<Result<_, _>>()?;
+    let remove = remove.into_iter().map(|key| key.trim_end_matches('-').to_owned()).collect();
+    if edit.dry_run {
+        remote.require_support_for("--dry-run").await?;
+    }
+    let headline = format!("Labelled {name}{}.", if edit.dry_run { " (dry run)" } else { "" });
+    let request = LabelClusterRequest {
+        name,
+        set,
+        remove,
+        dry_run: edit.dry_run,
+        force: edit.force,
+        list_refusal: true,
+    };
+    let mut client = ClusterServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
+    let changed = remote.call(client.label_cluster(request)).await?;
+    edit.show(changed.preview.unwrap_or_default(), Some(headline))
 }
 
 async fn list(remote: &Remote) -> anyhow::Result<Vec<Listed>> {

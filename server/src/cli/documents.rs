@@ -3,32 +3,30 @@
 use std::path::PathBuf;
 
 use countersign_client::Connection;
-use countersign_policy::Problem;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_client::DocumentServiceClient;
-use countersign_proto::v1::{self, ApplyRequest, DeleteRequest, EditResponse, ListDocumentsRequest};
+use countersign_proto::v1::{self, ApplyRequest, DeleteRequest, ListDocumentsRequest};
 use countersign_workload::text::{count, one_line};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::edit::EditArgs;
 use super::output::{self, Format, OutputArgs, Tabular};
-use super::{Answer, Refusal, Remote, files, rollout};
-use crate::wire;
+use super::{Answer, Remote, files};
 
 #[derive(clap::Args)]
 pub(super) struct ApplyArgs {
     /// Files or folders, or - for standard input
     #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE|DIR")]
     files: Vec<PathBuf>,
-    /// Say what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     /// Mark the documents as this owner's, such as a Git repository's
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
     /// Delete the owner's documents that are not in these files
     #[arg(long, requires = "owner")]
     prune: bool,
+    #[command(flatten)]
+    edit: EditArgs,
 }
 
 #[derive(clap::Args)]
@@ -49,6 +47,8 @@ pub(super) struct DeleteArgs {
     /// Also erase every stored version of a Secret, even of one that was deleted before
     #[arg(long)]
     purge: bool,
+    #[command(flatten)]
+    edit: EditArgs,
 }
 
 #[derive(Serialize)]
@@ -70,27 +70,34 @@ pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<An
         files::read(&args.files)?.into_iter().map(|file| v1::File { name: file.name, content: file.content });
     let request = ApplyRequest {
         files: files.collect(),
-        dry_run: args.dry_run,
+        dry_run: args.edit.dry_run,
+        force: args.edit.force,
         owner: args.owner.unwrap_or_default(),
         prune: args.prune,
     };
-    show_edit(remote.call(client(remote).apply(request)).await?, args.dry_run)
+    args.edit.show(remote.call(client(remote).apply(request)).await?, None)
 }
 
 pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<Answer> {
     let (namespace, name) = args.name.split_once('/').unwrap_or(("", &args.name));
     let id = v1::DocumentId { kind: args.kind, namespace: namespace.to_owned(), name: name.to_owned() };
-    let edit = remote.call(client(remote).delete(DeleteRequest { id: Some(id), purge: args.purge })).await?;
-    if args.purge {
+    let EditArgs { dry_run, force, .. } = args.edit;
+    if dry_run {
+        remote.require_support_for("--dry-run").await?;
+    }
+    let request = DeleteRequest { id: Some(id), purge: args.purge, dry_run, force };
+    let edit = remote.call(client(remote).delete(request)).await?;
+    if args.purge && !dry_run && !edit.refused {
         // An older service ignores the flag.
         anyhow::ensure!(
             edit.purged_versions > 0,
             "it is deleted, but no version was erased; upgrade the service, and run this again"
         );
         let versions = count(edit.purged_versions.try_into()?, "stored version");
-        output::print(format!("Erased {versions} of {}.", args.name))?;
+        let erased = format!("Erased {versions} of {}.", args.name);
+        if args.edit.is_table() { output::print(erased)? } else { output::note(erased) }
     }
-    show_edit(edit, false)
+    args.edit.show(edit, None)
 }
 
 pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer> {
@@ -132,42 +139,8 @@ pub(super) async fn get(remote: &Remote, args: GetArgs) -> anyhow::Result<Answer
     Ok(Answer::Yes)
 }
 
-/// Whether the service says that no document has this name.
-pub(super) async fn is_missing(remote: &Remote, name: &str) -> bool {
-    let request = ListDocumentsRequest { kind: String::new(), name: name.to_owned() };
-    remote.call(client(remote).list_documents(request)).await.is_ok_and(|found| found.documents.is_empty())
-}
-
 pub(super) fn client(remote: &Remote) -> DocumentServiceClient<Connection> {
     DocumentServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
-}
-
-pub(super) fn show_edit(edit: EditResponse, dry_run: bool) -> anyhow::Result<Answer> {
-    let problems: Vec<Problem> = edit.problems.into_iter().map(wire::read_problem).collect();
-    files::show(&problems);
-    if problems.iter().any(Problem::is_error) {
-        return Err(Refusal("nothing was changed".to_owned()).into());
-    }
-    show_changes(&edit.changes, edit.revision, dry_run)?;
-    let affected: Vec<rollout::Listed> = edit.affected.into_iter().map(Into::into).collect();
-    let workloads = count(affected.len(), "workload");
-    if dry_run && !affected.is_empty() {
-        output::print(format!("The verdict on restart would change for {workloads}:"))?;
-        OutputArgs { format: Format::Table }.list(&affected)?;
-    } else if !affected.is_empty() {
-        output::note(format!(
-            "warning: {workloads} will now be denied on restart; see `countersign findings`"
-        ));
-    }
-    if edit.lacking_labels > 0 {
-        let workloads = count(edit.lacking_labels.try_into()?, "workload");
-        output::note(format!(
-            "warning: the labels of {workloads} are not collected yet, so more may be affected; once the policy is applied, see `countersign findings`"
-        ));
-    } else if edit.affected_incomplete {
-        output::note("warning: there was no time to judge every workload, so more may be affected");
-    }
-    Ok(Answer::Yes)
 }
 
 pub(super) fn show_changes(changes: &[v1::Change], revision: i64, dry_run: bool) -> anyhow::Result<()> {
@@ -179,14 +152,17 @@ pub(super) fn show_changes(changes: &[v1::Change], revision: i64, dry_run: bool)
 }
 
 pub(super) fn describe(change: &v1::Change) -> String {
-    let verb = match change.action() {
+    let id = change.id.clone().unwrap_or_default();
+    format!("{}/{} {}", id.kind, full_name(&id), verb(change))
+}
+
+pub(super) fn verb(change: &v1::Change) -> &'static str {
+    match change.action() {
         Action::Created => "created",
         Action::Configured | Action::Unspecified => "configured",
         Action::Unchanged => "unchanged",
         Action::Deleted => "deleted",
-    };
-    let id = change.id.clone().unwrap_or_default();
-    format!("{}/{} {verb}", id.kind, full_name(&id))
+    }
 }
 
 fn full_name(id: &v1::DocumentId) -> String {

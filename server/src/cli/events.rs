@@ -46,10 +46,8 @@ pub(super) async fn run(remote: &Remote, list: ListArgs) -> anyhow::Result<Answe
     let request = ListEventsRequest { cluster, namespace, team, policy, limit: list.limit_to_ask() };
     let mut client =
         EventServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    list.show(
-        remote.collect(client.list_events(request)).await?.into_iter().map(Event::from).collect(),
-        "newest",
-    )
+    let events = remote.collect(client.list_events(request)).await?;
+    list.show(remote, events.into_iter().map(Event::from).collect(), "newest").await
 }
 
 impl From<v1::Event> for Event {

@@ -45,15 +45,23 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ("events", &[("The latest in one namespace", "events --cluster prod-1 --namespace shop --limit 20")]),
     ("findings", &[("One team's work list", "findings --team checkout -o csv")]),
     ("adoption", &[("Who is behind", "adoption --by team")]),
+    ("readiness", &[("Where a policy can be enforced", "readiness signed --clusters env=prod")]),
     (
         "promote",
         &[
             ("What enforcing would deny", "promote signed --clusters env=staging --dry-run"),
+            ("Begin with one team's namespaces", "promote signed --team checkout"),
             ("Enforce, with 30 days for what fails today", "promote signed --grandfather 30d"),
         ],
     ),
-    ("demote", &[("Back to warn in one cluster", "demote signed --clusters countersign.dev/cluster=prod-1")]),
-    ("exceptions", &[("With their uses", "exceptions")]),
+    (
+        "demote",
+        &[
+            ("Back to warn in one cluster", "demote signed --clusters countersign.dev/cluster=prod-1"),
+            ("Let one namespace through an incident", "demote signed --namespace shop --for 4h"),
+        ],
+    ),
+    ("exceptions", &[("One team's deadlines", "exceptions --team checkout")]),
     ("rescan", &[("After signing an image", "rescan ghcr.io/acme/web --wait")]),
     ("history", &[("Who changed what", "history")]),
     ("rollback", &[("See what going back would change", "rollback 41 --dry-run")]),

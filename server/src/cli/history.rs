@@ -5,7 +5,8 @@ use countersign_proto::v1::{ListRevisionsRequest, RollbackRequest};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::documents::{client, describe, show_edit};
+use super::documents::{client, describe};
+use super::edit::EditArgs;
 use super::output::{self, OutputArgs, Tabular};
 use super::{Answer, Remote};
 
@@ -24,9 +25,8 @@ pub(super) struct HistoryArgs {
 pub(super) struct RollbackArgs {
     /// As `countersign history` lists it
     revision: i64,
-    /// Say what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    edit: EditArgs,
 }
 
 #[derive(Serialize)]
@@ -56,9 +56,10 @@ pub(super) async fn history(remote: &Remote, args: HistoryArgs) -> anyhow::Resul
 
 pub(super) async fn rollback(
     remote: &Remote,
-    RollbackArgs { revision, dry_run }: RollbackArgs,
+    RollbackArgs { revision, edit }: RollbackArgs,
 ) -> anyhow::Result<Answer> {
-    show_edit(remote.call(client(remote).rollback(RollbackRequest { revision, dry_run })).await?, dry_run)
+    let request = RollbackRequest { revision, dry_run: edit.dry_run, force: edit.force };
+    edit.show(remote.call(client(remote).rollback(request)).await?, None)
 }
 
 impl Tabular for Listed {

@@ -1,7 +1,9 @@
-//! The flags that `events` and `findings` share.
+//! The flags that `events`, `findings` and `exceptions` share.
 
-use super::Answer;
+use countersign_proto::v1::CheckFilterRequest;
+
 use super::output::{self, Format, OutputArgs, Tabular};
+use super::{Answer, Remote, reports};
 
 const TABLE_LIMIT: u32 = 100;
 
@@ -39,14 +41,36 @@ impl ListArgs {
     }
 
     /// `which` says which were kept, if not all.
-    pub fn show<T: Tabular>(&self, mut items: Vec<T>, which: &str) -> anyhow::Result<Answer> {
-        let cut_short =
-            self.limit().is_some_and(|limit| items.len() > limit as usize) && items.pop().is_some();
+    pub async fn show<T: Tabular>(
+        &self,
+        remote: &Remote,
+        mut items: Vec<T>,
+        which: &str,
+    ) -> anyhow::Result<Answer> {
+        if items.is_empty() {
+            self.point_out_slips(remote).await;
+        }
+        let limit = self.limit().map_or(usize::MAX, |limit| limit as usize);
+        let cut_short = items.len() > limit;
+        items.truncate(limit);
         self.output.list(&items)?;
         if cut_short {
             output::note(format!("These are the {which} {}. Use --limit 0 for all.", items.len()));
         }
         Ok(Answer::Yes)
+    }
+
+    /// A slip in a name must not read as "there is nothing".
+    async fn point_out_slips(&self, remote: &Remote) {
+        let [_, namespace, team, policy] = self.filter();
+        let request = CheckFilterRequest { namespace, team, policy };
+        if request == CheckFilterRequest::default() {
+            return;
+        }
+        let checked = remote.call(reports::client(remote).check_filter(request)).await;
+        for warning in checked.unwrap_or_default().warnings {
+            output::note(format!("warning: {warning}"));
+        }
     }
 
     fn limit(&self) -> Option<u32> {

@@ -5,10 +5,13 @@ mod check_objects;
 mod cluster;
 mod doctor;
 mod documents;
+mod edit;
 mod events;
 mod examples;
+mod exceptions;
 mod explain;
 mod files;
+mod findings;
 mod history;
 mod import;
 mod lint;
@@ -67,15 +70,17 @@ enum Command {
     /// List warnings and denials, newest first
     Events(listing::ListArgs),
     /// List the workloads that fail a policy now
-    Findings(reports::FindingsArgs),
+    Findings(findings::Args),
     /// Count the workloads that pass and fail
     Adoption(reports::AdoptionArgs),
+    /// Say where each policy is ready to enforce, and why not
+    Readiness(reports::ReadinessArgs),
     /// Enforce a policy, if that breaks nothing
     Promote(rollout::PromoteArgs),
     /// Take a policy back to warn
     Demote(rollout::DemoteArgs),
-    /// List exceptions with their uses, the soonest to expire first
-    Exceptions(output::OutputArgs),
+    /// List exceptions with what they cover, the soonest to expire first
+    Exceptions(listing::ListArgs),
     /// Judge workloads again, with nothing taken from the cache
     Rescan(reports::RescanArgs),
     /// List who changed what, newest first
@@ -152,11 +157,12 @@ impl Cli {
             Command::Delete(args) => documents::delete(&remote().await?, args).await,
             Command::Cluster(command) => cluster::run(&remote().await?, command).await,
             Command::Events(args) => events::run(&remote().await?, args).await,
-            Command::Findings(args) => reports::findings(&remote().await?, args).await,
+            Command::Findings(args) => findings::run(&remote().await?, args).await,
             Command::Adoption(args) => reports::adoption(&remote().await?, args).await,
+            Command::Readiness(args) => reports::readiness(&remote().await?, args).await,
             Command::Promote(args) => rollout::promote(&remote().await?, args).await,
             Command::Demote(args) => rollout::demote(&remote().await?, args).await,
-            Command::Exceptions(args) => reports::exceptions(&remote().await?, args).await,
+            Command::Exceptions(args) => exceptions::run(&remote().await?, args).await,
             Command::Rescan(args) => reports::rescan(&remote().await?, args).await,
             Command::History(args) => history::history(&remote().await?, args).await,
             Command::Rollback(args) => history::rollback(&remote().await?, args).await,

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use countersign_client::{Access, ClientCertificate, Connection};
+use countersign_proto::v1::CheckFilterRequest;
+use countersign_proto::v1::report_service_client::ReportServiceClient;
 use tonic::{Code, Response, Status};
 
 use super::Refusal;
@@ -65,6 +67,23 @@ impl Remote {
             Ok(result) => result.map(Response::into_inner).map_err(|status| self.explain(&status)),
             Err(_) => bail!("the service at {} did not answer", self.address),
         }
+    }
+
+    /// A service of version 0.1 would pass over a flag that it does not know, and change more than was asked.
+    pub async fn require_support_for(&self, flag: &str) -> anyhow::Result<()> {
+        let mut client = ReportServiceClient::new(self.connection());
+        let is_supported = async {
+            match client.check_filter(CheckFilterRequest::default()).await {
+                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(false)),
+                answer => answer.map(|_| Response::new(true)),
+            }
+        };
+        ensure!(
+            self.call(is_supported).await?,
+            "the service at {} does not know {flag} here; upgrade it",
+            self.address
+        );
+        Ok(())
     }
 
     /// Every item of a stream.

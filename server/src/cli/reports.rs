@@ -1,18 +1,16 @@
-//! `countersign adoption`, `findings`, `exceptions` and `rescan`.
+//! `countersign adoption`, `readiness` and `rescan`.
 
 use std::io::IsTerminal as _;
 use std::time::Duration;
 
 use countersign_client::Connection;
-use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
 use countersign_proto::v1::rollout_service_client::RolloutServiceClient;
-use countersign_proto::v1::{self, Adoption, ExceptionUse, OpenFinding};
-use countersign_workload::text::{brief, count};
+use countersign_proto::v1::{self, Adoption, Readiness};
+use countersign_workload::text::count;
 
-use super::listing::ListArgs;
 use super::output::{self, OutputArgs, Tabular};
-use super::{Answer, Remote, documents};
+use super::{Answer, Remote};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -26,12 +24,14 @@ pub(super) struct AdoptionArgs {
 }
 
 #[derive(clap::Args)]
-pub(super) struct FindingsArgs {
-    /// List what an exception covers, or what could not be checked, instead
-    #[arg(long, default_value = "failing", value_parser = ["failing", "excepted", "unknown"])]
-    state: String,
+pub(super) struct ReadinessArgs {
+    /// [default: every policy]
+    policy: Option<String>,
+    /// Only clusters with these labels, such as env=staging or countersign.dev/cluster=NAME
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "SELECTOR")]
+    clusters: String,
     #[command(flatten)]
-    list: ListArgs,
+    output: OutputArgs,
 }
 
 #[derive(clap::Args)]
@@ -54,23 +54,10 @@ pub(super) async fn adoption(remote: &Remote, args: AdoptionArgs) -> anyhow::Res
     Ok(Answer::Yes)
 }
 
-pub(super) async fn findings(
-    remote: &Remote,
-    FindingsArgs { state, list }: FindingsArgs,
-) -> anyhow::Result<Answer> {
-    let [cluster, namespace, team, policy] = list.filter();
-    let limit = list.limit_to_ask();
-    let request = v1::ListFindingsRequest { cluster, namespace, team, policy: policy.clone(), state, limit };
-    let found = remote.collect(client(remote).list_findings(request)).await?;
-    // A slip in the name must not read as "nothing fails".
-    if found.is_empty() && !policy.is_empty() && documents::is_missing(remote, &policy).await {
-        output::note(format!("warning: no policy is named {policy:?}; see `countersign get`"));
-    }
-    list.show(found, "first")
-}
-
-pub(super) async fn exceptions(remote: &Remote, output: OutputArgs) -> anyhow::Result<Answer> {
-    output.list(&remote.call(client(remote).list_exceptions(v1::ListExceptionsRequest {})).await?.items)?;
+pub(super) async fn readiness(remote: &Remote, args: ReadinessArgs) -> anyhow::Result<Answer> {
+    let request =
+        v1::GetReadinessRequest { policy: args.policy.unwrap_or_default(), clusters: args.clusters };
+    args.output.list(&remote.call(client(remote).get_readiness(request)).await?.items)?;
     Ok(Answer::Yes)
 }
 
@@ -100,8 +87,8 @@ async fn progress(remote: &Remote) -> anyhow::Result<v1::ScanProgress> {
     remote.call(client(remote).get_scan_progress(v1::GetScanProgressRequest {})).await
 }
 
-fn client(remote: &Remote) -> ReportServiceClient<Connection> {
-    ReportServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub(super) fn client(remote: &Remote) -> ReportServiceClient<Connection> {
+    ReportServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
 }
 
 impl Tabular for Adoption {
@@ -123,91 +110,13 @@ impl Tabular for Adoption {
     }
 }
 
-impl Tabular for OpenFinding {
-    const HEADER: &[&str] =
-        &["CLUSTER", "NAMESPACE", "WORKLOAD", "TEAM", "POLICY", "REASON", "IMAGE", "SINCE"];
-    const NONE: &str = "No findings.";
-    const CSV_HEADER: &[&str] = &[
-        "cluster",
-        "namespace",
-        "kind",
-        "name",
-        "team",
-        "policy",
-        "container",
-        "image",
-        "reason",
-        "message",
-        "exception",
-        "since",
-    ];
+impl Tabular for Readiness {
+    const HEADER: &[&str] = &["POLICY", "CLUSTER", "MODE", "READY", "REASONS"];
+    const NONE: &str = "No policy is in a cluster yet.";
 
     fn rows(&self) -> Vec<Vec<String>> {
-        let (workload, image, since) =
-            (format!("{}/{}", self.kind, self.name), brief(&self.image), output::stamp(self.since));
-        vec![
-            [
-                &self.cluster,
-                &self.namespace,
-                &workload,
-                &self.team,
-                &self.policy,
-                &self.reason,
-                &image,
-                &since,
-            ]
-            .map(String::clone)
-            .into(),
-        ]
-    }
-
-    fn records(&self) -> Vec<Vec<String>> {
-        let Self {
-            cluster,
-            namespace,
-            kind,
-            name,
-            team,
-            policy,
-            container,
-            image,
-            reason,
-            message,
-            exception,
-            ..
-        } = self;
-        vec![
-            [
-                cluster,
-                namespace,
-                kind,
-                name,
-                team,
-                policy,
-                container,
-                image,
-                reason,
-                message,
-                exception,
-                &output::stamp(self.since),
-            ]
-            .map(String::clone)
-            .into(),
-        ]
-    }
-}
-
-impl Tabular for ExceptionUse {
-    const HEADER: &[&str] = &["NAME", "POLICY", "STATUS", "EXPIRES", "USES", "LAST USED", "REASON"];
-    const NONE: &str = "No exceptions.";
-
-    fn rows(&self) -> Vec<Vec<String>> {
-        let (expires, uses, last_used) =
-            (output::stamp(self.expires), self.uses.to_string(), output::stamp(self.last_used));
-        vec![
-            [&self.name, &self.policy, &self.status, &expires, &uses, &last_used, &self.reason]
-                .map(String::clone)
-                .into(),
-        ]
+        let ready = if self.ready { "yes" } else { "no" };
+        let reasons = self.reasons.join(". ");
+        vec![[&self.policy, &self.cluster, &self.mode, ready, &reasons].map(str::to_owned).into()]
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use countersign_client::Connection;
 use countersign_proto::v1::rollout_service_client::RolloutServiceClient;
 use countersign_proto::v1::{Affected, DemoteRequest, PromoteRequest, PromoteResponse};
@@ -15,11 +16,14 @@ use super::output::{self, Format, OutputArgs, Tabular};
 use super::{Answer, Refusal, Remote};
 
 #[derive(clap::Args)]
-pub(super) struct DemoteArgs {
+struct TargetArgs {
     policy: String,
     /// Only in clusters with these labels, such as env=staging or countersign.dev/cluster=NAME
     #[arg(long, default_value = "", hide_default_value = true, value_name = "SELECTOR")]
     clusters: String,
+    /// Only in the namespaces that have this team's label
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    team: Option<String>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -30,13 +34,28 @@ pub(super) struct DemoteArgs {
 #[derive(clap::Args)]
 pub(super) struct PromoteArgs {
     #[command(flatten)]
-    target: DemoteArgs,
+    target: TargetArgs,
+    /// Only in namespaces with these labels, such as tier=web or kubernetes.io/metadata.name=shop
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "team", value_parser = NonEmptyStringValueParser::new())]
+    namespaces: Option<String>,
     /// Give the workloads that fail today an exception for today's digests, for this long, such as 30d
     #[arg(long, value_name = "TIME", value_parser = countersign_support::process::parse_time)]
     grandfather: Option<Duration>,
     /// Enforce even if that is not known to be safe
     #[arg(long)]
     force: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct DemoteArgs {
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Only in this namespace
+    #[arg(short, long, value_name = "NAME", conflicts_with = "team", value_parser = NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Only for this long, such as 4h
+    #[arg(long = "for", value_name = "TIME", value_parser = countersign_support::process::parse_time)]
+    duration: Option<Duration>,
 }
 
 /// A workload whose verdict on restart is in question.
@@ -54,8 +73,11 @@ pub(super) struct Listed {
 
 pub(super) async fn promote(
     remote: &Remote,
-    PromoteArgs { target, grandfather, force }: PromoteArgs,
+    PromoteArgs { target, namespaces, grandfather, force }: PromoteArgs,
 ) -> anyhow::Result<Answer> {
+    if namespaces.is_some() || target.team.is_some() {
+        remote.require_support_for("--namespaces and --team").await?;
+    }
     let grandfather = grandfather.map(TryInto::try_into).transpose()?;
     let request = PromoteRequest {
         policy: target.policy.clone(),
@@ -63,6 +85,8 @@ pub(super) async fn promote(
         grandfather,
         dry_run: target.dry_run,
         force,
+        namespaces: namespaces.unwrap_or_default(),
+        team: target.team.clone().unwrap_or_default(),
     };
     let response = remote.call(client(remote).promote(request)).await?;
     if target.output.format == Format::Table {
@@ -76,13 +100,25 @@ pub(super) async fn promote(
     show(&target, response)
 }
 
-pub(super) async fn demote(remote: &Remote, args: DemoteArgs) -> anyhow::Result<Answer> {
-    let request =
-        DemoteRequest { policy: args.policy.clone(), clusters: args.clusters.clone(), dry_run: args.dry_run };
-    show(&args, remote.call(client(remote).demote(request)).await?)
+pub(super) async fn demote(
+    remote: &Remote,
+    DemoteArgs { target, namespace, duration }: DemoteArgs,
+) -> anyhow::Result<Answer> {
+    if namespace.is_some() || target.team.is_some() || duration.is_some() {
+        remote.require_support_for("--namespace, --team and --for").await?;
+    }
+    let request = DemoteRequest {
+        policy: target.policy.clone(),
+        clusters: target.clusters.clone(),
+        dry_run: target.dry_run,
+        namespace: namespace.unwrap_or_default(),
+        team: target.team.clone().unwrap_or_default(),
+        duration: duration.map(TryInto::try_into).transpose()?,
+    };
+    show(&target, remote.call(client(remote).demote(request)).await?)
 }
 
-fn show(args: &DemoteArgs, response: PromoteResponse) -> anyhow::Result<Answer> {
+fn show(args: &TargetArgs, response: PromoteResponse) -> anyhow::Result<Answer> {
     let PromoteResponse { revision, refused, blockers, warnings, denied, documents, changes } = response;
     let denied: Vec<Listed> = denied.into_iter().map(Listed::from).collect();
     let documents =

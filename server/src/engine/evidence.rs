@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use countersign_decision::Reason;
 use countersign_policy::{Check, Evidence, Fault, Fingerprint};
-use countersign_store::{EvidenceKey, Freshness, Store, StoredEvidence};
-use countersign_verify::{Budget, Search, Share, Trusted};
+use countersign_store::{EvidenceKey, Freshness, Kept, Store, StoredEvidence};
+use countersign_verify::{Budget, Search, Share, Trusted, limits};
 use countersign_workload::Registry;
 use moka::future::Cache;
 use tokio::sync::Semaphore;
@@ -95,6 +95,9 @@ impl EvidenceCache {
         let entry = match self.memory.get(&job.key).await {
             Some(entry) => entry,
             None => {
+                if let Some(failure) = self.failure_for_scan(&job.key, purpose).await {
+                    return Ok(failure);
+                }
                 let (this, job) = (self.clone(), job.clone());
                 detached(async move {
                     let entry =
@@ -110,9 +113,14 @@ impl EvidenceCache {
         // Nobody waits for a scan, so it does not go on with evidence that is due for a refresh.
         let renewal = match purpose {
             Purpose::Scan { renewal: Some(renewal), .. } => Some(renewal),
-            _ if is_refused => Some(Renewal { round: 0, older_than: failure }),
+            Purpose::Scan { failure_age, .. } if is_refused => {
+                Some(Renewal { round: 0, older_than: failure.max(failure_age) })
+            }
+            Purpose::Request | Purpose::Probe if is_refused => {
+                Some(Renewal { round: 0, older_than: failure })
+            }
             Purpose::Scan { .. } => Some(Renewal { round: 0, older_than: refresh }),
-            Purpose::Request => None,
+            Purpose::Request | Purpose::Probe => None,
         };
         if let Some(Renewal { round, older_than }) =
             renewal.filter(|renewal| entry.age() >= renewal.older_than)
@@ -134,6 +142,14 @@ impl EvidenceCache {
             tokio::spawn(self.clone().refresh(job, refresh));
         }
         Ok(entry.evidence)
+    }
+
+    /// Such a failure is too old for admission, so it is kept out of memory.
+    async fn failure_for_scan(&self, key: &EvidenceKey, purpose: Purpose) -> Option<Arc<Evidence>> {
+        let Purpose::Scan { failure_age, .. } = purpose else { return None };
+        let kept = lease::attempt(self.store.as_ref()?.evidence(key, limits::SMALL_BYTES)).await?;
+        let Kept::Evidence(StoredEvidence { evidence, age }) = kept else { return None };
+        (!evidence.is_complete && age < failure_age).then(|| Arc::new(evidence))
     }
 
     async fn refresh(self, job: Job, oldest_pass: Duration) {

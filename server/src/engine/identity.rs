@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use countersign_decision::Reason;
-use countersign_policy::{Fault, Fingerprint};
+use countersign_policy::{Fault, Fingerprint, PolicySet};
 use countersign_verify::Reach;
 use countersign_workload::{Digest, ImageRef, Repository};
 
@@ -48,7 +48,12 @@ impl NodeName {
 }
 
 impl Engine {
-    pub(super) async fn find_identity(&self, reach: &Reach, running: &RunningImage) -> Result<Digest, Fault> {
+    pub(super) async fn find_identity(
+        &self,
+        policies: &PolicySet,
+        reach: &Reach,
+        running: &RunningImage,
+    ) -> Result<Digest, Fault> {
         let repository = running.tag.repository();
         // A digest that has since been deleted says nothing, and the tag may still do.
         if let Some(admitted) = &running.admitted
@@ -56,7 +61,7 @@ impl Engine {
         {
             return Ok(admitted.clone());
         }
-        let tagged = match self.digest_of(reach.clone(), running.tag.clone()).await {
+        let tagged = match self.digest_of(policies, reach.clone(), running.tag.clone()).await {
             Err(fault) if fault.reason == Reason::ImageNotFound => None,
             resolved => Some(resolved?),
         };

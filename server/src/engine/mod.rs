@@ -80,8 +80,15 @@ pub struct Given {
 pub enum Purpose {
     /// Someone is waiting.
     Request,
-    /// `rate` is in requests a second to one registry.
-    Scan { rate: NonZeroU32, renewal: Option<Renewal> },
+    /// Someone is waiting to see whether other logins or mirrors work, so evidence is made anew for those.
+    Probe,
+    Scan {
+        /// This is in requests a second to one registry.
+        rate: NonZeroU32,
+        renewal: Option<Renewal>,
+        /// A failure that is younger will do, since the scan has a time of its own to look again.
+        failure_age: Duration,
+    },
 }
 
 /// Evidence is made again if it is older than this, once in each round.
@@ -139,7 +146,7 @@ impl Engine {
         given: &Given,
         deadline: Instant,
     ) -> Assessment {
-        let is_request = matches!(purpose, Purpose::Request);
+        let is_request = !matches!(purpose, Purpose::Scan { .. });
         let _busy = is_request.then(|| Arc::clone(&self.busy));
         if !is_request && Arc::strong_count(&self.busy) > 1 {
             tokio::time::sleep(YIELD_TIME).await;
@@ -167,7 +174,7 @@ impl Engine {
 
     /// What a tag points to, if the registry says so in time.
     pub async fn resolve(&self, policies: &PolicySet, image: &ImageRef, deadline: Instant) -> Option<Digest> {
-        tokio::time::timeout_at(deadline, self.digest_of(self.reach(policies), image.clone()))
+        tokio::time::timeout_at(deadline, self.digest_of(policies, self.reach(policies), image.clone()))
             .await
             .ok()?
             .ok()
@@ -183,7 +190,8 @@ impl Engine {
         deadline: Instant,
     ) -> Result<Digest, Fault> {
         let reach = self.reach_for(policies, purpose, given);
-        let found = tokio::time::timeout_at(deadline, self.find_identity(&reach, running).boxed()).await;
+        let found =
+            tokio::time::timeout_at(deadline, self.find_identity(policies, &reach, running).boxed()).await;
         found.map_err(|_| Fault::new(Reason::Timeout, "The answer did not come in time"))?
     }
 
@@ -193,7 +201,7 @@ impl Engine {
 
     fn reach_for(&self, policies: &PolicySet, purpose: Purpose, given: &Given) -> Reach {
         let scan_rate = match purpose {
-            Purpose::Request => None,
+            Purpose::Request | Purpose::Probe => None,
             Purpose::Scan { rate, .. } => Some(rate),
         };
         Reach { scan_rate, forwarded: Arc::clone(&given.logins), ..self.reach(policies) }
@@ -209,8 +217,11 @@ impl Engine {
         }
     }
 
-    async fn digest_of(&self, reach: Reach, image: ImageRef) -> Result<Digest, Fault> {
-        let key = reach.private_to_login(Fingerprint::of_bytes(image.to_string().as_bytes()));
+    async fn digest_of(&self, policies: &PolicySet, reach: Reach, image: ImageRef) -> Result<Digest, Fault> {
+        // A preview of another mirror or login must neither use this answer nor give it.
+        let terms = policies.registry_terms(image.repository().registry());
+        let tag = Fingerprint::of_bytes(image.to_string().as_bytes());
+        let key = reach.private_to_login(Fingerprint::join([tag, terms]));
         self.tags.get(key, async move { reach.resolve(&image).await }).await
     }
 
@@ -221,18 +232,22 @@ impl Engine {
                 Ok(verdict) => return verdict,
                 Err(needs) => needs.into_iter().filter(|need| asked.insert(need.key())),
             };
-            pending.extend(new.map(|need| async move { (need.key(), self.meet(need, lookup).await) }));
+            pending.extend(
+                new.map(|need| async move { (need.key(), self.meet(question.policies, need, lookup).await) }),
+            );
             let Some((key, answer)) = pending.next().await else { return decide(question, facts) };
             facts.learn(key, answer);
         }
     }
 
-    async fn meet(&self, need: Need, lookup: &Lookup) -> Result<Fact, Fault> {
+    async fn meet(&self, policies: &PolicySet, need: Need, lookup: &Lookup) -> Result<Fact, Fault> {
         let (key, reach) = (need.key(), lookup.reach.clone());
         match need {
-            Need::Digest(image) => self.digest_of(reach, image).await.map(Fact::Digest),
+            Need::Digest(image) => self.digest_of(policies, reach, image).await.map(Fact::Digest),
             Need::Material(source, _) => self.materials.get(&source, key).await.map(Fact::Material),
             Need::Evidence(repository, digest, check) => {
+                let is_probe = matches!(lookup.purpose, Purpose::Probe);
+                let key = if is_probe { Fingerprint::join([key, policies.access_terms()]) } else { key };
                 let key = EvidenceKey { repository, digest, fingerprint: reach.private_to_login(key) };
                 let search = lookup
                     .search

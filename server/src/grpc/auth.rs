@@ -40,9 +40,11 @@ fn audience(service: &str, method: &str) -> Audience {
         | ("ClusterService", "ListClusters")
         | ("EventService", "ListEvents")
         | ("ExplainService", "Explain")
-        | ("ReportService", "GetAdoption" | "ListFindings" | "ListExceptions" | "GetScanProgress") => {
-            Audience::Viewers
-        }
+        | (
+            "ReportService",
+            "GetAdoption" | "ListFindings" | "ListExceptions" | "GetScanProgress" | "GetReadiness"
+            | "CheckFilter",
+        ) => Audience::Viewers,
         ("ClusterService", "AddCluster") => Audience::Enrollers,
         _ => Audience::Admins,
     }

@@ -9,7 +9,10 @@ use countersign_proto::v1::{
 use countersign_store::{Cluster, Contact};
 use tonic::{Request, Response, Status};
 
-use super::{Api, auth, convert};
+use super::documents::edit_response;
+use super::{Api, auth, convert, deadline};
+use crate::app::Error;
+use crate::app::documents::EditOptions;
 use crate::app::tokens::Rotation;
 
 #[tonic::async_trait]
@@ -43,9 +46,16 @@ impl ClusterService for Api {
         request: Request<LabelClusterRequest>,
     ) -> Result<Response<ClusterChanged>, Status> {
         let author = auth::admin(&request)?;
-        let LabelClusterRequest { name, set, remove } = request.get_ref();
-        self.app.label_cluster(&author, name, set, remove).await?;
-        Ok(Response::new(ClusterChanged {}))
+        let due = deadline::of(&request);
+        let LabelClusterRequest { name, set, remove, dry_run, force, list_refusal } = request.into_inner();
+        let edited = self
+            .app
+            .label_cluster(&author, &name, &set, &remove, EditOptions { dry_run, force, due })
+            .await?;
+        if edited.is_refused && !list_refusal {
+            return Err(Error::Unsafe(edited.impact.blockers).into());
+        }
+        Ok(Response::new(ClusterChanged { preview: Some(edit_response(edited)) }))
     }
 
     async fn remove_cluster(
@@ -54,7 +64,7 @@ impl ClusterService for Api {
     ) -> Result<Response<ClusterChanged>, Status> {
         let author = auth::admin(&request)?;
         self.app.remove_cluster(&author, &request.get_ref().name).await?;
-        Ok(Response::new(ClusterChanged {}))
+        Ok(Response::new(ClusterChanged::default()))
     }
 
     async fn list_clusters(

@@ -12,7 +12,9 @@ use countersign_store::{Revision, RevisionChange};
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert, deadline};
-use crate::app::documents::{Apply, DocumentName, Edited, ListedDocument, Listing};
+use crate::app::Error;
+use crate::app::documents::{Apply, DocumentName, EditOptions, Edited, ListedDocument, Listing};
+use crate::app::preview::Impact;
 use crate::wire;
 
 #[tonic::async_trait]
@@ -20,30 +22,35 @@ impl DocumentService for Api {
     async fn apply(&self, request: Request<ApplyRequest>) -> Result<Response<EditResponse>, Status> {
         let author = auth::admin(&request)?;
         let due = deadline::of(&request);
-        let ApplyRequest { files, dry_run, owner, prune } = request.into_inner();
+        let ApplyRequest { files, dry_run, owner, prune, force } = request.into_inner();
         let files =
             files.into_iter().map(|v1::File { name, content }| SourceFile { name, content }).collect();
-        let request = Apply { files, owner: convert::given(owner), prune, dry_run };
-        Ok(edit_response(self.app.apply(&author, request, due).await?))
+        let request = Apply { files, owner: convert::given(owner), prune };
+        let edited = self.app.apply(&author, request, EditOptions { dry_run, force, due }).await?;
+        Ok(Response::new(edit_response(edited)))
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Result<Response<EditResponse>, Status> {
         let author = auth::admin(&request)?;
-        let RollbackRequest { revision, dry_run } = request.into_inner();
-        Ok(edit_response(self.app.roll_back(&author, revision, dry_run).await?))
+        let due = deadline::of(&request);
+        let RollbackRequest { revision, dry_run, force } = request.into_inner();
+        let edited = self.app.roll_back(&author, revision, EditOptions { dry_run, force, due }).await?;
+        Ok(Response::new(edit_response(edited)))
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
         let author = auth::admin(&request)?;
-        let DeleteRequest { id, purge } = request.into_inner();
+        let due = deadline::of(&request);
+        let DeleteRequest { id, purge, dry_run, force } = request.into_inner();
+        let options = EditOptions { dry_run, force, due };
         let v1::DocumentId { kind, namespace, name } = id.unwrap_or_default();
         let named = DocumentName { kind, namespace, name };
         let edited = if purge {
-            self.app.purge_secret(&author, &named).await?
+            self.app.purge_secret(&author, &named, options).await?
         } else {
-            self.app.delete(&author, &named).await?
+            self.app.delete(&author, &named, options).await?
         };
-        Ok(edit_response(edited))
+        Ok(Response::new(edit_response(edited)))
     }
 
     async fn list_documents(
@@ -65,17 +72,32 @@ impl DocumentService for Api {
     }
 }
 
-fn edit_response(edited: Edited) -> Response<EditResponse> {
-    let Edited { revision, changes, problems, affected, unjudged, purged_versions } = edited;
-    Response::new(EditResponse {
+pub(super) fn edit_response(edited: Edited) -> EditResponse {
+    let Edited { revision, changes, problems, impact, is_refused, purged_versions } = edited;
+    let Impact { affected, unjudged, blockers, warnings } = impact;
+    let mut problems: Vec<_> = problems.into_iter().map(wire::problem).collect();
+    // A caller takes a response with no error among its problems for a change that was made.
+    if is_refused {
+        let message = Error::Unsafe(blockers.clone()).to_string();
+        problems.push(v1::Problem {
+            is_error: true,
+            file: "preview".to_owned(),
+            message,
+            ..v1::Problem::default()
+        });
+    }
+    EditResponse {
         revision,
         changes: changes.into_iter().map(convert::change).collect(),
-        problems: problems.into_iter().map(wire::problem).collect(),
+        problems,
         affected: affected.into_iter().map(convert::affected).collect(),
         affected_incomplete: !unjudged.is_nothing(),
         lacking_labels: unjudged.lacking_labels as u64,
         purged_versions,
-    })
+        refused: is_refused,
+        blockers,
+        warnings,
+    }
 }
 
 fn document(

@@ -34,9 +34,10 @@ fn code(error: &Error) -> Code {
         | Error::ClusterHasOtherLabels(_)
         | Error::TokenExists(_)
         | Error::FileHoldsOtherToken(_) => Code::AlreadyExists,
-        Error::UnfitDocuments(_) | Error::DocumentInUse { .. } | Error::LastAdminToken(_) => {
-            Code::FailedPrecondition
-        }
+        Error::UnfitDocuments(_)
+        | Error::DocumentInUse { .. }
+        | Error::Unsafe(_)
+        | Error::LastAdminToken(_) => Code::FailedPrecondition,
         Error::DocumentsChanged | Error::ScanOutdated => Code::Aborted,
     }
 }

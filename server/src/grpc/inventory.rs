@@ -30,7 +30,7 @@ impl InventoryService for Api {
         &self,
         request: Request<ListOwnFindingsRequest>,
     ) -> Result<Response<Findings>, Status> {
-        let found = self.app.own_findings(auth::cluster(&request)?).await?;
+        let found = self.app.own_findings(auth::cluster(&request)?, request.get_ref().with_deadlines).await?;
         Ok(Response::new(self.stream_findings(auth::caller(&request)?, found)))
     }
 }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use countersign_proto::to_timestamp;
 use countersign_proto::v1::report_service_server::ReportService;
 use countersign_proto::v1::{
-    self, GetAdoptionRequest, GetAdoptionResponse, GetScanProgressRequest, ListExceptionsRequest,
+    self, CheckFilterRequest, CheckFilterResponse, GetAdoptionRequest, GetAdoptionResponse,
+    GetReadinessRequest, GetReadinessResponse, GetScanProgressRequest, ListExceptionsRequest,
     ListExceptionsResponse, ListFindingsRequest, ScanProgress,
 };
-use countersign_store::{Adoption, Counts, ExceptionUse, OpenFinding, Token};
+use countersign_store::{Adoption, Counts, ExceptionUse, OpenFinding, Readiness, Token};
 use futures::stream::{self, BoxStream, StreamExt as _};
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert};
 use crate::app::Error;
+use crate::app::exceptions::ListedException;
 use crate::app::reports::{DIMENSIONS, FINDING_STATES, filter};
 
 pub(super) type Findings = BoxStream<'static, Result<v1::OpenFinding, Status>>;
@@ -46,10 +48,29 @@ impl ReportService for Api {
 
     async fn list_exceptions(
         &self,
-        _: Request<ListExceptionsRequest>,
+        request: Request<ListExceptionsRequest>,
     ) -> Result<Response<ListExceptionsResponse>, Status> {
-        let items = self.app.exceptions().await?;
+        let ListExceptionsRequest { cluster, namespace, team, policy } = request.into_inner();
+        let items = self.app.exceptions(&filter(&cluster, &namespace, &team, &policy)).await?;
         Ok(Response::new(ListExceptionsResponse { items: items.into_iter().map(exception_use).collect() }))
+    }
+
+    async fn get_readiness(
+        &self,
+        request: Request<GetReadinessRequest>,
+    ) -> Result<Response<GetReadinessResponse>, Status> {
+        let GetReadinessRequest { policy, clusters } = request.into_inner();
+        let items = self.app.readiness(convert::given(policy).as_deref(), &clusters).await?;
+        Ok(Response::new(GetReadinessResponse { items: items.into_iter().map(readiness).collect() }))
+    }
+
+    async fn check_filter(
+        &self,
+        request: Request<CheckFilterRequest>,
+    ) -> Result<Response<CheckFilterResponse>, Status> {
+        let CheckFilterRequest { namespace, team, policy } = request.into_inner();
+        let warnings = self.app.check_filter(&filter("", &namespace, &team, &policy)).await?;
+        Ok(Response::new(CheckFilterResponse { warnings }))
     }
 
     async fn get_scan_progress(
@@ -72,8 +93,12 @@ fn adoption(Adoption { name, counts }: Adoption) -> v1::Adoption {
     v1::Adoption { name, total, passing, failing, excepted, uncovered, unknown, stale }
 }
 
-fn exception_use(exception: ExceptionUse) -> v1::ExceptionUse {
-    let ExceptionUse { name, policy, reason, expires, expired, expiring, uses, last_used } = exception;
+fn readiness(Readiness { policy, cluster, mode, ready, reasons, .. }: Readiness) -> v1::Readiness {
+    v1::Readiness { policy, cluster, mode, ready, reasons }
+}
+
+fn exception_use(ListedException { usage, scope, holders }: ListedException) -> v1::ExceptionUse {
+    let ExceptionUse { name, policy, reason, expires, expired, expiring, uses, last_used } = usage;
     let status = if expired {
         "expired"
     } else if expiring {
@@ -89,46 +114,35 @@ fn exception_use(exception: ExceptionUse) -> v1::ExceptionUse {
         status: status.to_owned(),
         uses,
         last_used: last_used.map(to_timestamp),
+        scope,
+        teams: Vec::from_iter(holders.teams),
+        workloads: Vec::from_iter(holders.workloads),
     }
 }
 
 fn finding(found: OpenFinding) -> v1::OpenFinding {
-    let OpenFinding {
-        cluster,
-        namespace,
-        kind,
-        name,
-        api_version,
-        uid,
-        team,
-        policy,
-        mode,
-        container,
-        image,
-        reason,
-        message,
-        state,
-        exception,
-        since,
-    } = found;
-    let since = since.map(to_timestamp);
     v1::OpenFinding {
-        cluster,
-        namespace,
-        kind,
-        name,
-        team,
-        policy,
-        mode,
-        container,
-        image,
-        reason,
-        message,
-        state,
-        exception,
-        since,
-        api_version,
-        uid,
+        cluster: found.cluster,
+        namespace: found.namespace,
+        kind: found.kind,
+        name: found.name,
+        team: found.team,
+        policy: found.policy,
+        mode: found.mode,
+        container: found.container,
+        image: found.image,
+        reason: found.reason,
+        message: found.message,
+        state: found.state,
+        exception: found.exception,
+        since: found.since.map(to_timestamp),
+        api_version: found.api_version,
+        uid: found.uid,
+        verdict: found.verdict,
+        denies_restart: found.denies_restart,
+        checked: found.checked.map(to_timestamp),
+        unchecked: found.unchecked,
+        exception_ends: found.exception_ends.map(to_timestamp),
     }
 }
 

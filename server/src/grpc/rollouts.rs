@@ -12,23 +12,28 @@ use tonic::{Request, Response, Status};
 use super::{Api, auth, convert, deadline};
 use crate::app::Error;
 use crate::app::revoke::Revoked;
-use crate::app::rollouts::{ModeChange, Promote};
+use crate::app::rollouts::{Demote, ModeChange, Namespaces, Promote};
 
 #[tonic::async_trait]
 impl RolloutService for Api {
     async fn promote(&self, request: Request<PromoteRequest>) -> Result<Response<PromoteResponse>, Status> {
         let author = auth::admin(&request)?;
         let due = deadline::of(&request);
-        let PromoteRequest { policy, clusters, grandfather, dry_run, force } = request.into_inner();
+        let PromoteRequest { policy, clusters, grandfather, dry_run, force, namespaces, team } =
+            request.into_inner();
         let grandfather = grandfather.map(|time| SignedDuration::from_secs(time.seconds));
-        let request = Promote { policy, clusters, grandfather, dry_run, force };
+        let namespaces = one_choice(convert::given(namespaces).map(Namespaces::Selector), team)?;
+        let request = Promote { policy, clusters, namespaces, grandfather, dry_run, force };
         Ok(promote_response(self.app.promote(&author, &request, due).await?))
     }
 
     async fn demote(&self, request: Request<DemoteRequest>) -> Result<Response<PromoteResponse>, Status> {
         let author = auth::admin(&request)?;
-        let DemoteRequest { policy, clusters, dry_run } = request.into_inner();
-        Ok(promote_response(self.app.demote(&author, &policy, &clusters, dry_run).await?))
+        let DemoteRequest { policy, clusters, dry_run, namespace, team, duration } = request.into_inner();
+        let namespaces = one_choice(convert::given(namespace).map(Namespaces::Named), team)?;
+        let duration = duration.map(|time| SignedDuration::from_secs(time.seconds));
+        let request = Demote { policy, clusters, namespaces, duration, dry_run };
+        Ok(promote_response(self.app.demote(&author, &request).await?))
     }
 
     async fn revoke(&self, request: Request<RevokeRequest>) -> Result<Response<RevokeResponse>, Status> {
@@ -50,6 +55,14 @@ impl RolloutService for Api {
         let image =
             image.transpose().map_err(|error| Error::input(format!("that is not an image: {error}")))?;
         Ok(Response::new(RescanResponse { workloads: self.app.rescan(image).await? }))
+    }
+}
+
+fn one_choice(namespaces: Option<Namespaces>, team: String) -> Result<Namespaces, Error> {
+    match (namespaces, convert::given(team)) {
+        (Some(_), Some(_)) => Err(Error::input("give namespaces or a team, not both")),
+        (Some(namespaces), None) => Ok(namespaces),
+        (None, team) => Ok(team.map_or(Namespaces::All, Namespaces::OfTeam)),
     }
 }
 

@@ -17,6 +17,7 @@ use countersign_support::metrics::Exporter;
 use countersign_support::pki::{CA_LIFETIME, Identity};
 use countersign_support::{files, process};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use admin_file::NAME as ADMIN_FILE;
 pub use args::{ServeArgs, default_data_dir};
@@ -112,18 +113,21 @@ async fn serve(
     });
     let pages = crate::web::routes(Arc::clone(&app));
     let keep_evidence_for = args.lifetimes.pass.max(args.lifetimes.failure);
+    // An edit blocks its task while it reads the documents, so this gets a task of its own.
+    let ending_demotions = AbortOnDropHandle::new(tokio::spawn(upkeep::end_demotions(Arc::clone(&app))));
     let drained = async {
         shutdown.cancelled().await;
         tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
     };
     tokio::select! {
-        result = grpc::serve(app, tls.accept(listener), shutdown.clone()) => result,
+        result = grpc::serve(Arc::clone(&app), tls.accept(listener), shutdown.clone()) => result,
         result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
         () = tls.keep_current() => Ok(()),
         () = fleet.follow() => Ok(()),
         () = scanner.run() => Ok(()),
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
+        result = ending_demotions => Ok(result?),
         () = upkeep::fold_tallies(&store) => Ok(()),
         () = upkeep::write_receipts(&store) => Ok(()),
         () = upkeep::end_silent_sessions(&store) => Ok(()),

@@ -7,11 +7,13 @@ use countersign_store::{Store, in_time};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::app::App;
 use crate::engine::Materials;
 use crate::fleet::Fleet;
 use crate::metrics::{Figures, Metrics};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(2);
+const DEMOTION_INTERVAL: Duration = Duration::from_secs(1);
 const RECEIPT_INTERVAL: Duration = Duration::from_secs(1);
 const SESSION_INTERVAL: Duration = Duration::from_secs(2);
 /// The connection that looks for silent sessions may be silent too.
@@ -46,6 +48,8 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
             countersign_store::Result::Ok(Figures {
                 clusters: store.adoption("cluster").await?,
                 policies: store.adoption("policy").await?,
+                readiness: store.readiness(None).await?,
+                denied_restarts: store.denied_restarts().await?,
                 scan_backlog: store.scan_progress().await?.1,
                 exceptions_expiring: store
                     .exceptions()
@@ -63,6 +67,15 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
                 .ok(),
         );
         sleep(interval.max(Duration::from_millis(100))).await;
+    }
+}
+
+pub(super) async fn end_demotions(app: Arc<App>) {
+    loop {
+        if let Err(error) = app.end_demotions().await {
+            tracing::warn!("cannot end a Demotion whose time is up, and will keep trying: {error}");
+        }
+        sleep(DEMOTION_INTERVAL).await;
     }
 }
 
@@ -122,6 +135,7 @@ async fn repair_times(
         // It may have stepped back while no replica ran.
         store.bring_scans_forward(scan_every + CLOCK_INTERVAL).await?;
     }
+    store.schedule_scans_left_behind().await?;
     store.repair_contact_times().await?;
     Ok(reading)
 }
@@ -138,5 +152,7 @@ pub(super) async fn prune(store: &Store, evidence: Duration, events: Duration) {
 async fn prune_once(store: &Store, evidence: Duration, events: Duration) -> countersign_store::Result<()> {
     while in_time(store.prune_evidence(evidence)).await? > 0 {}
     while in_time(store.prune_events(events)).await? > 0 {}
+    in_time(store.prune_images()).await?;
+    in_time(store.close_preview(None)).await?;
     in_time(store.prune_receipts()).await
 }

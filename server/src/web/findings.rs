@@ -2,6 +2,7 @@
 
 use axum::extract::{Query, State};
 use axum::response::Html;
+use countersign_store::OpenFinding;
 use maud::html;
 use serde::Deserialize;
 
@@ -57,6 +58,7 @@ pub(super) async fn page(
                                 @if !finding.container.is_empty() { " in container " code { (finding.container) } }
                                 @if !finding.exception.is_empty() { ", excepted by " (finding.exception) }
                                 p { (finding.message) }
+                                small { (verdict(finding)) }
                             }
                             td { @if let Some(since) = finding.since { (since.strftime("%F")) small { (since.strftime("%R UTC")) } } }
                         }
@@ -66,4 +68,20 @@ pub(super) async fn page(
         }
     };
     Ok(layout::page("Findings", &content))
+}
+
+/// Says which verdict fails, and when that was last checked.
+fn verdict(finding: &OpenFinding) -> String {
+    let subject = match finding.verdict.as_str() {
+        "running" => "As it runs. ",
+        "restart" => "As it would restart. ",
+        "both" => "As it runs, and as it would restart. ",
+        _ => "",
+    };
+    let checked = finding.checked.map(|time| time.strftime("%F %R UTC"));
+    match (checked, finding.unchecked) {
+        (Some(time), true) => format!("{subject}Not checked since {time}."),
+        (Some(time), false) => format!("{subject}Checked {time}."),
+        (None, _) => subject.to_owned(),
+    }
 }

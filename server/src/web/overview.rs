@@ -76,7 +76,7 @@ fn grid(clusters: &[Adoption], readiness: &[Readiness], quiet: &[PolicyQuiet]) -
     };
     html! {
         @if policies.is_empty() {
-            p.empty { "No policy covers a workload yet. Add one with " code { "countersign apply -f FILE" } "." }
+            p.empty { "No policy yet. Add one with " code { "countersign apply -f FILE" } "." }
         } @else {
             table #readiness {
                 tr { th { "Cluster" } @for policy in &policies { th { (policy) small { (last_warned(policy)) } } } }
@@ -92,21 +92,25 @@ fn grid(clusters: &[Adoption], readiness: &[Readiness], quiet: &[PolicyQuiet]) -
 }
 
 fn cell(cluster: &Adoption, cell: Option<&Readiness>) -> Markup {
-    let Some(Readiness { policy, mode, counts, scanning, .. }) = cell else {
-        return html! { span.muted { (if cluster.counts.stale { "stale" } else { "no workloads" }) } };
+    let Some(Readiness { policy, mode, counts, ready, reasons, failing_restarts, .. }) = cell else {
+        return html! { span.muted { "not here" } };
     };
-    let (state, words) = match counts {
-        _ if counts.stale => ("unknown", "stale".to_owned()),
-        _ if counts.failing > 0 => ("failing", format!("{} of {} failing", counts.failing, counts.total)),
-        _ if *scanning => ("unknown", "scanning".to_owned()),
-        _ if counts.unknown > 0 => ("unknown", format!("{} unknown", counts.unknown)),
-        _ if counts.excepted > 0 => ("excepted", format!("ready, {} excepted", counts.excepted)),
-        _ => ("passing", "ready".to_owned()),
+    let (state, words) = match (ready, counts.excepted) {
+        (true, 0) => ("passing", "ready".to_owned()),
+        (true, excepted) => ("excepted", format!("ready, {excepted} excepted")),
+        (false, _) if *failing_restarts > 0 => ("failing", "not ready".to_owned()),
+        (false, _) => ("unknown", "not ready".to_owned()),
     };
-    let listed = if state == "passing" || counts.failing > 0 { "failing" } else { state };
+    let listed = match state {
+        _ if counts.failing > 0 => "failing",
+        "excepted" => "excepted",
+        _ if counts.unknown > 0 => "unknown",
+        _ => "failing",
+    };
     html! {
         a class=(format!("pill {state}")) href=(findings_link(&[("cluster", &cluster.name), ("policy", policy), ("state", listed)])) { (words) }
         " " span.muted { (mode) }
+        @for reason in reasons { small { (reason) } }
     }
 }
 

@@ -1,9 +1,9 @@
 //! One workload of the inventory, and how to ask about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_decision::{Place, WorkloadName};
-use countersign_policy::PolicySet;
+use countersign_policy::{Fingerprint, PolicySet, Question, Selection};
 use countersign_proto::v1::{Container, InventoryItem};
 use countersign_store::{Cluster, StoredWorkload, WorkloadKey};
 use countersign_workload::{ImageRef, WorkloadKind};
@@ -12,12 +12,14 @@ use prost::Message as _;
 use serde_json::Value;
 use tokio::time::timeout_at;
 
-use super::objects::Part;
-use super::{Judge, Judged, Parts, WorkloadJudge};
+use super::objects::{Part, admission_objects};
+use super::{Judge, Judged, Parts, Undecided, WorkloadJudge};
 use crate::engine::Given;
 use crate::fleet::Snapshot;
 
+#[derive(Clone)]
 pub struct Item<'a> {
+    pub id: i64,
     pub cluster: &'a Cluster,
     pub namespace: String,
     pub name: WorkloadName,
@@ -32,6 +34,7 @@ impl<'a> Item<'a> {
         let id = reported.id.take()?;
         let name = WorkloadName { kind: id.kind, name: id.name };
         Some(Self {
+            id: stored.id,
             cluster: snapshot.clusters.get(&stored.cluster_id)?,
             namespace: id.namespace,
             name,
@@ -61,23 +64,59 @@ impl<'a> Item<'a> {
             return Vec::new();
         }
         // Containers that have the same image share its verdict.
-        let mut alike = BTreeMap::new();
-        for container in containers {
-            let image = (&container.image, &container.image_id);
-            let (_, names) = alike.entry(image).or_insert_with(|| (container, Vec::new()));
-            names.push(container.name.as_str());
+        let alike: BTreeMap<_, _> =
+            containers.iter().map(|container| ((&container.image, &container.image_id), container)).collect();
+        let workload_judge = judge.for_workload(self.place(), self.parts());
+        let judging = alike.values().map(|container| self.judge_container(&workload_judge, container));
+        join_all(judging).await.into_iter().flatten().collect()
+    }
+
+    /// Returns a hash for each container, of all that its verdict depends on beside the registry. There are
+    /// none for a workload that admission leaves alone.
+    pub fn contexts(
+        &self,
+        policies: &PolicySet,
+        selection: Selection<'_>,
+        containers: &[Container],
+    ) -> Vec<Fingerprint> {
+        if containers.is_empty() || !self.is_judged(policies) {
+            return Vec::new();
         }
-        let place = Place {
+        let objects = admission_objects(self.parts(), policies, &self.cluster.labels);
+        let context = |container: &Container| {
+            let mut images = vec![container.image.as_str()];
+            // It may turn out to run another digest of its tag.
+            images.extend(container.image.split('@').next().filter(|_| !container.image_id.is_empty()));
+            let mut contexts = BTreeSet::new();
+            for object in &objects {
+                for image in &images {
+                    let question = Question {
+                        selection,
+                        ..Question::new(policies, self.place(), &object.subject, image)
+                    };
+                    contexts.insert(question.context().to_string());
+                    let undecided = object.undecided_policies(&question).into_iter();
+                    contexts.extend(undecided.map(|Undecided { policy, mode }| format!("{policy} {mode:?}")));
+                }
+            }
+            Fingerprint::of(&(contexts, &container.image, &container.image_id, &container.admitted_digest))
+        };
+        containers.iter().map(context).collect()
+    }
+
+    /// What a workload's own login shows holds for that workload alone, so it gets a context of its own.
+    pub fn with_own_login(&self, context: Fingerprint) -> Fingerprint {
+        Fingerprint::of(&(context, self.scope()))
+    }
+
+    fn place(&self) -> Place<'_> {
+        Place {
             cluster: &self.cluster.name,
             cluster_labels: &self.cluster.labels,
             namespace: &self.namespace,
             namespace_labels: Some(&self.reported.namespace_labels),
             workload: &self.name,
-        };
-        let workload_judge = judge.for_workload(place, self.parts());
-        let judging =
-            alike.values().map(|(container, names)| self.judge_container(&workload_judge, container, names));
-        join_all(judging).await.into_iter().flatten().collect()
+        }
     }
 
     /// A login leaves the cluster only for an image whose registry has refused the service.
@@ -85,9 +124,8 @@ impl<'a> Item<'a> {
         &self,
         workload_judge: &WorkloadJudge<'_>,
         container: &Container,
-        names: &[&str],
     ) -> Vec<Judged> {
-        let judged = workload_judge.container(container, names, &Given::default()).await;
+        let judged = workload_judge.container(container, &Given::default()).await;
         if !self.reported.lends_logins || !judged.iter().any(|judged| judged.verdict.wants_login()) {
             return judged;
         }
@@ -99,7 +137,7 @@ impl<'a> Item<'a> {
         if logins.is_empty() {
             return judged;
         }
-        workload_judge.container(container, names, &Given { logins, ..Given::default() }).await
+        workload_judge.container(container, &Given { logins, ..Given::default() }).await
     }
 
     pub fn parts(&self) -> Parts {

@@ -6,7 +6,7 @@ mod objects;
 mod running;
 mod unjudged;
 
-use countersign_decision::{Finding, Outcome, Place};
+use countersign_decision::{Finding, Outcome, Place, Reason};
 use countersign_policy::{Assessment, PolicySet, Question, Selection};
 use futures::FutureExt as _;
 use futures::future::join_all;
@@ -40,8 +40,6 @@ struct WorkloadJudge<'a> {
 /// What became of one image in one of the objects that admission sees.
 pub struct Judged {
     pub written: String,
-    /// The names of the containers that have the image, with commas between.
-    pub containers: String,
     /// The verdict has no finding of a policy that is undecided.
     pub verdict: Assessment,
     pub undecided: Vec<Undecided>,
@@ -50,7 +48,7 @@ pub struct Judged {
 impl<'a> Judge<'a> {
     /// Judges an image in each of the objects that admission will see of its workload.
     pub async fn image(self, place: Place<'a>, parts: Parts, image: &str) -> Vec<Judged> {
-        self.for_workload(place, parts).image(image, &[], &Given::default()).await
+        self.for_workload(place, parts).image(image, &Given::default()).await
     }
 
     fn for_workload(self, place: Place<'a>, parts: Parts) -> WorkloadJudge<'a> {
@@ -63,17 +61,11 @@ impl<'a> Judge<'a> {
 }
 
 impl WorkloadJudge<'_> {
-    async fn image(&self, image: &str, containers: &[&str], given: &Given) -> Vec<Judged> {
-        join_all(self.objects.iter().map(|object| self.image_in(object, image, containers, given))).await
+    async fn image(&self, image: &str, given: &Given) -> Vec<Judged> {
+        join_all(self.objects.iter().map(|object| self.image_in(object, image, given))).await
     }
 
-    async fn image_in(
-        &self,
-        object: &AdmissionObject,
-        image: &str,
-        containers: &[&str],
-        given: &Given,
-    ) -> Judged {
+    async fn image_in(&self, object: &AdmissionObject, image: &str, given: &Given) -> Judged {
         let Judge { engine, policies, selection, purpose, deadline } = self.judge;
         let question = Question { selection, ..Question::new(policies, self.place, &object.subject, image) };
         let mut verdict = engine.judge(&question, purpose, given, deadline).boxed().await;
@@ -81,11 +73,18 @@ impl WorkloadJudge<'_> {
         for Undecided { policy, .. } in &undecided {
             verdict.findings.retain(|finding| finding.policy.as_ref() != Some(policy));
         }
-        Judged { written: image.to_owned(), containers: containers.join(","), verdict, undecided }
+        Judged { written: image.to_owned(), verdict, undecided }
     }
 }
 
 impl Judged {
+    /// Where one policy was asked, whether that stands in the way. A revoked digest is denied under no policy too.
+    pub fn is_denied_under_policy(&self) -> bool {
+        let is_unreadable =
+            self.verdict.findings.iter().any(|finding| finding.reason == Reason::InvalidReference);
+        self.verdict.outcome() == Outcome::Deny && (is_unreadable || !self.verdict.policies.is_empty())
+    }
+
     /// Returns the image with its digest, if its tag was resolved.
     pub fn image(&self) -> String {
         self.verdict.pinned.as_ref().map_or_else(|| self.written.clone(), ToString::to_string)

@@ -10,13 +10,8 @@ use crate::engine::{Given, NodeName, RunningImage};
 
 impl WorkloadJudge<'_> {
     /// Where the signed digest cannot be found, the policies that need it say so, and neither pass nor fail.
-    pub(super) async fn container(
-        &self,
-        container: &Container,
-        names: &[&str],
-        given: &Given,
-    ) -> Vec<Judged> {
-        let as_reported = self.image(&container.image, names, given).await;
+    pub(super) async fn container(&self, container: &Container, given: &Given) -> Vec<Judged> {
+        let as_reported = self.image(&container.image, given).await;
         let Some(running) = running_image(container) else { return as_reported };
         let reported = running.node_name.digest();
         let is_glob_by_digest = self.has_glob_by_digest(&running.tag);
@@ -34,14 +29,14 @@ impl WorkloadJudge<'_> {
             judge.engine.identify(judge.policies, &running, judge.purpose, given, judge.deadline).await;
         match identity {
             Ok(digest) if Some(&digest) == reported => as_reported,
-            Ok(digest) => self.image(&running.tag.pinned(digest).to_string(), names, given).await,
+            Ok(digest) => self.image(&running.tag.pinned(digest).to_string(), given).await,
             Err(_) if reported.is_some() && !is_glob_by_digest && holds_under_any_name(&as_reported) => {
                 as_reported
             }
             Err(fault) => {
                 let mut given = given.clone();
                 given.facts.learn(Need::Digest(running.tag.clone()).key(), Err(fault));
-                self.image(&running.tag.to_string(), names, &given).await
+                self.image(&running.tag.to_string(), &given).await
             }
         }
     }

@@ -15,6 +15,14 @@ impl Store {
 
     /// Makes every scan due now that is due later than `horizon` from now.
     pub async fn bring_scans_forward(&self, horizon: Duration) -> Result<()> {
+        let query = sqlx::query!(
+            "UPDATE image_results SET due = now() WHERE id = ANY(ARRAY(
+                 SELECT id FROM image_results WHERE context IS NOT NULL AND due > now() + make_interval(secs => $1)
+                 FOR NO KEY UPDATE SKIP LOCKED
+             ))",
+            horizon.as_secs_f64(),
+        );
+        query.execute(&self.pool).await?;
         loop {
             let query = sqlx::query!(
                 "UPDATE workloads SET due = now() WHERE id = ANY(ARRAY(
@@ -27,6 +35,19 @@ impl Store {
                 return Ok(());
             }
         }
+    }
+
+    /// Has the workloads scanned that only the last release has judged. One of its replicas may take them
+    /// again during an upgrade, so each try waits a minute.
+    pub async fn schedule_scans_left_behind(&self) -> Result<()> {
+        let query = sqlx::query!(
+            "UPDATE workloads SET due = now() + interval '1 minute' WHERE id = ANY(ARRAY(
+                 SELECT id FROM workloads WHERE is_behind AND revision >= 0 AND due > now() + interval '1 minute'
+                 LIMIT 20000 FOR NO KEY UPDATE SKIP LOCKED
+             ))",
+        );
+        query.execute(&self.pool).await?;
+        Ok(())
     }
 
     /// Brings back each time that lies ahead, which would make a silent cluster look alive.

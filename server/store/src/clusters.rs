@@ -9,7 +9,7 @@ use crate::locks::{lock_cluster, past_deadlocks};
 use crate::time::SqlTime;
 use crate::{Result, Store, fleet, in_time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type, serde::Serialize, serde::Deserialize)]
 #[sqlx(transparent)]
 pub struct ClusterId(pub(crate) i64);
 
@@ -44,25 +44,6 @@ impl Store {
             author,
         );
         self.change(query).await
-    }
-
-    /// Its workloads may come under other stages and settings, so they are scanned again.
-    pub async fn label_cluster(&self, cluster: ClusterId, set: &Labels, remove: &[String]) -> Result<()> {
-        past_deadlocks(|| async {
-            let mut transaction = self.begin_change().await?;
-            lock_cluster(&mut transaction, cluster).await?;
-            let query = sqlx::query!(
-                "WITH due AS (UPDATE workloads SET due = now() + interval '1 second', version = version + 1 WHERE cluster_id = $1 AND body IS NOT NULL)
-                 UPDATE clusters SET labels = (labels - $3::text[]) || $2 WHERE id = $1",
-                cluster.0,
-                Json(set) as _,
-                remove,
-            );
-            query.execute(&mut *transaction).await?;
-            fleet::announce(&mut transaction).await?;
-            Ok(transaction.commit().await?)
-        })
-        .await
     }
 
     /// Its tokens and workloads go with it. Its events, daily counts and history stay under its name.
@@ -154,7 +135,8 @@ impl Store {
         Ok(contacts)
     }
 
-    /// Notes what a shim has heard, and gives the version of its cluster's scan results.
+    /// Notes what a shim has heard, and gives the version of its cluster's scan results. Until it is known
+    /// which of them a change has touched, they have another version.
     pub async fn hear_from(&self, cluster: ClusterId, shim: &str, revision: i64) -> Result<Option<String>> {
         // A shim writes its own row first and waits for no other's, so two that return together cannot deadlock.
         let query = sqlx::query_scalar!(
@@ -169,7 +151,8 @@ impl Store {
                        FOR UPDATE SKIP LOCKED
                    )
                )
-               SELECT findings_version::text AS "findings_version!" FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL"#,
+               SELECT findings_version::text || CASE WHEN $1 IN (TABLE unplanned_clusters) THEN '/unplanned' ELSE '' END AS "version!"
+               FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL"#,
             cluster.0,
             shim,
             revision,

@@ -1,6 +1,7 @@
 //! Documents and the revisions that change them.
 
 use countersign_policy::{Document, DocumentId};
+use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, Postgres, Transaction};
 
 use crate::time::SqlTime;
-use crate::{Result, Store, fleet};
+use crate::{Cluster, ClusterId, Result, Store, clusters, fleet};
 
 #[derive(Debug)]
 pub struct StoredDocument {
@@ -82,6 +83,25 @@ impl DocumentEdit {
             revision,
         );
         Ok(query.fetch_all(&mut *self.transaction).await?)
+    }
+
+    /// Their labels cannot change either until the edit ends.
+    pub async fn clusters(&mut self) -> Result<Vec<Cluster>> {
+        clusters::all(&mut self.transaction).await
+    }
+
+    /// New labels make no revision.
+    pub async fn label_cluster(&mut self, cluster: ClusterId, labels: &Labels) -> Result<()> {
+        let query =
+            sqlx::query!("UPDATE clusters SET labels = $2 WHERE id = $1", cluster.0, Json(labels) as _);
+        query.execute(&mut *self.transaction).await?;
+        // Workloads may be scanned under labels that are gone again before any plan is stored for them.
+        let query = sqlx::query!(
+            "UPDATE scan_plans SET labels = '{}', images_basis = '' WHERE cluster_id = $1",
+            cluster.0
+        );
+        query.execute(&mut *self.transaction).await?;
+        fleet::announce(&mut self.transaction).await
     }
 
     /// A change of owner alone makes no revision.

@@ -76,7 +76,7 @@ impl Store {
                          ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
                      ON CONFLICT DO NOTHING RETURNING *
                  ), doubted AS (
-                     UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
+                     UPDATE workloads SET due = now(), changed_at = now(), version = version + 1 WHERE id IN (
                          SELECT w.id FROM workloads w JOIN added e
                              ON (w.cluster_id, w.namespace, w.kind, w.name) = ($1, e.namespace, workload_kind, workload_name)
                          WHERE degraded AND body IS NOT NULL FOR UPDATE OF w SKIP LOCKED

@@ -103,12 +103,12 @@ impl Store {
         Ok(())
     }
 
-    /// Where this reverses what was known, the workloads with that digest become due for a scan.
+    /// Where this reverses what was known, the image's results are checked again before any other.
     pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
         let query = sqlx::query!(
             "WITH due AS (
-                 UPDATE workloads SET due = now(), version = version + 1 WHERE id IN (
-                     SELECT id FROM workloads WHERE digests @> ARRAY[$2] AND EXISTS (
+                 UPDATE image_results SET due = '-infinity' WHERE id IN (
+                     SELECT id FROM image_results WHERE (repository, digest) = ($1, $2) AND EXISTS (
                          SELECT FROM evidence WHERE (repository, digest, fingerprint) = ($1, $2, $3) AND passes <> $5
                      ) FOR UPDATE SKIP LOCKED
                  )

@@ -8,14 +8,15 @@ use tokio::sync::watch;
 
 use crate::clusters::{self, Cluster};
 use crate::documents::{self, StoredDocument};
+use crate::previews::{self, StoredPreview};
 use crate::tokens::{self, Token};
 use crate::{Result, Store};
 
 const CHANNEL: &str = "countersign_fleet";
 
-/// Differs after any change to documents, clusters or tokens.
+/// Differs after any change to documents, clusters, tokens or previews.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stamp(String);
+pub struct Stamp(pub(crate) String);
 
 /// The fleet at one instant.
 pub struct FleetRows {
@@ -24,6 +25,7 @@ pub struct FleetRows {
     pub documents: Vec<StoredDocument>,
     pub clusters: Vec<Cluster>,
     pub tokens: Vec<Token>,
+    pub previews: Vec<StoredPreview>,
 }
 
 /// The fleet's certificate authority, in PEM.
@@ -69,8 +71,16 @@ impl Store {
         let documents = documents::current(&mut snapshot).await?;
         let clusters = clusters::all(&mut snapshot).await?;
         let tokens = tokens::all(&mut snapshot).await?;
+        let previews = previews::all(&mut snapshot).await?;
         snapshot.commit().await?;
-        Ok(FleetRows { stamp: Stamp(fleet.stamp), revision: fleet.revision, documents, clusters, tokens })
+        Ok(FleetRows {
+            stamp: Stamp(fleet.stamp),
+            revision: fleet.revision,
+            documents,
+            clusters,
+            tokens,
+            previews,
+        })
     }
 
     /// Begins a transaction that will lock the fleet. Take no other connection until it ends.

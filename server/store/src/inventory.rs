@@ -3,7 +3,7 @@
 use crate::locks::past_deadlocks;
 use crate::{ClusterId, Result, Store};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkloadKey {
     pub namespace: String,
     pub kind: String,
@@ -67,13 +67,14 @@ impl Store {
             |field: fn(&ReportedWorkload) -> &str| report.changed.iter().map(field).collect::<Vec<_>>();
         let bodies: Vec<&[u8]> = report.changed.iter().map(|workload| workload.body.as_slice()).collect();
         let query = sqlx::query!(
-            "INSERT INTO workloads AS w (cluster_id, epoch, namespace, kind, name, api_version, uid, team, body)
-             SELECT DISTINCT ON (3, 4, 5) $1::bigint, $2::text, * FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
+            "INSERT INTO workloads AS w (cluster_id, epoch, namespace, kind, name, api_version, uid, team, body, changed_at)
+             SELECT DISTINCT ON (3, 4, 5) $1::bigint, $2::text, *, now()
+             FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
              SET epoch = $2, api_version = excluded.api_version, uid = excluded.uid, team = excluded.team, body = excluded.body,
                  revision = coalesce(w.revision, -1),
                  version = w.version + (w.body IS DISTINCT FROM excluded.body)::int,
-                 attempts = CASE WHEN w.body = excluded.body THEN w.attempts ELSE 0 END,
+                 changed_at = CASE WHEN w.body = excluded.body THEN w.changed_at ELSE now() END,
                  due = CASE WHEN w.body = excluded.body THEN w.due ELSE least(w.due, now()) END",
             cluster.0,
             report.epoch,
@@ -156,6 +157,21 @@ impl Store {
         let mut workloads = query.fetch_all(&self.pool).await?;
         workloads.sort_by_key(|workload| workload.id);
         Ok(workloads)
+    }
+
+    /// Each has its namespace's labels.
+    pub async fn one_workload_in_each_namespace(
+        &self,
+        clusters: &[ClusterId],
+    ) -> Result<Vec<StoredWorkload>> {
+        let query = sqlx::query_as!(
+            StoredWorkload,
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body AS "body!" FROM workloads WHERE id IN (
+                   SELECT max(id) FROM workloads WHERE cluster_id = ANY($1) AND body IS NOT NULL GROUP BY cluster_id, namespace
+               )"#,
+            clusters as &[ClusterId],
+        );
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// Any one workload of a namespace, which has the namespace's labels.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use countersign_workload::Labels;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
@@ -20,6 +21,7 @@ pub struct JudgedObject {
     pub api_version: String,
     pub uid: String,
     pub team: String,
+    pub namespace_labels: Option<Labels>,
     pub results: Vec<PolicyOutcome>,
 }
 
@@ -40,8 +42,6 @@ pub struct NativeCount {
 /// What one cluster has said of the CEL policies.
 pub struct ObjectStanding {
     pub cluster: String,
-    /// None until it has been scanned.
-    pub revision: Option<i64>,
     pub problems: ScanProblems,
     pub statuses: Vec<NativeStatus>,
 }
@@ -54,13 +54,14 @@ impl Store {
             let query = sqlx::query!(
                 "WITH judged AS (
                      SELECT * FROM jsonb_to_recordset($3)
-                         j(namespace text, kind text, name text, api_version text, uid text, team text, results jsonb)
+                         j(namespace text, kind text, name text, api_version text, uid text, team text, namespace_labels jsonb, results jsonb)
                  ), known AS (
-                     INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, revision, due)
-                     SELECT $1, namespace, kind, name, api_version, uid, team, NULL, NULL FROM judged
+                     INSERT INTO workloads AS w (cluster_id, namespace, kind, name, api_version, uid, team, namespace_labels, revision, due)
+                     SELECT $1, namespace, kind, name, api_version, uid, team, namespace_labels, NULL, NULL FROM judged
                      ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
                      SET team = CASE WHEN w.body IS NULL THEN excluded.team ELSE w.team END,
-                         uid = CASE WHEN w.body IS NULL THEN excluded.uid ELSE w.uid END
+                         uid = CASE WHEN w.body IS NULL THEN excluded.uid ELSE w.uid END,
+                         namespace_labels = excluded.namespace_labels
                      RETURNING id, namespace, kind, name
                  )
                  INSERT INTO results AS r (workload_id, policy, mode, state, findings, since, scan)
@@ -69,7 +70,7 @@ impl Store {
                       jsonb_to_recordset(results) o(policy text, mode text, state state, findings jsonb)
                  ON CONFLICT (workload_id, policy) DO UPDATE
                  SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = $2,
-                     since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now() ELSE coalesce(r.since, excluded.since) END
+                     since = coalesce(r.since, excluded.since)
                  WHERE r.scan IS DISTINCT FROM $2 OR excluded.state > r.state",
                 cluster.0,
                 scan,
@@ -87,6 +88,7 @@ impl Store {
         cluster: ClusterId,
         scan: &str,
         revision: i64,
+        basis: &str,
         problems: &ScanProblems,
     ) -> Result<()> {
         past_deadlocks(|| async {
@@ -104,6 +106,17 @@ impl Store {
                     cluster.0,
                     scan,
                 ),
+                // What could not be listed keeps its findings, as not checked since the scan before.
+                sqlx::query!(
+                    "UPDATE results r SET findings = (
+                         SELECT jsonb_agg(jsonb_build_object('unchecked_since', coalesce(o.scanned_at, r.since)) || finding)
+                         FROM jsonb_array_elements(r.findings) finding
+                     )
+                     FROM workloads w JOIN object_scans o USING (cluster_id)
+                     WHERE w.id = workload_id AND cluster_id = $1 AND scan <> $2 AND state = 'failing'",
+                    cluster.0,
+                    scan,
+                ),
                 sqlx::query!(
                     "UPDATE results r SET since = NULL FROM workloads w
                      WHERE w.id = workload_id AND cluster_id = $1 AND scan = $2 AND state = 'passing' AND since IS NOT NULL",
@@ -116,11 +129,12 @@ impl Store {
                     cluster.0,
                 ),
                 sqlx::query!(
-                    "INSERT INTO object_scans VALUES ($1, $2, $3)
-                     ON CONFLICT (cluster_id) DO UPDATE SET revision = $2, problems = $3",
+                    "INSERT INTO object_scans VALUES ($1, $2, $3, $4, now())
+                     ON CONFLICT (cluster_id) DO UPDATE SET revision = $2, problems = $3, basis = $4, scanned_at = now()",
                     cluster.0,
                     revision,
                     Json(problems) as _,
+                    basis,
                 ),
                 sqlx::query!(
                     "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = $1",
@@ -177,7 +191,7 @@ impl Store {
 
     pub async fn object_standings(&self) -> Result<Vec<ObjectStanding>> {
         let query = sqlx::query!(
-            r#"SELECT c.name AS "cluster!", s.revision AS "revision?",
+            r#"SELECT c.name AS "cluster!",
                       coalesce(s.problems, '{}') AS "problems!: Json<ScanProblems>",
                       coalesce(n.statuses, '[]') AS "statuses!: Json<Vec<NativeStatus>>"
                FROM clusters c LEFT JOIN object_scans s ON s.cluster_id = c.id LEFT JOIN native_statuses n ON n.cluster_id = c.id
@@ -185,7 +199,6 @@ impl Store {
         );
         let query = query.map(|row| ObjectStanding {
             cluster: row.cluster,
-            revision: row.revision,
             problems: row.problems.0,
             statuses: row.statuses.0,
         });

@@ -47,16 +47,6 @@ pub struct Adoption {
 }
 
 #[derive(Deserialize)]
-pub struct Readiness {
-    pub policy: String,
-    pub cluster: String,
-    pub mode: String,
-    pub scanning: bool,
-    #[serde(flatten)]
-    pub counts: Counts,
-}
-
-#[derive(Deserialize)]
 pub struct OpenFinding {
     pub cluster: String,
     pub namespace: String,
@@ -75,6 +65,12 @@ pub struct OpenFinding {
     pub exception: String,
     /// None where it has only ever been unknown.
     pub since: Option<Timestamp>,
+    pub verdict: String,
+    pub denies_restart: bool,
+    pub checked: Option<Timestamp>,
+    /// A fault has kept it from being checked since `checked`.
+    pub unchecked: bool,
+    pub exception_ends: Option<Timestamp>,
 }
 
 /// Narrows findings and events.
@@ -105,23 +101,13 @@ pub struct ExceptionUse {
     pub last_used: Option<Timestamp>,
 }
 
-/// What `promote` must know of a cluster.
-#[derive(Deserialize)]
-pub struct ClusterStanding {
-    pub cluster: String,
-    pub stale: bool,
-    /// 0 while the scan keeps up, since a busy fleet always has a workload that has only just come.
-    pub unscanned: i64,
-    pub last_warned: Option<Timestamp>,
-}
-
 #[derive(Deserialize)]
 pub struct PolicyQuiet {
     pub policy: String,
     pub days_since_warned: Option<i64>,
 }
 
-type Rows<'a, T> = QueryScalar<'a, Postgres, Json<T>, PgArguments>;
+pub(crate) type Rows<'a, T> = QueryScalar<'a, Postgres, Json<T>, PgArguments>;
 
 impl Store {
     pub async fn adoption(&self, dimension: &str) -> Result<Vec<Adoption>> {
@@ -140,13 +126,6 @@ impl Store {
                FROM reporting.history h
                WHERE dimension = 'fleet' AND day > (now() AT TIME ZONE 'UTC')::date - $1::int ORDER BY day"#,
             days,
-        );
-        self.rows(query).await
-    }
-
-    pub async fn readiness(&self) -> Result<Vec<Readiness>> {
-        let query = sqlx::query_scalar!(
-            r#"SELECT to_json(r) AS "row!: Json<Readiness>" FROM reporting.readiness r"#,
         );
         self.rows(query).await
     }
@@ -199,24 +178,14 @@ impl Store {
         self.rows(query).await
     }
 
-    pub async fn standings(&self, policy: &str) -> Result<Vec<ClusterStanding>> {
+    /// Whether some workload is in a namespace, or of a team, with this name.
+    pub async fn has_place(&self, dimension: &str, name: &str) -> Result<bool> {
         let query = sqlx::query_scalar!(
-            r#"SELECT to_json(s) AS "row!: Json<ClusterStanding>" FROM (
-                   SELECT c.name AS cluster, c.stale, coalesce(unscanned, 0) AS unscanned, last_warned FROM cluster_staleness c
-                   LEFT JOIN (
-                       SELECT cluster_id AS id, count(*) AS unscanned FROM workloads new WHERE revision < 0 GROUP BY 1
-                       HAVING min(due) < now() - interval '10 seconds'
-                           OR NOT EXISTS (SELECT FROM workloads WHERE cluster_id = new.cluster_id AND revision >= 0)
-                   ) w USING (id)
-                   LEFT JOIN (
-                       SELECT cluster_id AS id, max(last_time) AS last_warned FROM event_totals
-                       WHERE policy = $1 AND result = 'warn' GROUP BY 1
-                   ) e USING (id)
-                   ORDER BY 1
-               ) s"#,
-            policy,
+            r#"SELECT coalesce(sum(workloads), 0) > 0 AS "exists!" FROM tallies WHERE (dimension, cluster_id, name) = ($1, 0, $2)"#,
+            dimension,
+            name,
         );
-        self.rows(query).await
+        Ok(query.fetch_one(&self.pool).await?)
     }
 
     /// How many workloads there are, and how many of them await a scan.
@@ -264,7 +233,10 @@ impl Store {
         Ok(())
     }
 
-    async fn rows<T: DeserializeOwned + Send + Unpin + 'static>(&self, query: Rows<'_, T>) -> Result<Vec<T>> {
+    pub(crate) async fn rows<T: DeserializeOwned + Send + Unpin + 'static>(
+        &self,
+        query: Rows<'_, T>,
+    ) -> Result<Vec<T>> {
         Ok(query.fetch_all(&self.pool).await?.into_iter().map(|Json(row)| row).collect())
     }
 }

@@ -2,93 +2,70 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use sqlx::types::Json;
 
 use crate::locks::past_deadlocks;
 use crate::time::SqlTime;
-use crate::{ClusterId, Result, Store, StoredWorkload, in_time};
+use crate::{ClusterId, PolicyOutcome, Result, ScanFinding, Stamp, Store, StoredWorkload, in_time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Passing,
-    Excepted,
-    Unknown,
-    Failing,
-}
-
+/// The times are by the database's clock.
 pub struct ScanJob {
     pub workload: StoredWorkload,
     pub version: i64,
-    pub attempts: i32,
-    /// Where a `rescan` asked for it: when, in microseconds, and how many seconds ago.
-    pub rescan_at: Option<i64>,
-    pub rescan_age: Option<f64>,
+    pub claimed_at: Timestamp,
+    pub changed_at: Option<Timestamp>,
+    /// Set where a `rescan` asked for it.
+    pub rescan_at: Option<Timestamp>,
+    /// What the last scan found, by policy. `unchecked_since` says when each was last checked.
+    pub known_findings: Vec<(Option<String>, ScanFinding)>,
 }
 
 #[derive(Serialize)]
 pub struct Scanned {
     pub id: i64,
     pub version: i64,
-    pub attempts: i32,
     pub seconds_to_next: f64,
     pub repositories: Vec<String>,
-    pub digests: Vec<String>,
+    pub image_results: Vec<i64>,
+    /// A hash of its images' contexts, in hex.
+    pub basis: String,
     pub results: Vec<PolicyOutcome>,
     /// For the shim, in base64.
     pub running: String,
 }
 
-/// What one policy makes of one workload, whether it judges images or objects.
-#[derive(Serialize)]
-pub struct PolicyOutcome {
-    /// None for findings that come from no policy, as a revoked digest does.
-    pub policy: Option<String>,
-    pub mode: &'static str,
-    pub state: State,
-    pub findings: Vec<ScanFinding>,
-}
-
-#[derive(Serialize)]
-pub struct ScanFinding {
-    pub image: String,
-    pub container: String,
-    pub reason: String,
-    pub message: String,
-    pub state: State,
-    pub exception: String,
-}
-
 impl Store {
-    /// Leases workloads that were judged by a revision before `revision`, and then those that are due.
+    /// Leases workloads that are due, unless the fleet has moved on from `stamp`.
     /// A lease that ends later than any could is from before the clock stepped back, and is not held.
-    pub async fn claim_scans(&self, revision: i64, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
+    pub async fn claim_scans(&self, stamp: &Stamp, limit: u32, lease: Duration) -> Result<Vec<ScanJob>> {
         let query = sqlx::query!(
-            r#"WITH behind AS MATERIALIZED (
-                   SELECT id FROM workloads WHERE revision < $1 AND $1 = (SELECT revision FROM fleet)
+            r#"UPDATE workloads w SET leased_until = now() + make_interval(secs => $3)
+               WHERE id = ANY(ARRAY(
+                   SELECT id FROM workloads WHERE due <= now() AND $1 = (SELECT stamp::text FROM fleet)
                      AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3::float8))
-                   ORDER BY revision LIMIT $2 FOR UPDATE SKIP LOCKED
-               ), due AS MATERIALIZED (
-                   SELECT id FROM workloads WHERE due <= now() AND $1 = (SELECT revision FROM fleet)
-                     AND (leased_until < now() OR leased_until > now() + make_interval(secs => 2 * $3))
-                   ORDER BY due LIMIT $2 - (SELECT count(*) FROM behind) FOR UPDATE SKIP LOCKED
-               )
-               UPDATE workloads SET leased_until = now() + make_interval(secs => $3)
-               WHERE id = ANY(ARRAY(TABLE behind UNION TABLE due))
-               RETURNING id, cluster_id AS "cluster_id: ClusterId", body AS "body!", version, attempts,
-                         (extract(epoch FROM rescan_at) * 1e6)::bigint AS "rescan_at?",
-                         extract(epoch FROM now() - rescan_at)::float8 AS "rescan_age?""#,
-            revision,
+                   ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED
+               ))
+               RETURNING id, cluster_id AS "cluster_id: ClusterId", body AS "body!", version, now() AS "now!: SqlTime",
+                         changed_at AS "changed_at: SqlTime", rescan_at AS "rescan_at: SqlTime", (
+                   SELECT coalesce(json_agg(json_build_array(r.policy, jsonb_build_object('unchecked_since', coalesce(
+                       (SELECT checked_at FROM image_results WHERE id = (finding ->> 'image_result')::bigint), r.since
+                   )) || finding)), '[]')
+                   FROM results r, jsonb_array_elements(r.findings) finding
+                   WHERE w.worst > 'passing' AND r.workload_id = w.id AND r.scan IS NULL
+               ) AS "known_findings!: Json<Vec<(Option<String>, ScanFinding)>>""#,
+            stamp.0,
             i64::from(limit),
             lease.as_secs_f64(),
         );
         let query = query.map(|row| ScanJob {
             workload: StoredWorkload { id: row.id, cluster_id: row.cluster_id, body: row.body },
             version: row.version,
-            attempts: row.attempts,
-            rescan_at: row.rescan_at,
-            rescan_age: row.rescan_age,
+            claimed_at: row.now.into(),
+            changed_at: row.changed_at.map(Into::into),
+            rescan_at: row.rescan_at.map(Into::into),
+            known_findings: row.known_findings.0,
         });
         Ok(query.fetch_all(&self.pool).await?)
     }
@@ -105,9 +82,9 @@ impl Store {
         Ok(())
     }
 
-    /// A workload that changed while it was scanned gets these results, and stays due.
-    pub async fn save_scans(&self, revision: i64, scanned: &[Scanned]) -> Result<()> {
-        let changed = past_deadlocks(|| self.save_results(revision, scanned)).await?;
+    /// A workload gets these results and stays due if it changed while it was scanned, or the fleet did.
+    pub async fn save_scans(&self, stamp: &Stamp, revision: i64, scanned: &[Scanned]) -> Result<()> {
+        let changed = past_deadlocks(|| self.save_results(stamp, revision, scanned)).await?;
         // Apart from the above, since a report to an earlier version takes these locks in the other order.
         let query = sqlx::query!(
             "UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id = ANY(ARRAY(
@@ -120,23 +97,31 @@ impl Store {
     }
 
     /// Returns the clusters whose findings have changed.
-    async fn save_results(&self, revision: i64, scanned: &[Scanned]) -> Result<Vec<ClusterId>> {
+    async fn save_results(
+        &self,
+        stamp: &Stamp,
+        revision: i64,
+        scanned: &[Scanned],
+    ) -> Result<Vec<ClusterId>> {
         let ids: Vec<i64> = scanned.iter().map(|workload| workload.id).collect();
         let mut transaction = self.lock_workloads(&ids).await?;
         let query = sqlx::query_scalar!(
             r#"WITH scanned AS (
-                   SELECT s.*, sha256(convert_to(s.running || s.results::text, 'UTF8')) AS outcome, w.outcome AS before
-                   FROM jsonb_to_recordset($2) s(id bigint, version bigint, attempts int, seconds_to_next float8,
-                                                 repositories text[], digests text[], results jsonb, running text)
+                   SELECT s.*, sha256(convert_to(s.running || s.results::text, 'UTF8')) AS outcome, w.outcome AS before,
+                          w.is_behind AS was_behind, $3 <> (SELECT stamp::text FROM fleet) AS is_overtaken
+                   FROM jsonb_to_recordset($2) s(id bigint, version bigint, seconds_to_next float8, repositories text[],
+                                                 image_results bigint[], basis text, results jsonb, running text)
                    JOIN workloads w USING (id)
                ), saved AS (
                    UPDATE workloads w
-                   SET revision = $1, leased_until = '-infinity', outcome = s.outcome, attempts = s.attempts,
-                       repositories = s.repositories, digests = s.digests, running = decode(s.running, 'base64'),
-                       due = CASE WHEN w.version = s.version THEN now() + make_interval(secs => s.seconds_to_next) ELSE w.due END,
+                   SET revision = $1, leased_until = '-infinity', outcome = s.outcome, repositories = s.repositories,
+                       image_results = s.image_results, basis = decode(s.basis, 'hex'), running = decode(s.running, 'base64'),
+                       is_behind = is_overtaken OR (was_behind AND w.version <> s.version),
+                       due = CASE WHEN w.version <> s.version OR is_overtaken THEN w.due
+                                  ELSE now() + make_interval(secs => s.seconds_to_next) END,
                        rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
                    FROM scanned s WHERE w.id = s.id
-                   RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before AS is_changed
+                   RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before OR was_behind AS is_changed
                ), found AS (
                    SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
                    WHERE is_changed
@@ -149,26 +134,29 @@ impl Store {
                    SELECT *, CASE WHEN state IN ('failing', 'excepted') THEN now() END FROM found
                    ON CONFLICT (workload_id, policy) DO UPDATE
                    SET mode = excluded.mode, state = excluded.state, findings = excluded.findings, scan = NULL,
-                       since = CASE WHEN (r.state, excluded.state) = ('excepted', 'failing') THEN now()
-                                    WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
+                       since = CASE WHEN excluded.state <> 'passing' THEN coalesce(r.since, excluded.since) END
                    WHERE (r.mode, r.state, r.findings, r.scan IS NULL) <> (excluded.mode, excluded.state, excluded.findings, true)
                )
                SELECT DISTINCT cluster_id AS "cluster_id: ClusterId" FROM saved WHERE is_changed"#,
             revision,
             Json(scanned) as _,
+            stamp.0,
         );
         let changed = query.fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(changed)
     }
 
-    /// What each of the cluster's workloads was last found to run.
-    pub async fn running_images(&self, cluster: ClusterId) -> Result<Vec<Vec<u8>>> {
-        let query = sqlx::query_scalar!(
-            "SELECT DISTINCT running FROM workloads WHERE cluster_id = $1 AND running <> ''",
+    /// What each of the cluster's workloads was last found to run, and whether that verdict holds at `revision`.
+    pub async fn running_images(&self, cluster: ClusterId, revision: i64) -> Result<Vec<(Vec<u8>, bool)>> {
+        let query = sqlx::query!(
+            r#"SELECT DISTINCT running,
+                      NOT is_behind AND $2 = (SELECT revision FROM fleet) AND $1 NOT IN (TABLE unplanned_clusters) AS "holds!"
+               FROM workloads WHERE cluster_id = $1 AND running <> ''"#,
             cluster.0,
+            revision,
         );
-        Ok(query.fetch_all(&self.pool).await?)
+        Ok(query.map(|row| (row.running, row.holds)).fetch_all(&self.pool).await?)
     }
 
     /// Returns how many workloads are to be scanned again.
@@ -203,7 +191,7 @@ impl Store {
     ) -> Result<u64> {
         let mut transaction = self.lock_cluster(cluster).await?;
         let query = sqlx::query!(
-            "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1, attempts = 0
+            "UPDATE workloads SET due = least(due, now()), rescan_at = $3, version = version + 1
              WHERE cluster_id = $2 AND body IS NOT NULL AND ($1::text IS NULL OR $1 = ANY(repositories))",
             repository,
             cluster.0,

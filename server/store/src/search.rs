@@ -1,6 +1,8 @@
 //! Looks through the inventory for what an Exception names.
 
-use crate::{ClusterId, Result, Store, WorkloadKey};
+use countersign_decision::ExceptionScope;
+
+use crate::{ClusterId, Result, Store, StoredWorkload, WorkloadKey};
 
 /// The workloads that have one of the names, and all that are in one of the namespaces.
 #[derive(Default)]
@@ -17,6 +19,31 @@ pub struct FoundWorkload {
     pub key: WorkloadKey,
     /// None for an object that only CEL policies judge.
     pub body: Option<Vec<u8>>,
+    pub team: String,
+    /// What its last scan went by.
+    pub basis: Option<Vec<u8>>,
+}
+
+impl FoundWorkload {
+    /// None for an object that only CEL policies judge.
+    pub fn into_stored(self) -> Option<StoredWorkload> {
+        Some(StoredWorkload { id: self.id, cluster_id: self.cluster_id, body: self.body? })
+    }
+}
+
+impl WorkloadSearch {
+    pub fn finds_nothing(&self) -> bool {
+        self.names.is_empty() && self.namespaces.is_empty()
+    }
+
+    /// Also finds at least the workloads that an exception with this scope covers.
+    pub fn add(&mut self, scope: &ExceptionScope) {
+        match &scope.workload {
+            Some(workload) => self.names.push(workload.name.replace('\0', "")),
+            None if scope.namespaces.is_empty() => self.namespaces.push("*".to_owned()),
+            None => self.namespaces.extend(scope.namespaces.iter().cloned()),
+        }
+    }
 }
 
 impl Store {
@@ -29,7 +56,7 @@ impl Store {
     ) -> Result<Vec<FoundWorkload>> {
         let patterns: Vec<String> = search.namespaces.iter().map(|name| name.replace('*', "%")).collect();
         let query = sqlx::query!(
-            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", namespace, kind, name, body FROM workloads
+            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", namespace, kind, name, body, team, basis FROM workloads
                WHERE id > $4 AND cluster_id = ANY($1) AND (name IN (SELECT unnest($2::text[])) OR namespace LIKE ANY($3))
                ORDER BY id LIMIT $5"#,
             &search.clusters as &[ClusterId],
@@ -43,6 +70,8 @@ impl Store {
             cluster_id: row.cluster_id,
             key: WorkloadKey { namespace: row.namespace, kind: row.kind, name: row.name },
             body: row.body,
+            team: row.team,
+            basis: row.basis,
         });
         Ok(query.fetch_all(&self.pool).await?)
     }
@@ -52,6 +81,13 @@ impl Store {
         let query = sqlx::query_scalar!(
             r#"SELECT cluster_id AS "cluster_id: ClusterId" FROM inventories WHERE whole_at IS NOT NULL"#,
         );
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    /// The clusters that have stopped sending their workloads, or never began.
+    pub async fn stale_clusters(&self) -> Result<Vec<ClusterId>> {
+        let query =
+            sqlx::query_scalar!(r#"SELECT id AS "id!: ClusterId" FROM cluster_staleness WHERE stale"#);
         Ok(query.fetch_all(&self.pool).await?)
     }
 

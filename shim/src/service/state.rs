@@ -44,6 +44,10 @@ pub struct ClusterState {
     pub scanned: Vec<v1::Resource>,
     pub scan_scopes: Vec<v1::ScanScope>,
     pub param_sources: Vec<v1::ParamSource>,
+    pub scan_basis: String,
+    pub previews: Vec<v1::ScanPreview>,
+    /// The namespaces of the shim and of the service, which no settings bring under a policy.
+    exempt: Vec<String>,
     /// The state as the service sent it, for the summary in the cluster.
     pub encoded: Vec<u8>,
 }
@@ -54,9 +58,9 @@ impl ClusterState {
         let cluster = take_cluster_policies(&mut state);
         let settings = state.settings.unwrap_or_default();
         let service_namespace = Some(state.service_namespace).filter(|name| !name.is_empty());
-        let mut excluded = settings.exclude_namespaces.clone();
-        excluded.push(own_namespace.to_owned());
-        excluded.extend(service_namespace.clone());
+        let exempt: Vec<String> =
+            [own_namespace.to_owned()].into_iter().chain(service_namespace.clone()).collect();
+        let excluded = [settings.exclude_namespaces.as_slice(), &exempt].concat();
         let scope = NamespaceScope { selector: LabelSelector::default(), excluded };
         Self {
             revision: state.revision,
@@ -73,14 +77,24 @@ impl ClusterState {
             scanned: state.scanned,
             scan_scopes: state.scan_scopes,
             param_sources: state.param_sources,
+            scan_basis: state.scan_basis,
+            previews: state.previews,
+            exempt,
             encoded,
         }
     }
 
     /// The namespaces that are judged, for work where no API server applies the selector.
     pub fn selected_namespaces(&self) -> NamespaceScope {
-        let selector = countersign_client::from_requirements(self.settings.namespace_selector.clone());
-        NamespaceScope { selector, ..self.scope.clone() }
+        self.namespaces_under(&self.settings)
+    }
+
+    /// The namespaces that would be judged under these settings.
+    pub fn namespaces_under(&self, settings: &v1::Settings) -> NamespaceScope {
+        NamespaceScope {
+            selector: countersign_client::from_requirements(settings.namespace_selector.clone()),
+            excluded: [settings.exclude_namespaces.as_slice(), &self.exempt].concat(),
+        }
     }
 
     /// The webhooks for the central policies, and for those native ones that are among `served`.

@@ -169,22 +169,24 @@ impl PolicyCall<'_> {
     async fn unanswered(&self, why: &NoAnswer) -> Option<Vec<Finding>> {
         let context = self.context;
         let object = format!("{}/{}", context.request.kind.kind, context.name);
+        let now = Timestamp::now();
         let Some(intercept) = self.intercept else {
             // Another shim has registered it for a later revision, so its policies are not known here.
             let fails_closed = self.webhooks.validating.fails_closed(self.id).await?;
-            return Some(vec![unanswered_object(&object, None, &why.fault(), fails_closed, None)]);
+            return Some(vec![unanswered_object(&object, None, &why.fault(), fails_closed, None, now)]);
         };
         let workload = context.excepted_workload();
         let policies: BTreeSet<&String> = intercept.bindings.values().collect();
         let finding = |policy: &String| {
             let exceptions = context.state.cluster.exceptions_to(policy);
-            let exception = context.place(&workload).exception(exceptions, None, Timestamp::now());
+            let exception = context.place(&workload).exception(exceptions, None, now);
             unanswered_object(
                 &object,
                 Some(policy),
                 &why.fault(),
                 intercept.fails_closed,
                 exception.map(Arc::as_ref),
+                now,
             )
         };
         Some(policies.into_iter().map(finding).collect())

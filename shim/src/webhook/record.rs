@@ -33,6 +33,7 @@ pub(super) fn explain(findings: &[Finding]) -> Answer {
     let messages = |outcome| with_outcome(outcome).map(|finding| finding.message.clone()).collect();
     let mut answer =
         Answer { denials: messages(Outcome::Deny), warnings: messages(Outcome::Warn), ..Answer::default() };
+    answer.warnings.extend(findings.iter().filter_map(Finding::notice));
     let audited: [(&str, Vec<&Finding>); 3] = [
         ("denials", with_outcome(Outcome::Deny).collect()),
         ("warnings", with_outcome(Outcome::Warn).collect()),

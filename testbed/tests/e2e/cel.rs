@@ -24,7 +24,9 @@ fn the_worked_example_gives_one_message_in_both_deliveries_and_finds_what_was_th
     for name in ["old", "older"] {
         cluster.create(&data_plane(name, 1)).admitted();
     }
-    fleet.cli(&format!("apply -f {}", example.display()));
+    let apply = format!("apply -f {}", example.display());
+    assert_exit(&fleet.try_cli(&apply), 1, "older");
+    fleet.cli(&format!("{apply} --force"));
     await_answer(
         &cluster,
         &data_plane("bad", 1),
@@ -142,7 +144,9 @@ fn events_findings_and_promote_work_as_for_images() {
     fleet.cli("promote rules --grandfather 7d");
     let new = widget("new", json!({"size": 50}));
     await_answer(&cluster, &new, "denied request: too big");
-    cluster.kubectl("label widget/bad touched=yes").admitted();
+    let warnings = cluster.kubectl("label widget/bad touched=yes").warnings().join("\n");
+    assert_contains(&warnings, "exception ends");
+    assert_contains(&warnings, "too big. Until then");
     fleet.await_failing(&[]);
 
     fleet.service.stop(SIGKILL).unwrap();
@@ -277,9 +281,7 @@ fn what_cannot_be_listed_or_scanned_holds_back_only_its_own_policy() {
 
     cluster.create(&widget("brief", json!({}))).0.ok().unwrap();
     assert_eq!(cluster.kubectl("delete widget brief").warnings().len(), 1);
-    eventually("the warning to count", || {
-        fleet.try_cli("promote deletes --dry-run").stderr.contains("7 quiet days")
-    });
+    assert_exit(&fleet.try_cli("promote deletes --dry-run"), 1, "the policy is not scanned");
 }
 
 #[test]

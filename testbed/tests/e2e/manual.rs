@@ -83,7 +83,7 @@ fn the_readme_ends_with_a_policy_that_enforces() {
 fn the_guide_goes_from_warn_to_enforce_and_back() {
     let fleet = follow("docs/warn-to-enforce.md", &[]);
     let actions = fleet.sql("SELECT string_agg(action, ', ' ORDER BY number) FROM revisions");
-    assert_eq!(actions, "apply, promote signed, promote signed, demote signed");
+    assert_eq!(actions, "apply, promote signed, promote signed, demote signed, demote signed");
 }
 
 #[test]

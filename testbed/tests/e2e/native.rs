@@ -159,7 +159,7 @@ fn a_refused_version_that_no_webhook_can_serve_leaves_the_last_one_in_force() {
         ]
     };
     let apply = |fleet: &Fleet, documents: Vec<Value>| {
-        let arguments = ["apply", "--owner=git", "--prune", "-f", "-"];
+        let arguments = ["apply", "--owner=git", "--prune", "--force", "-f", "-"];
         fleet.service.cli(&arguments, &json!(documents).to_string()).unwrap().ok().unwrap();
     };
     let fleet = Fleet::start(&[]);

@@ -86,8 +86,10 @@ impl Story {
 fn promote_names_exactly_what_breaks_and_grandfathering_breaks_nothing() {
     let story = Story::start();
     let (fleet, prod) = (&story.fleet, &story.clusters[1].1);
-    story.await_failing(&["legacy", "idle", "nightly", "fixed-tag"]);
-    let since = fleet.json("findings")[0]["since"].take();
+    fleet.cli("rescan --wait");
+    story.await_failing(&["legacy", "idle", "nightly", "fixed-tag", "broken-tag"]);
+    let since = || fleet.sql("SELECT since FROM reporting.findings WHERE (cluster, name) = ('prod', 'idle')");
+    let first_failed = since();
 
     let named = names(&fleet.json("promote signed --dry-run")["wouldBeDenied"]);
     assert_eq!(named, Story::in_both(&["legacy", "idle", "nightly", "broken-tag"]).into_iter().collect());
@@ -95,14 +97,14 @@ fn promote_names_exactly_what_breaks_and_grandfathering_breaks_nothing() {
     assert_eq!(names(&fleet.json("promote signed --dry-run --clusters env=prod")["wouldBeDenied"]).len(), 4);
     let preview =
         fleet.service.cli(&["apply", "--dry-run", "-f", "-"], &signed("enforce").to_string()).unwrap();
-    assert_exit(&preview, 0, "-  mode: warn\n  +  mode: enforce");
-    assert_exit(&preview, 0, "would change for 8 workloads");
+    assert_exit(&preview, 1, "-  mode: warn\n  +  mode: enforce");
+    assert_exit(&preview, 1, "would change for 8 workloads");
     assert_eq!(fleet.json("history").as_array().unwrap().len(), 1);
 
     fleet.cli("promote signed --force");
     fleet.apply(&[signed("warn")]);
     assert_eq!(story.denied_on_restart(), named);
-    assert_eq!(fleet.json("findings")[0]["since"], since);
+    assert_eq!(since(), first_failed);
 
     fleet.cli("demote signed");
     prod.dry_run(&pod(&story.legacy.tagged())).warned("no signature", "signed");
@@ -129,6 +131,7 @@ fn promote_names_exactly_what_breaks_and_grandfathering_breaks_nothing() {
     // The restarts have swapped what the two tags' Pods run.
     story.await_failing(&["legacy", "idle", "nightly", "broken-tag"]);
     assert_eq!(story.denied_on_restart(), named);
+    assert_eq!(since(), first_failed);
 
     RELEASE.sign(&story.legacy, Bundle).unwrap();
     fleet.cli(&format!("rescan {} --wait", story.legacy.tagged()));
@@ -171,8 +174,8 @@ fn findings_open_and_close_by_themselves_and_reach_those_with_only_kubectl() {
     fleet.await_failing(&["prod/later"]);
 
     fleet.fail_with(503);
-    fleet.await_failing(&[]);
-    assert_eq!(fleet.json("findings --state unknown")[0]["reason"], "registry-unreachable");
+    eventually("the fault", || fleet.json("findings --state unknown")[0]["reason"] == "registry-unreachable");
+    assert_eq!(fleet.json("findings")[0]["reason"], "no-signature");
 }
 
 #[test]
@@ -189,11 +192,11 @@ fn a_policy_without_background_makes_events_but_no_findings_and_holds_back_promo
     assert_eq!(fleet.json("findings"), json!([]));
     assert_exit(&fleet.try_cli("findings --policy baned"), 0, "no policy is named \"baned\"");
     assert_eq!(fleet.try_cli("findings --policy banned").stderr.lines().count(), 1);
-    assert_exit(&fleet.try_cli("promote banned"), 1, "is not scanned, and warned in prod");
-
-    fleet.sql("UPDATE event_totals SET last_time = now() - interval '8 days'");
-    let blockers = fleet.json("promote banned --dry-run")["blockers"].take();
-    assert_eq!(blockers, json!(["1 workload would be denied on restart; fix that, or use --grandfather"]));
+    let readiness = fleet.json("readiness banned")[0].take();
+    assert_eq!(readiness["ready"], false);
+    assert_contains(&readiness["reasons"].to_string(), "`background: false`");
+    let denied = "1 workload would be denied on restart; fix that, or use --grandfather";
+    assert_eq!(fleet.json("promote banned --dry-run")["blockers"], json!([readiness["reasons"][0], denied]));
     cluster.shim.stop(SIGKILL).unwrap();
     fleet.sql("UPDATE inventories SET whole_at = now() - interval '6 minutes'");
     assert_exit(&fleet.try_cli("promote banned"), 1, "the cluster prod is stale");

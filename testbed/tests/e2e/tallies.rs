@@ -56,8 +56,17 @@ fn change(random: &mut StdRng) -> String {
     }
 }
 
+/// Leaves out what says how far the scan is, which goes by more than the first release knew.
 fn select(views: &[&str]) -> String {
-    views.iter().map(|view| format!("SELECT '{view}', v FROM reporting.{view} v ORDER BY v::text;")).collect()
+    let select = |view: &&str| {
+        let columns = match *view {
+            "readiness" => "policy, cluster, mode, total, passing, failing, excepted, unknown, stale",
+            "workloads" => "cluster, namespace, kind, name, team, stale, state",
+            _ => "*",
+        };
+        format!("SELECT '{view}', v FROM (SELECT {columns} FROM reporting.{view}) v ORDER BY v::text;")
+    };
+    views.iter().map(select).collect()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use countersign_workload::Repository;
 use super::library::Library;
 use super::rule::{Level, Rule};
 use super::{Kind, signer};
-use crate::check::{Anchors, Criteria, Location, SignatureFormat, WantedAttestation};
+use crate::check::{Anchors, Criteria, Location, SignatureFormat, Signer, WantedAttestation};
 use crate::fingerprint::Fingerprint;
 use crate::read::{Cursor, Fields};
 use crate::trust::Supply;
@@ -75,6 +75,52 @@ impl Authority {
             _ => Trust::Signed(Box::new(read_signed(key.or(keyless), &fields, library)?)),
         };
         Some(Self { name: name.map_or_else(|| format!("authority-{position}"), str::to_owned), trust })
+    }
+}
+
+impl Trust {
+    /// Whether it is sure to pass every image that `other` does.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pass, _) | (_, Self::Fail { .. }) => true,
+            (Self::Signed(ours), Self::Signed(theirs)) => ours.includes(theirs),
+            _ => false,
+        }
+    }
+}
+
+impl Signed {
+    fn includes(&self, other: &Self) -> bool {
+        let has_signers = match (&self.criteria.signer, &other.criteria.signer) {
+            (Signer::Keyless { identities: ours }, Signer::Keyless { identities: theirs })
+                if !theirs.is_empty() =>
+            {
+                let ours: Vec<_> = ours.iter().map(Fingerprint::of).collect();
+                theirs.iter().all(|identity| ours.contains(&Fingerprint::of(identity)))
+            }
+            (ours, theirs) => Fingerprint::of(ours) == Fingerprint::of(theirs),
+        };
+        // An authority with no attestations wants a signature instead.
+        let asks_no_more = self.attestations.is_empty() == other.attestations.is_empty()
+            && self
+                .attestations
+                .iter()
+                .all(|ours| other.attestations.iter().any(|theirs| ours.includes(theirs)));
+        has_signers && asks_no_more && self.search_terms() == other.search_terms()
+    }
+
+    /// Stands for where signatures are looked for, and what they are held against.
+    fn search_terms(&self) -> Fingerprint {
+        let anchors = self.anchors.each().map(|supply| supply.map(Supply::fingerprint));
+        Fingerprint::of(&(anchors, self.criteria.format, &self.criteria.locations))
+    }
+}
+
+impl RequiredAttestation {
+    fn includes(&self, other: &Self) -> bool {
+        let terms = |rule: &Rule| (rule.language, rule.text.fingerprint());
+        self.predicate_type == other.predicate_type
+            && (self.rule.is_none() || self.rule.as_ref().map(terms) == other.rule.as_ref().map(terms))
     }
 }
 

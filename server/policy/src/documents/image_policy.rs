@@ -52,6 +52,23 @@ impl ImagePolicy {
         })
     }
 
+    /// Stands for what the documents say that a covered image must meet.
+    pub(crate) fn terms(&self) -> Fingerprint {
+        Fingerprint::join(self.sources.iter().map(|(_, source)| *source).chain([self.basis]))
+    }
+
+    /// Whether it is sure to cover every image of every object that `other` does.
+    pub(crate) fn covers_all_of(&self, other: &Self) -> bool {
+        self.globs.includes(&other.globs) && ResourceMatch::all_include(&self.resources, &other.resources)
+    }
+
+    /// Whether it is sure to pass every image that `other` does. A rule may make anything of one more authority.
+    pub(crate) fn passes_all_of(&self, other: &Self) -> bool {
+        let is_kept =
+            |theirs: &Authority| self.authorities.iter().any(|ours| ours.trust.includes(&theirs.trust));
+        self.terms() == other.terms() || (self.rule.is_none() && other.authorities.iter().all(is_kept))
+    }
+
     /// Whether an image passes or fails whatever object names it.
     pub fn judges_images_alone(&self) -> bool {
         self.resources.is_empty() && self.fingerprint(|_| None).is_some()
@@ -69,6 +86,11 @@ impl ImagePolicy {
     /// Whether an authority of its looks in a registry.
     pub fn needs_signatures(&self) -> bool {
         self.authorities.iter().any(|authority| matches!(authority.trust, Trust::Signed(_)))
+    }
+
+    /// A static pass settles the matter before the registry is asked.
+    pub(crate) fn always_resolves_tags(&self) -> bool {
+        self.needs_signatures() && self.static_passes().next().is_none()
     }
 
     /// Whether it has a keyless authority with no identities.

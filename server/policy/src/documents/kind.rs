@@ -13,6 +13,7 @@ pub enum Kind {
     ClusterSettings,
     Registry,
     Rollout,
+    Demotion,
     Exception,
     Revocation,
     Secret,
@@ -26,12 +27,13 @@ pub enum Kind {
 const OUR_GROUPS: [&str; 3] = ["policy.sigstore.dev/", "countersign.dev/", "admissionregistration.k8s.io/"];
 
 impl Kind {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
         Self::Registry,
         Self::Rollout,
+        Self::Demotion,
         Self::Exception,
         Self::Revocation,
         Self::Secret,
@@ -47,6 +49,7 @@ impl Kind {
             Self::ClusterSettings => "ClusterSettings",
             Self::Registry => "Registry",
             Self::Rollout => "Rollout",
+            Self::Demotion => "Demotion",
             Self::Exception => "Exception",
             Self::Revocation => "Revocation",
             Self::Secret => "Secret",
@@ -62,9 +65,12 @@ impl Kind {
             Self::ClusterImagePolicy | Self::TrustRoot => {
                 &["policy.sigstore.dev/v1beta1", "policy.sigstore.dev/v1alpha1"]
             }
-            Self::ClusterSettings | Self::Registry | Self::Rollout | Self::Exception | Self::Revocation => {
-                &["countersign.dev/v1"]
-            }
+            Self::ClusterSettings
+            | Self::Registry
+            | Self::Rollout
+            | Self::Demotion
+            | Self::Exception
+            | Self::Revocation => &["countersign.dev/v1"],
             Self::Secret | Self::ConfigMap => &["v1"],
             Self::ValidatingAdmissionPolicy | Self::ValidatingAdmissionPolicyBinding => {
                 &["admissionregistration.k8s.io/v1", "admissionregistration.k8s.io/v1beta1"]
@@ -98,6 +104,7 @@ impl Kind {
             Self::ClusterSettings => &["settings"],
             Self::Registry => &["registries"],
             Self::Rollout => &["rollouts"],
+            Self::Demotion => &["demotions"],
             Self::Exception => &["exceptions"],
             Self::Revocation => &["revocations"],
             Self::Secret => &["secrets"],

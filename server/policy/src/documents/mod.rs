@@ -2,6 +2,7 @@
 
 mod authority;
 mod data;
+mod demotion;
 mod env_reach;
 mod exception;
 mod image_policy;
@@ -26,6 +27,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
 use data::Data;
+pub use demotion::Demotion;
 pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
@@ -34,7 +36,7 @@ pub(crate) use metadata::read_background;
 pub use metadata::{check_label, check_name};
 pub use registry::{Mirror, Registries, RegistrySettings};
 pub use revocation::Revocation;
-pub use rollout::Rollout;
+pub use rollout::{Region, Rollout};
 pub(crate) use rule::Rule;
 pub use rule::{Language, Level};
 pub use selector::parse as parse_selector;
@@ -77,6 +79,7 @@ pub(crate) enum Content {
     Binding(Arc<Binding>),
     Param,
     Rollout(Rollout),
+    Demotion(Demotion),
     Revocation(Arc<Revocation>),
     Exception(Arc<Exception>),
 }
@@ -93,6 +96,10 @@ impl Document {
 
     pub fn rollout(&self) -> Option<&Rollout> {
         if let Content::Rollout(rollout) = &self.content { Some(rollout) } else { None }
+    }
+
+    pub fn demotion(&self) -> Option<&Demotion> {
+        if let Content::Demotion(demotion) = &self.content { Some(demotion) } else { None }
     }
 
     pub fn exception(&self) -> Option<&Exception> {
@@ -171,6 +178,7 @@ impl Document {
             }
             Kind::Revocation => Content::Revocation(Arc::new(Revocation::read(&name, &top)?)),
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
+            Kind::Demotion => Content::Demotion(Demotion::read(&top)?),
             Kind::Exception => {
                 let exception = exception::read(&name, &top)?;
                 // In one form, since the SQL views read it too.

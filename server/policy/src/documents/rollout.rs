@@ -7,7 +7,14 @@ use serde_json::{Value, json};
 use super::selector;
 use crate::read::{Cursor, Fields};
 
-#[derive(Clone, Debug, Default)]
+/// Some namespaces of some clusters.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    pub clusters: LabelSelector,
+    pub namespaces: LabelSelector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rollout {
     /// In other clusters it is as if the policy had never been applied.
     clusters: LabelSelector,
@@ -19,10 +26,40 @@ pub struct Rollout {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct RolloutStage {
-    clusters: LabelSelector,
-    namespaces: LabelSelector,
+    region: Region,
     /// None for off.
     mode: Option<Mode>,
+}
+
+impl Region {
+    /// Every namespace of these clusters.
+    pub fn of_clusters(clusters: LabelSelector) -> Self {
+        Self { clusters, namespaces: LabelSelector::default() }
+    }
+
+    /// Whether it is sure to have all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.clusters.includes(&other.clusters) && self.namespaces.includes(&other.namespaces)
+    }
+
+    /// None if the two have nothing in common.
+    pub fn overlap(&self, other: &Self) -> Option<Self> {
+        let clusters = self.clusters.and(&other.clusters);
+        let namespaces = self.namespaces.and(&other.namespaces);
+        (clusters.can_match() && namespaces.can_match()).then_some(Self { clusters, namespaces })
+    }
+
+    pub(super) fn read(fields: &Fields<'_>) -> Self {
+        let selector = |field| fields.get(field).and_then(|at| selector::read(&at)).unwrap_or_default();
+        Self { clusters: selector("clusterSelector"), namespaces: selector("namespaceSelector") }
+    }
+
+    /// Leaves out a selector that matches everything.
+    pub(super) fn to_fields(&self) -> impl Iterator<Item = (&'static str, Value)> {
+        let selectors = [("clusterSelector", &self.clusters), ("namespaceSelector", &self.namespaces)];
+        let selectors = selectors.into_iter().filter(|(_, selector)| !selector.0.is_empty());
+        selectors.map(|(field, selector)| (field, selector::to_json(selector)))
+    }
 }
 
 impl Rollout {
@@ -44,16 +81,17 @@ impl Rollout {
     /// Where a policy whose own mode is `own` stands in one cluster.
     pub fn staging(&self, own: Mode, cluster: &Labels) -> Staging {
         if !self.reaches(cluster) {
-            return Staging::new([Stage { namespaces: LabelSelector::default(), mode: None }], own);
+            return Staging::off();
         }
-        let stages = self.stages.iter().filter(|stage| stage.clusters.matches(cluster));
-        let stages = stages.map(|stage| Stage { namespaces: stage.namespaces.clone(), mode: stage.mode });
+        let stages = self.stages.iter().filter(|stage| stage.region.clusters.matches(cluster));
+        let stages =
+            stages.map(|stage| Stage { namespaces: stage.region.namespaces.clone(), mode: stage.mode });
         Staging::new(stages, own)
     }
 
     /// For a policy that exists only in the cluster whose `label` is `name`.
     pub fn only_in(label: &str, name: &str) -> Self {
-        Self { clusters: named(label, name), ..Self::NONE }
+        Self { clusters: LabelSelector::equal(label, name), ..Self::NONE }
     }
 
     /// With one more cluster, in warn, where the clusters are a list of names without it.
@@ -66,7 +104,7 @@ impl Rollout {
         if let Some(list) = self.clusters.0.iter_mut().find(lacks_it) {
             list.values.push(name.to_owned());
             if self.enforces_somewhere() {
-                return self.with_mode(&named(label, name), Mode::Warn);
+                return self.with_mode(&Region::of_clusters(LabelSelector::equal(label, name)), Mode::Warn);
             }
         }
         self
@@ -90,31 +128,24 @@ impl Rollout {
         self.stages.iter().any(|stage| stage.mode == Some(Mode::Enforce))
     }
 
-    /// With `mode` in the selected clusters, except in those parts of them where it is off.
-    pub fn with_mode(&self, clusters: &LabelSelector, mode: Mode) -> Self {
-        let covers_all =
-            |stage: &&RolloutStage| stage.namespaces.0.is_empty() && stage.clusters.includes(clusters);
-        let parts = self.stages.iter().take_while(|stage| !covers_all(stage));
-        let mut parts: Vec<&RolloutStage> = parts.collect();
+    /// With `mode` in the region, except in those parts of it where the policy is off.
+    pub fn with_mode(&self, region: &Region, mode: Mode) -> Self {
+        let mut parts = Vec::new();
+        for stage in &self.stages {
+            if let Some(overlap) = stage.region.overlap(region) {
+                parts.push(RolloutStage { region: overlap, mode: stage.mode.and(Some(mode)) });
+            }
+            if stage.region.includes(region) {
+                break;
+            }
+        }
         // Those before the last `off` keep their place, since they may carve something out of it.
         parts.truncate(parts.iter().rposition(|stage| stage.mode.is_none()).map_or(0, |last| last + 1));
-        let kept = parts.into_iter().map(|stage| RolloutStage {
-            clusters: stage.clusters.and(clusters),
-            namespaces: stage.namespaces.clone(),
-            mode: stage.mode.and(Some(mode)),
-        });
-        let new = RolloutStage {
-            clusters: clusters.clone(),
-            namespaces: LabelSelector::default(),
-            mode: Some(mode),
-        };
+        parts.push(RolloutStage { region: region.clone(), mode: Some(mode) });
 
         let mut stages: Vec<RolloutStage> = Vec::new();
-        for stage in kept.chain([new]).chain(self.stages.iter().cloned()) {
-            let hides = |earlier: &RolloutStage| {
-                earlier.clusters.includes(&stage.clusters) && earlier.namespaces.includes(&stage.namespaces)
-            };
-            if !stages.iter().any(hides) {
+        for stage in parts.into_iter().chain(self.stages.iter().cloned()) {
+            if !stages.iter().any(|earlier| earlier.region.includes(&stage.region)) {
                 stages.push(stage);
             }
         }
@@ -123,10 +154,8 @@ impl Rollout {
 
     pub fn to_json(&self, policy: &str) -> Value {
         let stage = |stage: &RolloutStage| {
-            let selectors = [("clusterSelector", &stage.clusters), ("namespaceSelector", &stage.namespaces)];
-            let selectors = selectors.into_iter().filter(|(_, selector)| !selector.0.is_empty());
-            let selectors = selectors.map(|(field, selector)| (field, selector::to_json(selector)));
-            selectors.chain([("mode", stage.mode.map_or("off", Mode::as_str).into())]).collect::<Value>()
+            let mode = ("mode", stage.mode.map_or("off", Mode::as_str).into());
+            stage.region.to_fields().chain([mode]).collect::<Value>()
         };
         let delivery = self.is_native.then(|| ("delivery", "native".into()));
         let clusters =
@@ -140,24 +169,15 @@ impl Rollout {
     }
 }
 
-fn named(label: &str, name: &str) -> LabelSelector {
-    LabelSelector(vec![Requirement {
-        key: label.to_owned(),
-        operator: Operator::In,
-        values: vec![name.to_owned()],
-    }])
-}
-
 fn read_stage(at: Cursor<'_>) -> Option<RolloutStage> {
     let fields = at.fields(&["clusterSelector", "namespaceSelector", "mode"])?;
-    let selector = |field| fields.get(field).and_then(|at| selector::read(&at)).unwrap_or_default();
-    let (clusters, namespaces) = (selector("clusterSelector"), selector("namespaceSelector"));
+    let region = Region::read(&fields);
     let mode = fields.require("mode")?.choice(&[
         ("off", None),
         ("warn", Some(Mode::Warn)),
         ("enforce", Some(Mode::Enforce)),
     ])?;
-    Some(RolloutStage { clusters, namespaces, mode })
+    Some(RolloutStage { region, mode })
 }
 
 #[cfg(test)]
@@ -167,8 +187,9 @@ mod tests {
 
     #[test]
     fn promoting_changes_the_selected_clusters_only_and_leaves_off_what_is_off() {
-        let select = |text| parse_selector(text).unwrap();
-        let sandbox = RolloutStage { clusters: select(""), namespaces: select("sandbox"), mode: None };
+        let select = |text| Region::of_clusters(parse_selector(text).unwrap());
+        let region = Region { namespaces: parse_selector("sandbox").unwrap(), ..Region::default() };
+        let sandbox = RolloutStage { region, mode: None };
         let promoted =
             Rollout { stages: vec![sandbox], ..Rollout::NONE }.with_mode(&select("env=prod"), Mode::Enforce);
         let mode = |rollout: &Rollout, env: &str, namespace: &str| {
@@ -181,8 +202,7 @@ mod tests {
         assert_eq!(mode(&promoted, "dev", "shop"), Some(Mode::Warn));
         assert_eq!(promoted.with_mode(&select("env=prod"), Mode::Enforce).stages, promoted.stages);
 
-        let strict =
-            RolloutStage { clusters: select("env=prod"), namespaces: select(""), mode: Some(Mode::Enforce) };
+        let strict = RolloutStage { region: select("env=prod"), mode: Some(Mode::Enforce) };
         let carved = Rollout { stages: [vec![strict], promoted.stages.clone()].concat(), ..Rollout::NONE }
             .with_mode(&select(""), Mode::Enforce);
         assert_eq!(
@@ -195,5 +215,15 @@ mod tests {
             (mode(&demoted, "prod", "shop"), mode(&demoted, "prod", "sandbox")),
             (Some(Mode::Warn), None)
         );
+
+        let shop = Region { namespaces: parse_selector("shop").unwrap(), ..Region::default() };
+        let eased = promoted.with_mode(&shop, Mode::Warn);
+        assert_eq!(
+            ["shop", "billing", "sandbox"].map(|namespace| mode(&eased, "prod", namespace)),
+            [Some(Mode::Warn), Some(Mode::Enforce), None]
+        );
+
+        let off = Rollout { stages: vec![RolloutStage { region: select(""), mode: None }], ..Rollout::NONE };
+        assert_eq!(mode(&off.with_mode(&select("env=prod"), Mode::Enforce), "prod", "shop"), None);
     }
 }

@@ -5,6 +5,7 @@
 
 mod assessment;
 mod authority;
+mod context;
 mod facts;
 mod policy;
 mod question;
@@ -63,10 +64,7 @@ fn assess<'a>(question: &'a Question<'a>, facts: &'a Facts) -> (Assessment, Vec<
         reports.push(report);
         policies.push(judged);
     }
-    let no_match = match question.selection {
-        Selection::Named(_) => NoMatch::Allow,
-        Selection::All | Selection::Background => question.settings.no_match,
-    };
+    let no_match = question.no_match();
     let is_covered = is_covered(&mut walk, applicable.coverage, no_match);
 
     let results = Results { image: &image, policies, digest, is_covered };
@@ -147,6 +145,6 @@ fn is_covered(walk: &mut Walk<'_>, coverage: Coverage, no_match: NoMatch) -> Res
 fn assess_invalid_reference(question: &Question<'_>, error: &ImageRefError) -> Assessment {
     let asked = question.policies.policies().filter(|policy| question.asks(policy));
     let scopes = asked.filter_map(|policy| question.scope_of(policy));
-    let finding = invalid_reference(scopes, &question.request(), question.settings.no_match, error);
+    let finding = invalid_reference(scopes, &question.request(), question.no_match(), error);
     Assessment { findings: Vec::from_iter(finding), ..Assessment::default() }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use countersign_decision::{Place, PolicyScope, Request, Subject};
+use countersign_decision::{NoMatch, Place, PolicyScope, Request, Subject};
 use jiff::Timestamp;
 
 use crate::documents::{ClusterSettings, ImagePolicy};
@@ -29,6 +29,8 @@ pub enum Selection<'a> {
     All,
     Background,
     Named(&'a str),
+    /// Only this one, as if it enforced wherever it is not off.
+    Enforced(&'a str),
 }
 
 impl<'a> Question<'a> {
@@ -55,12 +57,27 @@ impl<'a> Question<'a> {
     /// None where the policy does not exist in this cluster.
     pub(super) fn scope_of(&self, policy: &'a ImagePolicy) -> Option<PolicyScope<'a>> {
         let cluster = self.place.cluster_labels;
-        self.policies.rollout(&policy.name).reaches(cluster).then(|| PolicyScope {
+        if !self.policies.rollout(&policy.name).reaches(cluster) {
+            return None;
+        }
+        let mut staging = self.policies.staging(policy, cluster);
+        if self.selection == Selection::Enforced(&policy.name) {
+            staging = staging.enforced();
+        }
+        Some(PolicyScope {
             globs: &policy.globs,
             resources: &policy.resources,
             rule_reads: policy.rule.as_ref().map(|rule| rule.includes.object).unwrap_or_default(),
-            staging: Cow::Owned(self.policies.staging(policy, cluster)),
+            staging: Cow::Owned(staging),
         })
+    }
+
+    /// `noMatch` is no policy's doing, so it has no say where only one is asked.
+    pub(super) fn no_match(&self) -> NoMatch {
+        match self.selection {
+            Selection::Named(_) | Selection::Enforced(_) => NoMatch::Allow,
+            Selection::All | Selection::Background => self.settings.no_match,
+        }
     }
 
     pub fn asks(&self, policy: &ImagePolicy) -> bool {
@@ -73,7 +90,7 @@ impl Selection<'_> {
         match self {
             Self::All => true,
             Self::Background => background,
-            Self::Named(name) => name == policy,
+            Self::Named(name) | Self::Enforced(name) => name == policy,
         }
     }
 }

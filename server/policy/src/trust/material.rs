@@ -58,6 +58,16 @@ pub(crate) enum Supply {
     Fetched(Arc<Source>, Fingerprint),
 }
 
+impl Supply {
+    /// Stands for the material if it is given, and else for its source.
+    pub fn fingerprint(&self) -> Fingerprint {
+        match self {
+            Self::Given(material) => material.fingerprint(),
+            Self::Fetched(_, source) => *source,
+        }
+    }
+}
+
 impl Material {
     pub fn text(&self) -> &str {
         &self.text

@@ -59,6 +59,16 @@ impl Binding {
         if self.actions.deny { Mode::Enforce } else { Mode::Warn }
     }
 
+    /// Whether the two are for the same requests and params.
+    pub(crate) fn selects_as(&self, other: &Self) -> bool {
+        ["matchResources", "paramRef"].iter().all(|field| self.spec.get(field) == other.spec.get(field))
+    }
+
+    /// Such a binding denies for a missing param, whatever its actions are.
+    pub(crate) fn requires_params(&self) -> bool {
+        self.params.as_ref().is_some_and(|reference| reference.is_required)
+    }
+
     pub(super) fn actions(&self, mode: Mode) -> Actions {
         if mode == self.mode() {
             self.actions

@@ -22,6 +22,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::fingerprint::Fingerprint;
+
 /// A policy with the bindings that name it.
 #[derive(Debug)]
 pub struct Bound {
@@ -31,9 +33,31 @@ pub struct Bound {
     pub is_native: bool,
     /// Whether it is native, and the service can evaluate it where the API server does not.
     pub has_stand_in: bool,
+    /// Stands for the policy, its bindings and its applied params.
+    pub(crate) terms: Fingerprint,
 }
 
 impl Bound {
+    pub(crate) fn terms_with(&self, params: &[Value]) -> Fingerprint {
+        let bindings = Vec::from_iter(self.bindings.iter().map(|binding| (&binding.name, &binding.spec)));
+        let params = self.own_params(params);
+        Fingerprint::of(&(&self.policy.spec, self.policy.background, self.is_native, bindings, params))
+    }
+
+    /// Picks the params of its kind. They are in order of their text, whatever order they came in.
+    pub(crate) fn own_params<'a>(&self, params: &'a [Value]) -> Vec<&'a Value> {
+        let Some((_, kind)) = &self.policy.param_kind else { return Vec::new() };
+        let is_own = |param: &&Value| param.get("kind").is_some_and(|found| found == kind);
+        let mut own: Vec<_> = params.iter().filter(is_own).collect();
+        own.sort_by_cached_key(ToString::to_string);
+        own
+    }
+
+    /// Whether it judges objects as they are written, so that it can keep a workload from restarting.
+    pub(crate) fn judges_writes(&self) -> bool {
+        self.policy.constraints.has_operation(&["CREATE", "UPDATE"])
+    }
+
     /// Whether the service could evaluate it, with these applied params.
     pub(crate) fn suits_the_service(&self, params: &[Value]) -> bool {
         self.policy.native_only.is_none()

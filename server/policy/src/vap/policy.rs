@@ -54,6 +54,29 @@ pub(super) struct Validation {
 }
 
 impl CelPolicy {
+    /// Whether the two are for the same requests.
+    pub(crate) fn matches_as(&self, other: &Self) -> bool {
+        ["matchConstraints", "matchConditions"]
+            .iter()
+            .all(|field| self.spec.get(field) == other.spec.get(field))
+    }
+
+    /// Whether it is sure to pass every request that `other` does.
+    pub(crate) fn passes_all_of(&self, other: &Self) -> bool {
+        let field = |policy: &Self, name: &str| policy.spec.get(name).cloned().unwrap_or_default();
+        let expressions = |policy: &Self| {
+            let validations = field(policy, "validations");
+            let validations = validations.as_array().into_iter().flatten();
+            validations.map(|validation| validation.get("expression").cloned()).collect::<Vec<_>>()
+        };
+        let theirs = expressions(other);
+        let others = ["variables", "auditAnnotations", "paramKind"];
+        self.matches_as(other)
+            && others.iter().all(|name| field(self, name) == field(other, name))
+            && (other.fails_closed || !self.fails_closed)
+            && expressions(self).iter().all(|expression| theirs.contains(expression))
+    }
+
     pub(crate) fn read(name: &str, top: &Fields<'_>) -> Option<Self> {
         let at = top.require("spec")?;
         let spec = at.fields(&FIELDS)?;

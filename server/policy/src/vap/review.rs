@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_decision::{BindingTerms, Exception, Finding, Mode, Outcome, Place, Waiver, conclude_object};
+use countersign_decision::{BindingTerms, Exception, Finding, Mode, Outcome, Place, conclude_object};
 use countersign_workload::Labels;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -32,6 +32,7 @@ pub struct Reviewed {
     /// By key.
     pub annotations: Vec<(String, String)>,
     pub exception: Option<Arc<Exception>>,
+    now: Timestamp,
 }
 
 impl Review<'_> {
@@ -151,6 +152,7 @@ impl Review<'_> {
                 fails_closed: policy.fails_closed,
             },
             exception: exception.filter(|_| !failures.is_empty()).cloned(),
+            now: self.now,
             mode,
             failures,
             annotations,
@@ -181,11 +183,8 @@ impl Reviewed {
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
         self.failures.iter().map(|failure| {
             let (outcome, message) = (self.outcome(failure), self.message(failure));
-            let waiver = self.exception.as_ref().map(|exception| Waiver::Exception(exception.name.clone()));
-            Finding {
-                waiver,
-                ..Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message)
-            }
+            let finding = Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message);
+            finding.excepted_by(self.exception.as_deref(), self.now)
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use countersign_policy::{DocumentId, Kind, check_name};
 
-use super::{Edit, Edited, not_found};
+use super::{Edit, EditOptions, Edited, Guard, Submitted, not_found};
 use crate::app::{App, Error, Result};
 
 /// A document as a user names it.
@@ -17,14 +17,30 @@ pub struct DocumentName {
 }
 
 impl App {
-    pub async fn delete(&self, author: &str, named: &DocumentName) -> Result<Edited> {
-        let edit = Edit::begin(self).await?;
-        let id = named.find_among(edit.after.keys())?;
-        self.delete_in(edit, author, &id).await
+    pub async fn delete(&self, author: &str, named: &DocumentName, options: EditOptions) -> Result<Edited> {
+        let mut guard = Guard::new(self, author, "delete", options);
+        loop {
+            let mut edit = Edit::begin(self).await?;
+            let id = named.find_among(edit.after.keys())?;
+            edit.after.remove(&id);
+            let after = edit.policies().map_err(|broken| {
+                let users: BTreeSet<String> = broken.into_iter().map(|problem| problem.file).collect();
+                Error::DocumentInUse { id: id.clone(), users: Vec::from_iter(users) }
+            })?;
+            let changes = vec![edit.change(&id)];
+            if let Submitted::Done(edited) = guard.submit(edit, after, changes).await? {
+                return Ok(edited);
+            }
+        }
     }
 
     /// Deletes the Secret if it is in force, and then erases it. If it stops between the two, it can be run again.
-    pub async fn purge_secret(&self, author: &str, named: &DocumentName) -> Result<Edited> {
+    pub async fn purge_secret(
+        &self,
+        author: &str,
+        named: &DocumentName,
+        options: EditOptions,
+    ) -> Result<Edited> {
         if named.kind.parse() != Ok(Kind::Secret) {
             return Err(Error::input("only a Secret can be purged; leave out --purge"));
         }
@@ -35,28 +51,22 @@ impl App {
         }
         let id = named.find_among(stored.iter())?;
 
+        let exact =
+            DocumentName { kind: named.kind.clone(), namespace: id.namespace.clone(), name: id.name.clone() };
         let edit = Edit::begin(self).await?;
-        let deleted = if edit.after.contains_key(&id) {
-            self.delete_in(edit, author, &id).await?
-        } else {
-            edit.abandon();
-            Edited::default()
+        let is_in_force = edit.after.contains_key(&id);
+        let revision = edit.abandon();
+        let deleted = match is_in_force {
+            true => self.delete(author, &exact, options).await?,
+            false => Edited { revision, ..Edited::default() },
         };
+        if options.dry_run || deleted.is_refused {
+            return Ok(deleted);
+        }
         let (revision, purged_versions) = self.store.purge_secret(author, &id).await?;
         tracing::info!(author, versions = purged_versions, "purged {id}");
         self.fleet.catch_up().await;
         Ok(Edited { revision, purged_versions, ..deleted })
-    }
-
-    async fn delete_in(&self, mut edit: Edit, author: &str, id: &DocumentId) -> Result<Edited> {
-        edit.after.remove(id);
-        if let Err(broken) = edit.policies() {
-            let users: BTreeSet<String> = broken.into_iter().map(|problem| problem.file).collect();
-            return Err(Error::DocumentInUse { id: id.clone(), users: Vec::from_iter(users) });
-        }
-        let changes = vec![edit.change(id)];
-        let revision = edit.commit(self, author, "delete").await?;
-        Ok(Edited { revision, changes, ..Edited::default() })
     }
 }
 

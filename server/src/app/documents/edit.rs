@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use countersign_policy::{Document, DocumentId, PolicySet, Problem};
-use countersign_store::{DocumentEdit, StoredDocument};
+use countersign_policy::{CLUSTER_NAME_LABEL, Document, DocumentId, PolicySet, Problem};
+use countersign_store::{Cluster, DocumentEdit, StoredDocument};
 use tokio::task::block_in_place;
 
 use crate::app::{App, Error, Result};
-use crate::fleet::read_stored;
+use crate::fleet::{read_stored, with_name_label};
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
 pub const PROMOTE: &str = "(promote)";
@@ -38,8 +38,10 @@ pub enum Action {
 
 pub struct Edit {
     lock: DocumentEdit,
-    before: Documents,
+    pub(super) before: Documents,
     pub after: Documents,
+    /// This cluster gets the labels that it has here.
+    pub relabelled: Option<Cluster>,
 }
 
 pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents> {
@@ -57,7 +59,7 @@ impl Edit {
     pub async fn begin(app: &App) -> Result<Self> {
         let lock = app.store.edit_documents().await?;
         let before = read_owned(&lock.documents)?;
-        Ok(Self { lock, after: before.clone(), before })
+        Ok(Self { lock, after: before.clone(), before, relabelled: None })
     }
 
     pub fn revision(&self) -> i64 {
@@ -67,6 +69,11 @@ impl Edit {
     /// Returns the documents of an earlier revision.
     pub async fn documents_at(&mut self, revision: i64) -> Result<Vec<StoredDocument>> {
         Ok(self.lock.documents_at(revision).await?)
+    }
+
+    /// Each has its name among its labels.
+    pub async fn clusters(&mut self) -> Result<Vec<Cluster>> {
+        Ok(self.lock.clusters().await?.into_iter().map(with_name_label).collect())
     }
 
     /// With no `owner`, a document keeps the one it has. So does one of `promote`'s, until it is changed.
@@ -137,6 +144,10 @@ impl Edit {
     /// Returns the fleet's revision.
     pub async fn commit(mut self, app: &App, author: &str, action: &str) -> Result<i64> {
         let was = self.revision();
+        if let Some(Cluster { id, mut labels, .. }) = self.relabelled.take() {
+            labels.remove(CLUSTER_NAME_LABEL);
+            self.lock.label_cluster(id, &labels).await?;
+        }
         let mut written = Vec::new();
         for (id, Owned { document, owner }) in &self.after {
             match self.before.get(id).filter(|old| old.document.body() == document.body()) {
@@ -174,7 +185,7 @@ impl Edit {
         going_native.into_iter().filter_map(|rollout| after.gap_in_delivery(&before, rollout)).collect()
     }
 
-    fn action(&self, id: &DocumentId) -> Action {
+    pub(super) fn action(&self, id: &DocumentId) -> Action {
         match (self.before.get(id), self.after.get(id)) {
             (None, _) => Action::Created,
             (_, None) => Action::Deleted,

@@ -4,7 +4,9 @@ mod apply;
 mod delete;
 mod delivery;
 mod edit;
+mod guard;
 mod list;
+mod proposals;
 mod rollback;
 
 use countersign_policy::{Kind, Problem};
@@ -13,13 +15,14 @@ pub use apply::Apply;
 pub use delete::DocumentName;
 pub use edit::{Action, Change};
 pub(super) use edit::{Edit, PROMOTE};
+pub use guard::EditOptions;
+pub(super) use guard::{Guard, Submitted};
 pub use list::{ListedDocument, Listing};
 
-use super::preview::Affected;
+use super::preview::Impact;
 use super::{App, Error};
-use crate::workload::Unjudged;
 
-/// What came of `apply`, `delete` or `rollback`.
+/// What came of `apply`, `delete`, `rollback` or `cluster label`.
 #[derive(Default)]
 pub struct Edited {
     /// This is the fleet's revision afterwards.
@@ -27,9 +30,9 @@ pub struct Edited {
     pub changes: Vec<Change>,
     /// If any problem is an error, nothing was changed.
     pub problems: Vec<Problem>,
-    pub affected: Vec<Affected>,
-    /// These workloads may be affected too.
-    pub unjudged: Unjudged,
+    pub impact: Impact,
+    /// The impact's blockers have kept the change from being made.
+    pub is_refused: bool,
     pub purged_versions: u64,
 }
 

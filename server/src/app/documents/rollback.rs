@@ -2,45 +2,54 @@
 
 use countersign_policy::{DocumentId, Kind, Problem, Severity};
 use countersign_store::StoredDocument;
+use jiff::Timestamp;
 
-use super::Edited;
 use super::edit::{Edit, read_owned};
+use super::{EditOptions, Edited, Guard, Submitted};
 use crate::app::exceptions::{ClusterScopedKinds, still_in_effect};
 use crate::app::{App, Error, Result};
 
 impl App {
-    pub async fn roll_back(&self, author: &str, to: i64, dry_run: bool) -> Result<Edited> {
+    pub async fn roll_back(&self, author: &str, to: i64, options: EditOptions) -> Result<Edited> {
         let kinds = ClusterScopedKinds::read(self).await?;
-        let mut edit = Edit::begin(self).await?;
-        if !(0..=edit.revision()).contains(&to) {
-            return Err(Error::NoRevision(to));
-        }
-        let mut stored = edit.documents_at(to).await?;
-        let purged: Vec<_> = stored.iter().filter_map(StoredDocument::purged_secret).collect();
-        stored.retain(|row| row.purged_secret().is_none());
-        let earlier = read_owned(&stored)?;
-        // Going back must not trust a leaked key again.
-        edit.after.retain(|id, _| id.kind == Kind::Revocation || purged.contains(id));
-        edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
-
-        let mut problems: Vec<_> = purged.iter().map(not_restored).collect();
-        let policies = match edit.policies() {
-            Ok(policies) => policies,
-            Err(broken) => {
-                problems.extend(broken);
-                return Ok(self.refusal(problems));
+        let action = format!("rollback {to}");
+        let mut guard = Guard::new(self, author, &action, options);
+        loop {
+            let mut edit = Edit::begin(self).await?;
+            let mut problems = restore(&mut edit, to).await?;
+            let policies = match edit.policies() {
+                Ok(policies) => policies,
+                Err(broken) => {
+                    problems.extend(broken);
+                    return Ok(self.refusal(problems));
+                }
+            };
+            let too_wide = edit.documents().filter_map(|document| kinds.overreach(&policies, document));
+            problems.extend(too_wide.map(still_in_effect));
+            let changes = edit.changes(edit.changed(), options.dry_run);
+            if let Submitted::Done(edited) = guard.submit(edit, policies, changes).await? {
+                return Ok(Edited { problems, ..edited });
             }
-        };
-        let too_wide = edit.documents().filter_map(|document| kinds.overreach(&policies, document));
-        problems.extend(too_wide.map(still_in_effect));
-        let changes = edit.changes(edit.changed(), dry_run);
-        let revision = if dry_run {
-            edit.abandon()
-        } else {
-            edit.commit(self, author, &format!("rollback {to}")).await?
-        };
-        Ok(Edited { revision, changes, problems, ..Edited::default() })
+        }
     }
+}
+
+/// Gives the edit the documents of a revision. Returns a warning for each Secret that cannot be brought back.
+async fn restore(edit: &mut Edit, revision: i64) -> Result<Vec<Problem>> {
+    if !(0..=edit.revision()).contains(&revision) {
+        return Err(Error::NoRevision(revision));
+    }
+    let mut stored = edit.documents_at(revision).await?;
+    let purged: Vec<_> = stored.iter().filter_map(StoredDocument::purged_secret).collect();
+    stored.retain(|row| row.purged_secret().is_none());
+    let mut earlier = read_owned(&stored)?;
+    earlier.retain(|_, owned| {
+        !owned.document.demotion().is_some_and(|demotion| demotion.has_ended(Timestamp::now()))
+    });
+    // Going back must not trust a leaked key again.
+    edit.after.retain(|id, _| id.kind == Kind::Revocation || purged.contains(id));
+    edit.after.extend(earlier.into_iter().filter(|(id, _)| id.kind != Kind::Revocation));
+    Ok(purged.iter().map(not_restored).collect())
 }
 
 fn not_restored(id: &DocumentId) -> Problem {

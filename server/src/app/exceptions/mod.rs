@@ -1,8 +1,11 @@
-//! Checks Exceptions against the fleet: for one that anyone could use, and for one that nothing can.
+//! Lists Exceptions, and checks them against the fleet: for one that anyone could use, and for one that nothing can.
 
+mod list;
 mod unmatched;
 
 use countersign_policy::{Document, PolicySet, Problem, Severity};
+
+pub use list::ListedException;
 
 use super::documents::Edit;
 use super::{App, Result};

@@ -118,12 +118,8 @@ impl Sought<'_> {
 
 fn search_for(sought: &[Sought<'_>], clusters: Vec<ClusterId>) -> WorkloadSearch {
     let mut search = WorkloadSearch { clusters, ..WorkloadSearch::default() };
-    for Sought { exception: Exception { scope, .. }, .. } in sought {
-        match &scope.workload {
-            Some(workload) => search.names.push(workload.name.replace('\0', "")),
-            None if scope.namespaces.is_empty() => search.namespaces.push("*".to_owned()),
-            None => search.namespaces.extend(scope.namespaces.iter().cloned()),
-        }
+    for sought in sought {
+        search.add(&sought.exception.scope);
     }
     search
 }

@@ -6,11 +6,11 @@ mod review;
 use std::sync::Arc;
 
 use countersign_proto::v1::{self, JudgeObjectsRequest, ReportNativeRequest, ReviewRequest, ReviewResponse};
-use countersign_store::{Cluster, ClusterId, NativeCount, NativeStatus, ScanProblems};
+use countersign_store::{Cluster, ClusterId, NativeCount, NativeStatus};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use page::{judge, problems_by_policy};
+use page::judge;
 use review::review;
 
 use super::{App, Error, Result};
@@ -47,20 +47,22 @@ impl App {
 
     /// Judges one page of a shim's scan, and stores the results.
     pub async fn judge_objects(&self, cluster: ClusterId, page: JudgeObjectsRequest) -> Result<()> {
-        let revision = page.revision;
-        if revision != self.fleet.now().revision {
-            return Err(Error::ScanOutdated);
+        self.require_revision(page.revision).await?;
+        let is_known = |id: &String| self.fleet.now().previews.iter().any(|preview| preview.id == *id);
+        if !page.previews.iter().all(is_known) {
+            self.fleet.catch_up().await;
         }
         let scan = storable(&page.scan);
-        let is_last = page.last;
-        let problems =
-            if is_last { problems_by_policy(&self.fleet.now(), &page.problems) } else { ScanProblems::new() };
+        let revision = page.revision;
         let judged = self
             .evaluate(&self.evaluators.scans, cluster, |snapshot, cluster| judge(snapshot, cluster, page))
             .await?;
-        self.store.save_objects(cluster, &scan, &judged).await?;
-        if is_last {
-            self.store.end_object_scan(cluster, &scan, revision, &problems).await?;
+        self.store.save_objects(cluster, &scan, &judged.objects).await?;
+        if let Some(problems) = &judged.ending {
+            self.store.end_object_scan(cluster, &scan, revision, &judged.basis, problems).await?;
+        }
+        for (preview, page) in &judged.previews {
+            self.store.add_preview_page(preview, &serde_json::to_vec(page).map_err(Error::internal)?).await?;
         }
         Ok(())
     }

@@ -4,8 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use countersign_decision::{Mode, Place, Subject};
-use countersign_policy::{Document, PolicySet, Question, Rollout, Selection};
-use countersign_workload::LabelSelector;
+use countersign_policy::{Document, PolicySet, Question, Region, Rollout, Selection};
 use futures::{StreamExt as _, stream};
 use tokio::time::Instant;
 
@@ -28,7 +27,7 @@ impl<'a> Prefilter<'a> {
     /// Returns None for a policy under which an image can pass in one workload and fail in another.
     pub fn new(snapshot: &Snapshot, policy: &'a str, with_running: bool) -> Option<Self> {
         snapshot.policies.policies().find(|known| known.name == policy && known.judges_images_alone())?;
-        let everywhere = Rollout::NONE.with_mode(&LabelSelector::default(), Mode::Enforce);
+        let everywhere = Rollout::NONE.with_mode(&Region::default(), Mode::Enforce);
         let strictest =
             snapshot.policies_with(&Document::from_body(&everywhere.to_json(policy)).ok()?).ok()?;
         Some(Self { policy, strictest, with_running, passes: Mutex::default() })
@@ -52,7 +51,7 @@ impl<'a> Prefilter<'a> {
         let subject = &Subject::bare();
         let judge = |image: String| async move {
             let question = Question {
-                selection: Selection::Named(self.policy),
+                selection: Selection::Enforced(self.policy),
                 ..Question::new(&self.strictest, Place::nowhere(), subject, &image)
             };
             let verdict = engine.judge(&question, Purpose::Request, &Given::default(), deadline).await;

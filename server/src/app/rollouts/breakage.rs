@@ -1,10 +1,10 @@
 //! What enforcing a policy would deny, and the exceptions that would spare it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use countersign_decision::{Finding, Mode, Outcome, Reason};
-use countersign_policy::{PolicySet, Selection};
-use countersign_store::{Filter, OpenFinding};
+use countersign_decision::{Finding, Outcome};
+use countersign_policy::PolicySet;
+use countersign_store::ClusterId;
 use countersign_workload::ImageRef;
 use countersign_workload::text::count;
 use futures::TryStreamExt as _;
@@ -15,17 +15,21 @@ use tokio::time::Instant;
 use super::Target;
 use super::grandfather::exception;
 use super::pinning::NewlyPinned;
-use crate::app::preview::{Affected, Comparison, Moment, Prefilter, Preview};
+use crate::app::preview::{Affected, Comparison, Moment, Prefilter, Preview, Subjects};
 use crate::app::{App, Result};
-use crate::workload::{self, Unjudged};
+use crate::workload::{self, Judged, Unjudged};
 
 #[derive(Default)]
 pub(super) struct Breakage {
     pub denied: Vec<Affected>,
+    /// These are the ids of the workloads that stand in the way, for whatever reason.
+    pub blocking: HashSet<(ClusterId, i64)>,
     pub exceptions: Vec<Value>,
     pub newly_pinned: NewlyPinned,
     /// This many workloads need an exception for a digest that is not known.
     unresolved: usize,
+    /// This many come to be denied for a revocation, against which no exception holds.
+    revoked: usize,
     unjudged: Unjudged,
 }
 
@@ -38,30 +42,39 @@ impl App {
         expires: Option<Timestamp>,
         deadline: Instant,
     ) -> Result<Breakage> {
+        let prefilter = Prefilter::new(target.snapshot, target.policy, expires.is_some()).map(Box::new);
         let preview = Preview {
             app: self,
             snapshot: target.snapshot,
+            before: &target.snapshot.policies,
             after,
-            selection: Selection::Named(target.policy),
+            relabelled: None,
+            subjects: Subjects::Promoted {
+                policy: target.policy,
+                namespaces: &target.region.namespaces,
+                prefilter,
+            },
             moment: Moment::Restart,
-            prefilter: Prefilter::new(target.snapshot, target.policy, expires.is_some()),
             deadline,
         };
         let mut breakage = Breakage::default();
-        let clusters = Vec::from_iter(target.clusters.iter().map(|cluster| cluster.id));
-        let mut comparisons = preview.compare(clusters);
+        let mut comparisons = preview.compare(target.cluster_ids());
         while let Some(comparison) = comparisons.try_next().await? {
             breakage.newly_pinned.note(&comparison);
             let left_open = Unjudged::of(&comparison.after);
-            if workload::outcome(&comparison.after) == Outcome::Deny {
+            let is_denied = comparison.after.iter().any(Judged::is_denied_under_policy);
+            if is_denied || left_open.lacking_labels > 0 {
+                breakage.blocking.insert((comparison.item.cluster.id, comparison.item.id));
+            }
+            if is_denied {
                 breakage.denied.push(Affected::of(&comparison));
                 breakage.unjudged.timed_out += left_open.timed_out;
             }
-            // Labels are never collected for a policy that is not scanned. Its quiet days speak for it.
-            if target.is_scanned {
-                breakage.unjudged.lacking_labels += left_open.lacking_labels;
-            }
+            breakage.unjudged.lacking_labels += left_open.lacking_labels;
             let Some(expires) = expires else { continue };
+            if is_denied && is_newly_denied_for_revocation(&comparison, after) {
+                breakage.revoked += 1;
+            }
             match denied_digests(&preview, &comparison).await {
                 None => breakage.unresolved += 1,
                 Some(images) if images.is_empty() => {}
@@ -72,35 +85,6 @@ impl App {
                     expires,
                 )),
             }
-        }
-        Ok(breakage)
-    }
-
-    /// The service keeps no objects, so for a CEL policy it goes by what the last scan found.
-    pub(super) async fn failing_objects(
-        &self,
-        target: &Target<'_>,
-        expires: Option<Timestamp>,
-    ) -> Result<Breakage> {
-        let filter = Filter { policy: Some(target.policy.to_owned()), ..Filter::default() };
-        let mut found = self.store.findings(&filter, "failing", None).await?;
-        found.retain(|finding| target.has(&finding.cluster));
-        let mut breakage = Breakage::default();
-        for findings in found.chunk_by(|a, b| object_of(a) == object_of(b)) {
-            let Some(first) = findings.first() else { continue };
-            if let Some(expires) = expires {
-                breakage.exceptions.push(exception(target.policy, object_of(first), None, expires));
-            }
-            breakage.denied.push(Affected {
-                cluster: first.cluster.clone(),
-                namespace: first.namespace.clone(),
-                kind: first.kind.clone(),
-                name: first.name.clone(),
-                team: first.team.clone(),
-                before: if first.mode == Mode::Enforce.as_str() { Outcome::Deny } else { Outcome::Warn },
-                after: Outcome::Deny,
-                findings: findings.iter().map(denial).collect(),
-            });
         }
         Ok(breakage)
     }
@@ -117,6 +101,11 @@ impl Breakage {
         if self.unresolved > 0 {
             let workloads = count(self.unresolved, "workload");
             blockers.push(format!("{workloads} can get no exception, since a tag cannot be resolved; try again when its registry answers"));
+        }
+        if self.revoked > 0 {
+            let workloads = count(self.revoked, "workload");
+            blockers
+                .push(format!("{workloads} can get no exception, since a revocation is or may be involved"));
         }
         if self.unjudged.timed_out > 0 {
             blockers.push(
@@ -140,7 +129,7 @@ async fn denied_digests(preview: &Preview<'_>, comparison: &Comparison<'_>) -> O
     let running = item.judge(preview.judge_by(preview.after), &item.reported.running).await;
     let mut globs = BTreeSet::new();
     for judged in comparison.after.iter().chain(&running) {
-        if judged.verdict.outcome() != Outcome::Deny {
+        if !judged.is_denied_under_policy() {
             continue;
         }
         let image = judged.image().parse::<ImageRef>().ok()?;
@@ -153,12 +142,13 @@ async fn denied_digests(preview: &Preview<'_>, comparison: &Comparison<'_>) -> O
     Some(globs)
 }
 
-/// Returns the cluster, namespace, kind and name of the object that has the finding.
-fn object_of(finding: &OpenFinding) -> [&str; 4] {
-    [&finding.cluster, &finding.namespace, &finding.kind, &finding.name]
-}
-
-fn denial(finding: &OpenFinding) -> Finding {
-    let reason = Reason::from_code(&finding.reason);
-    Finding::about_object(Some(&finding.policy), Outcome::Deny, reason, finding.message.clone())
+/// While something is revoked, an exception does not cover a fault that passes either.
+fn is_newly_denied_for_revocation(comparison: &Comparison<'_>, policies: &PolicySet) -> bool {
+    let has_revocations = policies.revocations().next().is_some();
+    let is_past_exceptions = |finding: &Finding| {
+        finding.involves_revocation() || (has_revocations && finding.reason.is_transient())
+    };
+    workload::outcome(&comparison.before) != Outcome::Deny
+        && workload::findings(&comparison.after)
+            .any(|finding| finding.denies() && is_past_exceptions(finding))
 }

@@ -2,21 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use countersign_decision::GRANDFATHERED;
 use countersign_policy::Fingerprint;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
-
-use crate::app::{Error, Result};
 
 /// An Exception's name has at most this much of its workload's.
 const READABLE_LENGTH: usize = 100;
-
-pub(super) fn expiry(time: SignedDuration) -> Result<Timestamp> {
-    match Timestamp::now().checked_add(time) {
-        Ok(expires) if time.is_positive() => Ok(expires),
-        _ => Err(Error::input("give a time such as 30d")),
-    }
-}
 
 /// The name follows from what the Exception covers, so promoting again makes no second one.
 pub(super) fn exception(
@@ -27,7 +19,7 @@ pub(super) fn exception(
 ) -> Value {
     let namespaces = if namespace.is_empty() { None } else { Some([namespace]) };
     let scope = json!({"policy": policy, "clusters": [cluster], "namespaces": namespaces, "workload": {"kind": kind, "name": name}, "images": images});
-    let name = format!("grandfathered-{}-{:.10}", readable(name), Fingerprint::of(&scope).to_string());
+    let name = format!("{GRANDFATHERED}{}-{:.10}", readable(name), Fingerprint::of(&scope).to_string());
 
     let mut spec: Map<String, Value> = scope.as_object().cloned().unwrap_or_default();
     spec.retain(|_, value| !value.is_null());

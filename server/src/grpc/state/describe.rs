@@ -13,11 +13,11 @@ use countersign_workload::Labels;
 use jiff::Timestamp;
 
 use crate::engine::RevokedIndex;
-use crate::fleet::Snapshot;
+use crate::fleet::{OpenPreview, Snapshot};
 
 pub(super) fn describe(
     snapshot: &Snapshot,
-    Cluster { name, labels, .. }: &Cluster,
+    known @ Cluster { name, labels, .. }: &Cluster,
     materials: &HashMap<Fingerprint, Fingerprint>,
     revoked_indexes: &[RevokedIndex],
 ) -> ClusterState {
@@ -29,10 +29,12 @@ pub(super) fn describe(
         Timestamp::now(),
     );
     add_indexes(&mut cluster.revocations, revoked_indexes);
-    let scanned =
-        || snapshot.policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
-    let scan_scopes: Vec<_> =
-        scanned().flat_map(|bound| scan_scopes(&snapshot.policies, bound, labels)).collect();
+    let (scan_scopes, param_sources) = listing(&snapshot.policies, labels);
+    let preview = |(preview, labels): (&OpenPreview, &Labels)| {
+        let (scan_scopes, param_sources) = listing(&preview.policies, labels);
+        let settings = Some(describe_settings(preview.policies.settings(labels)));
+        v1::ScanPreview { id: preview.id.clone(), scan_scopes, param_sources, settings }
+    };
     let mut state = ClusterState {
         revision: snapshot.revision,
         settings: Some(describe_settings(settings)),
@@ -46,11 +48,21 @@ pub(super) fn describe(
             .collect(),
         scanned: scan_scopes.iter().flat_map(|scope| scope.resources.clone()).collect(),
         scan_scopes,
-        param_sources: scanned().filter(|bound| bound.is_native).flat_map(param_sources).collect(),
+        param_sources,
+        scan_basis: snapshot.policies.objects_basis(name, labels, Timestamp::now()).to_string(),
+        previews: snapshot.previews_for(known).map(preview).collect(),
         ..ClusterState::default()
     };
     put_cluster_policies(&mut state, &cluster);
     state
+}
+
+/// Says which objects and which params a scan for these policies needs.
+fn listing(policies: &PolicySet, cluster: &Labels) -> (Vec<v1::ScanScope>, Vec<v1::ParamSource>) {
+    let scanned = || policies.cel_policies().filter(|bound| bound.is_scanned() && !bound.bindings.is_empty());
+    let scopes = scanned().flat_map(|bound| scan_scopes(policies, bound, cluster));
+    let params = scanned().filter(|bound| bound.is_native).flat_map(param_sources);
+    (scopes.collect(), params.collect())
 }
 
 /// An index that lists a revoked digest gets an entry of its own, with that revocation's fingerprint.

@@ -54,6 +54,7 @@ pub(super) fn watch(
                 &known.labels,
                 expiry,
                 Vec::from_iter(contents),
+                Vec::from_iter(snapshot.previews_for(known).map(|(preview, _)| &preview.id)),
             ));
             if described.replace(basis) != Some(basis) {
                 sender.send(Ok((snapshot, held, indexes))).await.ok();

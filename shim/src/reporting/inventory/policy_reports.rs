@@ -59,7 +59,7 @@ async fn write_as(
         if existing.remove(namespace).flatten() == Some(&hash) {
             continue;
         }
-        let denied = findings.iter().filter(|finding| finding.mode == "enforce").count();
+        let denied = findings.iter().filter(|finding| is_enforced(finding)).count();
         let report = json!({
             "apiVersion": resource.api_version, "kind": resource.kind,
             "metadata": {"name": NAME, "labels": {MANAGED_BY: MANAGER}, "annotations": {CONTENT_HASH: hash}},
@@ -78,12 +78,17 @@ async fn write_as(
     Ok(outcome?)
 }
 
+/// What an exception covers is listed only to tell of its end.
+fn is_enforced(finding: &OpenFinding) -> bool {
+    finding.mode == "enforce" && finding.exception.is_empty()
+}
+
 fn result(finding: &OpenFinding) -> Value {
     json!({
         "source": NAME, "policy": finding.policy, "rule": finding.reason, "message": shorten(&finding.message, MESSAGE_LENGTH),
-        "result": if finding.mode == "enforce" { "fail" } else { "warn" },
+        "result": if is_enforced(finding) { "fail" } else { "warn" },
         "timestamp": {"seconds": finding.since.map_or(0, |since| since.seconds), "nanos": 0},
         "resources": [reference(finding)],
-        "properties": {"image": finding.image, "container": finding.container},
+        "properties": {"image": finding.image, "container": finding.container, "verdict": finding.verdict},
     })
 }

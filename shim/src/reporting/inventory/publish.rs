@@ -34,7 +34,7 @@ pub(super) async fn keep_published(
     while !matches!(tokio::time::timeout(pace::FINDINGS, versions.changed()).await, Ok(Err(_))) {
         let publish = async {
             let findings: Vec<OpenFinding> = service
-                .list_own_findings(ListOwnFindingsRequest {})
+                .list_own_findings(ListOwnFindingsRequest { with_deadlines: true })
                 .await?
                 .into_inner()
                 .try_collect()
@@ -54,7 +54,7 @@ async fn announce(
     announced: &mut HashSet<String>,
 ) -> anyhow::Result<()> {
     let (before, now, mut outcome) = (std::mem::take(announced), Timestamp::now(), Ok(()));
-    for finding in findings {
+    for finding in findings.iter().filter(|finding| finding.exception.is_empty()) {
         let Some(since) =
             finding.since.and_then(from_timestamp).filter(|since| since.duration_until(now) < NEWS_TIME)
         else {

@@ -95,9 +95,13 @@ fn a_platforms_digest_counts_as_its_index() {
         "unsigned failing no-signature",
     ];
     assert_eq!(site.states(), expected);
-    site.index("moves-later");
-    assert_eq!(site.states(), expected);
     assert_eq!(site.fleet.json("findings")[0]["image"], unsigned.pinned());
+
+    // What runs is still known by its index, and only a restart would pull the unsigned one.
+    let moved = site.index("moves-later");
+    assert_eq!(site.states()[1], "moves-later failing no-signature");
+    let finding = &site.fleet.json("findings")[0];
+    assert_eq!((&finding["image"], &finding["verdict"]), (&json!(moved.pinned()), &json!("restart")));
 }
 
 #[test]

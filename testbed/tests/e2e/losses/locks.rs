@@ -167,6 +167,7 @@ fn saving_a_cel_policys_results_during_a_scan_is_no_deadlock() {
     let mut spec = requiring("false");
     spec["matchConstraints"] = matching("apps", "deployments");
     let revision = fleet.apply(&cel_policy("objects", spec, json!({"validationActions": ["Warn"]})));
+    fleet.cli("rescan");
     let listed = |number| ListedObject {
         object: workload("Deployment", &id(number).name, "app").to_string().into_bytes(),
         workload: Some(id(number)),

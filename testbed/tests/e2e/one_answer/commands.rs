@@ -41,7 +41,7 @@ fn a_dry_run_of_the_first_policy_that_selects_by_labels_says_that_it_cannot_know
         fleet.service.cli(&["apply", "--dry-run", "-f", "-"], &policy).unwrap()
     };
 
-    assert_exit(&preview(), 0, "the labels of 1 workload are not collected yet");
+    assert_exit(&preview(), 1, "the labels of 1 workload are not collected yet");
 
     fleet.apply(&[for_app("warn", "", "pods", "web")]);
     eventually("the labels to be collected", || preview().stdout.contains("would change for 1 workload"));

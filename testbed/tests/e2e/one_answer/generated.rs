@@ -78,7 +78,8 @@ fn denied_at_admission(cluster: &Member, workloads: &[(String, [Value; 3])]) -> 
 fn denied_in_preview(fleet: &Fleet, documents: &[Value]) -> BTreeSet<String> {
     let file =
         v1::File { name: "policies.json".to_owned(), content: json!(documents).to_string().into_bytes() };
-    let request = v1::ApplyRequest { files: vec![file], dry_run: true, ..v1::ApplyRequest::default() };
+    let request =
+        v1::ApplyRequest { files: vec![file], dry_run: true, force: true, ..v1::ApplyRequest::default() };
     let preview = http::runtime().unwrap().block_on(async {
         let connection = Access::read(&fleet.service.admin_file()).unwrap().connect().unwrap();
         DocumentServiceClient::new(connection).apply(request).await.unwrap().into_inner()
@@ -136,7 +137,7 @@ fn admission_the_restart_preview_and_check_deny_the_same_workloads() {
             denied_at_admission(&cluster, &workloads)
         );
         sizes.insert(previewed.len());
-        fleet.cli("rollback 0");
+        fleet.cli("rollback 0 --force");
         drop(fleet.try_cli("delete revocation leak"));
     }
     assert!(

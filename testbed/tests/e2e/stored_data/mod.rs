@@ -10,17 +10,20 @@ const ROWS: &str = include_str!("first_release.sql");
 const ADMIN_TOKEN: &str = "the-admin-token-of-the-stored-fleet";
 const EXCEPTIONS_NOW_REFUSED: [&str; 4] = ["any-cluster", "any-image", "any-namespace", "only-workload"];
 
-/// Moves every time so that the rows are two days old, whenever the test runs, and lets no scan be due.
+/// Moves every time so that the rows are two days old, whenever the test runs.
 const AGE_THE_ROWS: &str = r"
     SET session_replication_role = replica;
     SELECT format('UPDATE %I SET %2$I = %2$I + interval ''%s days''', table_name, column_name,
                   current_date - 2 - (SELECT max(made_at)::date FROM revisions))
     FROM information_schema.columns
-    WHERE table_schema = 'public' AND data_type IN ('date', 'timestamp with time zone') \gexec
-    UPDATE workloads SET due = now() + interval '30 minutes';";
+    WHERE table_schema = 'public' AND data_type IN ('date', 'timestamp with time zone') \gexec";
+/// Lets no scan take a workload, since the tests are of what the migrations leave.
+const HOLD_SCANS: &str = "
+    CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+    CREATE TRIGGER held BEFORE UPDATE OF leased_until ON workloads FOR EACH ROW EXECUTE FUNCTION refuse()";
 
-/// Columns that say what is to be done next, or that hold what a migration may have to scrub.
-const MAY_CHANGE: [&str; 9] = [
+/// Columns that say what is to be done next, that are derived from others, or that hold what a migration may have to scrub.
+const MAY_CHANGE: [&str; 10] = [
     "public.fleet.stamp",
     "public.fleet.rescan",
     "public.inventories.findings_version",
@@ -28,6 +31,7 @@ const MAY_CHANGE: [&str; 9] = [
     "public.workloads.due",
     "public.workloads.version",
     "public.workloads.attempts",
+    "public.workloads.tallied",
     "reporting.workloads.awaits_scan",
     "reporting.readiness.scanning",
 ];
@@ -41,7 +45,7 @@ fn released_database() -> String {
     let schema: String =
         files.iter().take(RELEASED_MIGRATIONS).map(|file| fs::read_to_string(file).unwrap()).collect();
     let database = POSTGRES.new_database().unwrap();
-    for sql in [&format!("BEGIN; {schema} COMMIT;"), ROWS, AGE_THE_ROWS] {
+    for sql in [&format!("BEGIN; {schema} COMMIT;"), ROWS, AGE_THE_ROWS, HOLD_SCANS] {
         POSTGRES.query(&database, sql).unwrap();
     }
     database
@@ -126,12 +130,33 @@ fn every_row_is_still_there_in_the_tables_the_views_and_the_commands() {
     }
 
     // The documents can still be read, changed and brought back.
-    fleet.cli("rollback 1");
+    fleet.cli("rollback 1 --force");
     assert!(listed(&fleet, "exceptions", "name").is_empty());
-    fleet.cli("rollback 4");
+    fleet.cli("rollback 4 --force");
     assert_eq!(listed(&fleet, "exceptions", "name"), EXCEPTIONS_NOW_REFUSED);
     fleet.cli("cluster remove prod");
     assert_eq!(listed(&fleet, "events --cluster prod", "name"), ["late", "legacy", "unsigned"]);
+}
+
+#[test]
+fn every_finding_keeps_its_since_through_the_migration_and_the_first_scan_after_it() {
+    let database = released_database();
+    let findings =
+        "SELECT cluster, namespace, kind, name, policy, reason, state, since FROM reporting.findings
+        WHERE state <> 'unknown'";
+    let before = rows(&database, findings);
+    assert_eq!(before.len(), 2);
+
+    let fleet = open(&database);
+    assert_eq!(rows(&database, findings), before);
+    // The last release never judged a restart, so nothing is ready until that is done.
+    assert_eq!(fleet.sql("SELECT bool_or(ready) FROM reporting.readiness"), "f");
+    let since = "SELECT cluster, namespace, kind, name, policy, since FROM reporting.findings WHERE state <> 'unknown'";
+    let before = rows(&database, since);
+    fleet.sql("DROP TRIGGER held ON workloads");
+    fleet.await_scan_of(3);
+    assert_eq!(rows(&database, since), before);
+    assert_eq!(fleet.sql("SELECT count(*) FROM reporting.findings WHERE verdict = ''"), "0");
 }
 
 #[test]
@@ -162,7 +187,10 @@ fn findings_of_no_policy_and_objects_outside_the_inventory_keep_their_place_in_t
         FROM results, (VALUES (99, 'names', 'last'), (3, '', NULL)) copies(id, name, made_by)
         WHERE state = 'failing'";
     POSTGRES.query(&database, as_the_first_release_wrote_them).unwrap();
-    let views = "TABLE reporting.findings; TABLE reporting.results; TABLE reporting.adoption;
+    let views =
+        "SELECT cluster, namespace, kind, name, team, policy, mode, container, image, reason, message,
+            state, exception, since, api_version, uid FROM reporting.findings;
+        TABLE reporting.results; TABLE reporting.adoption;
         SELECT kind, name, state, awaits_scan FROM reporting.workloads WHERE kind = 'Service'";
     let before = rows(&database, views);
 

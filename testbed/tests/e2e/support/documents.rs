@@ -105,9 +105,10 @@ pub fn secret(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
 }
 
-/// An Exception for a day. `scope` has the fields that say what it covers.
+/// An Exception whose end is too far off to be told. `scope` has the fields that say what it covers.
 pub fn exception_to(policy: &str, name: &str, scope: Value) -> Value {
-    let mut spec = json!({"policy": policy, "reason": "Old", "expires": format!("{:.0}", hours_ago(-24))});
+    let mut spec =
+        json!({"policy": policy, "reason": "Old", "expires": format!("{:.0}", hours_ago(-30 * 24))});
     spec.as_object_mut().unwrap().extend(scope.as_object().unwrap().clone());
     ours("Exception", name, spec)
 }

@@ -94,15 +94,19 @@ impl Fleet {
         self.service.cli(&command.split(' ').collect::<Vec<_>>(), "").unwrap().ok().unwrap()
     }
 
-    /// Returns the revision.
+    /// Goes on whatever the change denies. Returns the revision.
     #[track_caller]
     pub fn apply(&self, documents: &[Value]) -> u64 {
-        let said = self.try_apply(documents).ok().unwrap();
+        let said = self.apply_with(&["--force"], documents).ok().unwrap();
         said.trim_end().trim_end_matches('.').rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     pub fn try_apply(&self, documents: &[Value]) -> Output {
-        self.service.cli(&["apply", "-f", "-"], &json!(documents).to_string()).unwrap()
+        self.apply_with(&[], documents)
+    }
+
+    pub fn apply_with(&self, flags: &[&str], documents: &[Value]) -> Output {
+        self.service.cli(&[&["apply", "-f", "-"], flags].concat(), &json!(documents).to_string()).unwrap()
     }
 
     pub fn join(&self, name: &str) -> Member {

@@ -32,6 +32,13 @@ impl Fleet {
         POSTGRES.query(&self.database, query).unwrap()
     }
 
+    /// Waits until the inventory has this many workloads, and nothing awaits a scan.
+    #[track_caller]
+    pub fn await_scan_of(&self, workloads: usize) {
+        let progress = "SELECT count(*), count(*) FILTER (WHERE awaits_scan) FROM reporting.workloads";
+        eventually("the scan", || self.sql(progress) == format!("{workloads}|0"));
+    }
+
     /// Waits until these workloads, as `CLUSTER/NAME`, are the ones that fail, and nothing awaits a scan.
     #[track_caller]
     pub fn await_failing(&self, expected: &[&str]) {

@@ -1,0 +1,86 @@
+//! Whether a policy is ready to enforce. The view `reporting.readiness` says so, for every reader alike.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use countersign_policy::parse_selector;
+use countersign_store::{Cluster, Readiness};
+use countersign_workload::LabelSelector;
+use tokio::time::{Instant, sleep};
+
+use super::{App, Error, Result};
+use crate::fleet::Snapshot;
+
+/// A listing waits this long for the scan that follows a change.
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl App {
+    /// `clusters` is a label selector, as the user wrote it.
+    pub async fn readiness(&self, policy: Option<&str>, clusters: &str) -> Result<Vec<Readiness>> {
+        self.fleet.catch_up().await;
+        let snapshot = self.fleet.now();
+        if let Some(policy) = policy.filter(|policy| snapshot.policies.is_scanned(policy).is_none()) {
+            return Err(Error::NoPolicy(policy.to_owned()));
+        }
+        let (_, clusters) = select_clusters(&snapshot, clusters)?;
+        self.settled_doubts(policy, &clusters, Instant::now() + LISTING_PATIENCE).await?;
+        let names: HashSet<&String> = clusters.iter().map(|cluster| &cluster.name).collect();
+        let mut rows = self.store.readiness(policy).await?;
+        rows.retain(|row| names.contains(&row.cluster));
+        Ok(rows)
+    }
+
+    /// Returns the reasons why these clusters are not ready, but for the workloads that would not restart.
+    /// Until `give_up`, it waits for those that pass by themselves.
+    pub(super) async fn settled_doubts(
+        &self,
+        policy: Option<&str>,
+        clusters: &[&Cluster],
+        give_up: Instant,
+    ) -> Result<Vec<String>> {
+        let names: HashSet<&String> = clusters.iter().map(|cluster| &cluster.name).collect();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            // A new policy has no row in a cluster until that is planned.
+            let mut unplanned = self.store.unplanned_clusters().await?;
+            unplanned.retain(|cluster| names.contains(cluster));
+            let mut rows = self.store.doubts(policy).await?;
+            rows.retain(|row| names.contains(&row.cluster));
+
+            let is_settling = !unplanned.is_empty()
+                || rows.iter().any(|row| row.lasting.is_empty() && !row.pending.is_empty());
+            if is_settling && Instant::now() + pause < give_up {
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+                continue;
+            }
+            let mut doubts: Vec<String> =
+                rows.into_iter().flat_map(|row| [row.lasting, row.pending]).flatten().collect();
+            doubts.extend(
+                unplanned
+                    .iter()
+                    .map(|cluster| format!("the cluster {cluster} is being scanned after a change")),
+            );
+            let mut seen = HashSet::new();
+            doubts.retain(|doubt| seen.insert(doubt.clone()));
+            return Ok(doubts);
+        }
+    }
+}
+
+/// Reads `--clusters`. Fails if it has labels that no cluster has.
+pub(super) fn select_clusters<'a>(
+    snapshot: &'a Snapshot,
+    text: &str,
+) -> Result<(LabelSelector, Vec<&'a Cluster>)> {
+    let selector = parse_selector(text)
+        .map_err(|rule| Error::input(format!("--clusters {text:?} is not valid: {rule}")))?;
+    let selected: Vec<_> =
+        snapshot.clusters.values().filter(|cluster| selector.matches(&cluster.labels)).collect();
+    if selected.is_empty() && !selector.0.is_empty() {
+        return Err(Error::NoClusterWithLabels(text.to_owned()));
+    }
+    Ok((selector, selected))
+}
