@@ -38,6 +38,7 @@ mod outages;
 mod owners;
 mod pods;
 mod query_data;
+mod readiness;
 mod registries;
 mod released;
 mod revocation;
