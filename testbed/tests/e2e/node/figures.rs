@@ -61,7 +61,9 @@ fn figures() {
     let uid = "SELECT uid FROM workloads WHERE name = 'static-node'";
     eventually("the new mirror Pod's report", || mirror["metadata"]["uid"] == fleet.sql(uid));
     fleet.cli("rescan --wait");
-    fleet.await_failing(&["prod/static-node", "prod/was-unsigned"]);
-    assert_eq!(states(&fleet), expected);
+    fleet.await_failing(&["prod/static-node", "prod/was-signed", "prod/was-unsigned"]);
+    let verdicts =
+        fleet.sql("SELECT string_agg(name || ' ' || verdict, ', ' ORDER BY name) FROM reporting.findings");
+    assert_eq!(verdicts, "static-node running, was-signed restart, was-unsigned running");
     assert_eq!(fleet.json("findings")[0]["image"], unsigned.pinned());
 }

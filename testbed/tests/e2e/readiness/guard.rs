@@ -94,10 +94,10 @@ fn a_revocation_goes_through_even_beside_a_change_that_is_refused() {
     let digest = fleet.sql("SELECT digest FROM images WHERE repository LIKE '%/web'");
     let revocation = ours("Revocation", "leak", json!({"digest": digest}));
     let batch = [revocation, signed("enforce")];
-    assert_eq!(
-        names(&parse(&fleet.apply_with(&["--dry-run", "-o=json"], &batch).stdout)["wouldBeDenied"]).len(),
-        1
-    );
+    // What the Revocation denies is listed, and only the rest is in the way.
+    let tried = parse(&fleet.apply_with(&["--dry-run", "-o=json"], &batch).stdout);
+    assert_eq!(names(&tried["wouldBeDenied"]).len(), 2);
+    assert_contains(tried["blockers"][0].as_str().unwrap(), "1 workload");
     assert_eq!(fleet.json("get revocations"), json!([]));
 
     let refused = fleet.try_apply(&batch);
