@@ -7,7 +7,14 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 9] = [
+const PRINTED: [&str; 16] = [
+    "Image",
+    "Signer",
+    "ImageGroup",
+    "Run",
+    "AuditEntry",
+    "PastException",
+    "BreakGlassGrant",
     "Readiness",
     "Diagnosis",
     "Token",
@@ -18,7 +25,17 @@ const PRINTED: [&str; 9] = [
     "AuthorityExplanation",
     "SignatureExplanation",
 ];
-const PRINTED_TIMES: [&str; 6] = [
+const PRINTED_TIMES: [&str; 16] = [
+    "Image.first_seen",
+    "Image.last_seen",
+    "Image.looked_up",
+    "Run.since",
+    "Run.until",
+    "AuditEntry.time",
+    "PastException.since",
+    "PastException.until",
+    "BreakGlassGrant.since",
+    "BreakGlassGrant.expires",
     "Token.expires",
     "OpenFinding.since",
     "OpenFinding.checked",
@@ -27,17 +44,20 @@ const PRINTED_TIMES: [&str; 6] = [
     "ExceptionUse.last_used",
 ];
 const AS_TEXT: &str = "#[serde(serialize_with = \"crate::serialize_time\")]";
+const UNLESS_EMPTY: &str = "#[serde(skip_serializing_if = \"Vec::is_empty\")]";
 const AS_JSON: &str = "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=countersign");
     let files = [
         "admission",
+        "audit",
         "clusters",
         "doctor",
         "documents",
         "events",
         "explain",
+        "images",
         "inventory",
         "objects",
         "passes",
@@ -58,6 +78,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let as_text =
         |builder: Builder, name: &str| builder.field_attribute(format!(".countersign.v1.{name}"), AS_TEXT);
     let builder = PRINTED_TIMES.into_iter().fold(builder, as_text);
+    let builder = builder.field_attribute(".countersign.v1.Readiness.notes", UNLESS_EMPTY);
     PRINTED.into_iter().fold(builder, as_json).compile_fds(descriptors)?;
     Ok(())
 }

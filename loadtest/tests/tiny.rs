@@ -52,6 +52,10 @@ fn every_benchmark_runs_and_its_counts_are_right() {
     assert_eq!(["sboms", "sboms-stored"].map(|id| &counts(id)["verifications"]), [2, 0]);
     assert_eq!(*counts("scale-scan"), json!({"workloads": 200, "failing": 10, "passesVerified": 190}));
     assert_eq!(counts("scale-ingest")["events"], 5000);
+    assert_eq!(
+        ["images", "workloads", "runs"].map(|count| &counts("images-slowest")[count]),
+        [200, 200, 200]
+    );
     assert_eq!(row(&result, "scale-pages")["parts"].as_array().unwrap().len(), 3);
 }
 

@@ -10,6 +10,10 @@ pub mod v1 {
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// The metadata in which a call that changes something says why, for the audit trail.
+pub const MESSAGE_HEADER: &str = "countersign-message-bin";
+pub const MAX_AUDIT_MESSAGE_BYTES: usize = 2000;
+
 /// The largest message that either side takes.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 

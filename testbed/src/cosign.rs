@@ -82,6 +82,11 @@ impl Signer {
         self.attach(&["sign", "--registry-referrers-mode=oci-1-1"], image, Format::Legacy, "")
     }
 
+    /// `annotation` is KEY=VALUE.
+    pub fn sign_annotated(&self, image: &Image, format: Format, annotation: &str) -> anyhow::Result<()> {
+        self.attach(&["sign", "--annotations", annotation], image, format, "")
+    }
+
     pub fn attest(
         &self,
         image: &Image,

@@ -13,6 +13,7 @@ mod object;
 mod regions;
 mod scope;
 pub mod text;
+mod transient;
 
 pub use confidential::{Confidential, blank_env_values};
 pub use digest::{Digest, DigestError};
@@ -24,6 +25,7 @@ pub use image_globs::{Coverage, ImageGlobs};
 pub use logins::{Credential, Logins};
 pub use object::{Field, ImageSlot, MIRROR_ANNOTATION, Workload, WorkloadKind};
 pub use scope::{LabelSelector, Labels, NamespaceScope, Operator, Requirement, ResourceMatch};
+pub use transient::{family_name, is_transient};
 
 /// The team of a workload whose labels name none.
 pub const UNOWNED: &str = "unowned";

@@ -53,6 +53,8 @@ pub fn run(
         }
     };
     central.execute("CREATE EXTENSION pg_stat_statements")?;
+    // A workload's first Pod is written to the record, and only those after it are repeats.
+    block_on(admit(0))?;
     await_upkeep(central)?;
     let (before, decisions, started) =
         (statements(central)?, central.metric("decisions_total")?, Instant::now());
@@ -108,12 +110,15 @@ fn await_upkeep(central: &Central) -> anyhow::Result<()> {
     let periodic = [
         "UPDATE inventories SET sequence",
         "INSERT INTO results",
+        "INSERT INTO runs",
         "SELECT DISTINCT running",
         "reporting.findings",
     ];
     wait_for("the service's upkeep", || {
+        let is_recorded = central.count("SELECT count(*) FROM sightings").ok()? == 0;
         let seen = statements(central).ok()?;
-        periodic.iter().all(|part| seen.keys().any(|sql| sql.contains(part))).then_some(())
+        let has_run = |part: &&str| seen.keys().any(|sql| sql.contains(part));
+        (is_recorded && periodic.iter().all(has_run)).then_some(())
     })
 }
 

@@ -210,6 +210,11 @@ impl Anchors<Arc<Material>> {
         self.each().into_iter().flatten().map(|material| material.text().len()).sum()
     }
 
+    /// The id by which a certificate that has verified under these anchors refers to them.
+    pub fn root_id(&self) -> String {
+        format!("root:{}", self.fingerprint())
+    }
+
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::join(
             self.each().map(|part| part.map(|material| material.fingerprint()).unwrap_or_default()),

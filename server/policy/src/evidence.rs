@@ -26,6 +26,18 @@ pub struct Evidence {
     pub rejections: Vec<Rejection>,
     /// Whether all that the check asks for was found. Rules may still refuse it.
     pub is_complete: bool,
+    /// By the `id` of a valid signature or attestation.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<String, Details>,
+}
+
+/// What a valid signature says beyond what policy-controller states of it. The results annotation leaves it out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// What Fulcio has put in its certificate, such as `sourceRepositoryURI`.
+    pub claims: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// Serialises as in policy-controller's results, once [`Signature::stated`] has been applied.
@@ -84,6 +96,12 @@ impl Evidence {
     pub fn statement_bytes(&self) -> usize {
         let statements = self.attestations.iter().filter_map(|attestation| attestation.statement.as_ref());
         statements.map(|statement| statement.text().len()).sum()
+    }
+}
+
+impl Details {
+    pub fn text_bytes(&self) -> usize {
+        self.claims.iter().chain(&self.annotations).map(|(key, value)| key.len() + value.len()).sum()
     }
 }
 

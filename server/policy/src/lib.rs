@@ -6,6 +6,7 @@ mod batch;
 mod check;
 mod cluster;
 mod conflicts;
+mod discovery;
 mod documents;
 mod evidence;
 mod fingerprint;
@@ -23,12 +24,13 @@ pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
 pub use conflicts::stray;
+pub use discovery::{Discovery, KnownAnchor};
 pub use documents::{
     ClusterSettings, Demotion, Document, DocumentId, ImagePolicy, Kind, Language, Level, Mirror,
     Prerequisite, Region, Registries, RegistrySettings, Revocation, Rollout, Wanted, Workloads, check_label,
     check_name, parse_selector,
 };
-pub use evidence::{Attestation, Evidence, Fault, Rejection, Signature};
+pub use evidence::{Attestation, Details, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
 pub use image::{
     Assessment, AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Need, PolicyMatches,

@@ -14,6 +14,7 @@ use crate::documents::{
     ClusterSettings, Content, Demotion, Document, DocumentId, ImagePolicy, Prerequisite, Registries,
     Revocation, Rollout,
 };
+use crate::evidence::Signature;
 use crate::fingerprint::Fingerprint;
 use crate::read::Problem;
 use crate::vap::{Binding, Bound};
@@ -187,6 +188,10 @@ impl PolicySet {
 
     pub(crate) fn has_revoked_signers(&self) -> bool {
         self.revocations().any(|revocation| matches!(revocation.revoked, Revoked::Signer(_)))
+    }
+
+    pub fn is_revoked(&self, signature: &Signature) -> bool {
+        self.revocations().any(|revocation| revocation.covers(signature))
     }
 
     pub fn has_revoked_digests(&self) -> bool {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use countersign_policy::{check_label, check_name};
-use countersign_store::{Cluster, ClusterId, Contact, Role, Token};
+use countersign_store::{AuditedChange, Author, Cluster, ClusterId, Contact, Role};
 use countersign_workload::Labels;
 
 use super::documents::{Edit, EditOptions, Edited, Guard, Submitted};
-use super::tokens::{Access, Rotation};
+use super::tokens::{Access, Rotation, Validity};
 use super::{App, Error, Result};
 use crate::fleet::with_name_label;
 use crate::token;
@@ -16,21 +16,25 @@ impl App {
     /// `known_token` is the one in the join file, if the caller has one. Adding again then changes nothing.
     pub async fn add_cluster(
         &self,
-        caller: &Token,
+        author: &Author,
+        caller_role: Role,
         name: String,
         labels: &Labels,
         known_token: String,
     ) -> Result<Access> {
         check_name(&name).map_err(|rule| Error::invalid(&name, rule))?;
         check_labels(labels)?;
-        self.store.add_cluster(&name, labels, &caller.name).await?;
+        let subject = &with_labels(&name, labels);
+        self.store
+            .add_cluster(&name, labels, AuditedChange { author, action: "cluster add", subject })
+            .await?;
         let cluster = self.cluster_named(&name).await?;
         let role = Role::Cluster(cluster.id);
 
         let is_joined =
             self.fleet.now().token(token::hash(&known_token)).is_some_and(|known| known.role == role);
         // Without this check, an enrol token could speak for any cluster.
-        let is_own = caller.role == Role::Admin || (cluster.added_by == caller.name && cluster.uid.is_none());
+        let is_own = caller_role == Role::Admin || (cluster.added_by == author.name && cluster.uid.is_none());
         if !(is_joined || is_own) {
             return Err(Error::ClusterExists(name));
         }
@@ -41,14 +45,14 @@ impl App {
             return Ok(self.access(known_token));
         }
         // An enrol token must not keep a spare.
-        let overlap = if caller.role == Role::Admin { None } else { Some(Duration::ZERO) };
-        self.issue(&caller.name, token_name(&name), role, None, overlap).await
+        let overlap = if caller_role == Role::Admin { None } else { Some(Duration::ZERO) };
+        self.issue(author, "token add", token_name(&name), role, Validity { lifetime: None, overlap }).await
     }
 
     /// A cluster that was rebuilt loses its old token at once, and any Kubernetes cluster may take its place.
     pub async fn rotate_cluster(
         &self,
-        author: &str,
+        author: &Author,
         name: &str,
         rotation: Rotation,
         is_rebuilt: bool,
@@ -56,7 +60,9 @@ impl App {
         let cluster = self.cluster_named(name).await?;
         let overlap = if is_rebuilt { Duration::ZERO } else { rotation.overlap };
         let role = Role::Cluster(cluster.id);
-        let access = self.issue(author, token_name(name), role, rotation.lifetime, Some(overlap)).await?;
+        let action = if is_rebuilt { "cluster rotate --rebuilt" } else { "cluster rotate" };
+        let validity = Validity { lifetime: rotation.lifetime, overlap: Some(overlap) };
+        let access = self.issue(author, action, token_name(name), role, validity).await?;
         if is_rebuilt {
             self.store.bind_cluster(cluster.id, None).await?;
             self.fleet.catch_up().await;
@@ -83,7 +89,7 @@ impl App {
 
     pub async fn label_cluster(
         &self,
-        author: &str,
+        author: &Author,
         name: &str,
         set: &Labels,
         remove: &[String],
@@ -105,16 +111,18 @@ impl App {
             let policies = edit.policies_with_only(&[])?;
             let Submitted::Done(edited) = guard.submit(edit, policies, Vec::new()).await? else { continue };
             if !options.dry_run && !edited.is_refused {
-                tracing::info!(author, ?set, ?remove, "labelled the cluster {name}");
+                tracing::info!(author = author.name, ?set, ?remove, "labelled the cluster {name}");
             }
             return Ok(edited);
         }
     }
 
-    pub async fn remove_cluster(&self, author: &str, name: &str) -> Result<()> {
+    pub async fn remove_cluster(&self, author: &Author, name: &str) -> Result<()> {
         let cluster = self.cluster_named(name).await?;
-        self.store.remove_cluster(cluster.id).await?;
-        tracing::info!(author, "removed the cluster {name}");
+        self.store
+            .remove_cluster(cluster.id, AuditedChange { author, action: "cluster remove", subject: name })
+            .await?;
+        tracing::info!(author = author.name, "removed the cluster {name}");
         self.fleet.catch_up().await;
         Ok(())
     }
@@ -129,6 +137,12 @@ impl App {
         self.fleet.catch_up().await;
         self.fleet.now().cluster_named(name).cloned().ok_or_else(|| Error::NoCluster(name.to_owned()))
     }
+}
+
+/// Names a cluster in the audit trail.
+pub(super) fn with_labels(name: &str, labels: &Labels) -> String {
+    let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    if labels.is_empty() { name.to_owned() } else { format!("{name} ({})", labels.join(",")) }
 }
 
 fn token_name(cluster: &str) -> String {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use countersign_proto::from_timestamp;
 use countersign_proto::v1::{self, Outcome, ReportRequest};
-use countersign_store::{ClusterId, Event, EventFinding, Filter, ListedEvent, Store};
+use countersign_proto::{ProtoTime, from_timestamp};
+use countersign_store::{ClusterId, Event, EventFilter, EventFinding, ListedEvent, Sighting, Store, in_time};
 use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::{App, Error, Result};
 use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
+use crate::record::sighting_of;
 
+/// Events can be listed by any of these. One of break glass is a warning too.
+pub const RESULTS: [&str; 4] = ["allow", "warn", "deny", "break-glass"];
 const PAGE_SIZE: u32 = 500;
 const MAX_MESSAGE_LENGTH: usize = 4096;
 /// Counts for a policy that no longer exists, so that a shim cannot invent label values.
@@ -37,14 +40,10 @@ impl App {
     /// The events are read a page at a time, as the caller takes them.
     pub async fn list_events(
         &self,
-        filter: Filter,
+        filter: EventFilter,
         limit: Option<u32>,
     ) -> Result<BoxStream<'static, Result<ListedEvent>>> {
-        if let Some(name) = &filter.cluster
-            && !self.store.has_had_cluster(name).await?
-        {
-            return Err(Error::NoCluster(name.clone()));
-        }
+        self.require_past_cluster(filter.place.cluster.as_deref()).await?;
         let start = (self.store.clone(), filter, None, limit.unwrap_or(u32::MAX));
         let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
             let page = store.events(&filter, after, left.min(PAGE_SIZE)).await?;
@@ -65,6 +64,11 @@ async fn store_and_count(
 ) -> Result<()> {
     let correction = clock_correction(report);
     let rows: Vec<Event> = report.events.iter().map(|event| to_row(event, correction)).collect();
+    // These come first, since a retry may store them again and must find the events new.
+    let sightings = sightings(cluster, report, correction);
+    if !sightings.is_empty() {
+        in_time(store.add_sightings(&sightings)).await?;
+    }
     let mut new = HashSet::new();
     if !rows.is_empty() {
         new.extend(store.add_events(cluster, &rows).await?);
@@ -88,6 +92,21 @@ fn clock_correction(report: &ReportRequest) -> SignedDuration {
     let Some(sent_at) = report.sent_at.and_then(from_timestamp) else { return SignedDuration::ZERO };
     let difference = sent_at.duration_until(Timestamp::now());
     if difference.abs() > CLOCK_TOLERANCE { difference } else { SignedDuration::ZERO }
+}
+
+/// No time lies ahead of ours.
+fn corrected(time: Option<ProtoTime>, clock_correction: SignedDuration) -> Timestamp {
+    let now = Timestamp::now();
+    let time = time.and_then(from_timestamp).and_then(|time| time.checked_add(clock_correction).ok());
+    time.map_or(now, |time| time.clamp(Timestamp::UNIX_EPOCH, now))
+}
+
+fn sightings(cluster: ClusterId, report: &ReportRequest, clock_correction: SignedDuration) -> Vec<Sighting> {
+    let admissions =
+        report.events.iter().filter_map(|event| event.admission.as_ref()).chain(&report.admissions);
+    admissions
+        .map(|admission| sighting_of(cluster, admission, corrected(admission.time, clock_correction)))
+        .collect()
 }
 
 fn outcome_by_policy(event: &v1::Event) -> BTreeMap<&str, Outcome> {
@@ -114,11 +133,9 @@ fn to_row(event: &v1::Event, clock_correction: SignedDuration) -> Event {
         container: name(&finding.container),
         exception: name(&finding.exception),
     };
-    let now = Timestamp::now();
-    let time = event.time.and_then(from_timestamp).and_then(|time| time.checked_add(clock_correction).ok());
     Event {
         uid: name(&event.id),
-        time: time.map_or(now, |time| time.clamp(Timestamp::UNIX_EPOCH, now)),
+        time: corrected(event.time, clock_correction),
         namespace: name(&event.namespace),
         kind: name(&event.kind),
         name: name(&event.name),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use countersign_decision::{Place, Reason, WorkloadName};
 use countersign_policy::{PolicySet, Selection};
 use countersign_proto::v1::Container;
-use countersign_store::{Cluster, Filter, StoredWorkload, WorkloadSearch};
+use countersign_store::{Cluster, EventFilter, Filter, StoredWorkload, WorkloadSearch};
 use countersign_workload::{ImageRef, Labels, Spellings};
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -155,7 +155,11 @@ impl App {
         }
         let filter =
             Filter { cluster: Some(cluster.name.clone()), namespace: Some(namespace), ..Filter::default() };
-        Ok(self.store.events(&filter, None, 1).await?.is_empty())
+        Ok(self
+            .store
+            .events(&EventFilter { place: filter, ..EventFilter::default() }, None, 1)
+            .await?
+            .is_empty())
     }
 
     /// The kind may be written in any case, as with kubectl.

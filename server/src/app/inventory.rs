@@ -65,6 +65,7 @@ fn row(item: &InventoryItem) -> Option<ReportedWorkload> {
         api_version: storable(&item.api_version),
         uid: storable(&item.uid),
         team: storable(&item.team),
+        break_glass: item.break_glass.as_deref().map(storable),
         body: item.encode_to_vec(),
     })
 }

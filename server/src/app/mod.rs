@@ -2,19 +2,23 @@
 //! [`App`], and fails with an [`Error`]. Nothing here knows how it was called.
 
 mod admission;
+pub mod adoption;
+mod audit;
 mod clusters;
 pub mod doctor;
 pub mod documents;
 mod error;
-mod events;
+pub mod events;
 pub mod exceptions;
 pub mod explain;
+pub mod images;
 mod inventory;
 mod load;
 mod objects;
 mod passes;
+mod past_jobs;
 pub mod preview;
-mod readiness;
+pub mod readiness;
 pub mod reports;
 mod rescan;
 pub mod revoke;
@@ -35,6 +39,7 @@ use crate::engine::Engine;
 use crate::expiry::Expiry;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
+use crate::signers::Signers;
 
 /// The parts of the service that the use cases work with.
 pub struct App {
@@ -42,6 +47,7 @@ pub struct App {
     pub fleet: Arc<Fleet>,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
+    pub signers: Arc<Signers>,
     pub evaluators: Evaluators,
     pub load: Load,
     /// Join files tell shims to find the service at this address.

@@ -1,35 +1,80 @@
 //! Whether a policy is ready to enforce. The view `reporting.readiness` says so, for every reader alike.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use countersign_policy::parse_selector;
-use countersign_store::{Cluster, Readiness};
+use countersign_store::{Cluster, ClusterId, Readiness};
 use countersign_workload::LabelSelector;
+use countersign_workload::text::brief;
 use tokio::time::{Instant, sleep};
 
+use super::past_jobs::JobTrial;
+use super::preview::Affected;
 use super::{App, Error, Result};
 use crate::fleet::Snapshot;
+use crate::record;
 
 /// A listing waits this long for the scan that follows a change.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+pub struct NotedReadiness {
+    pub readiness: Readiness,
+    /// These do not stand in the way.
+    pub notes: Vec<String>,
+}
+
 impl App {
     /// `clusters` is a label selector, as the user wrote it.
-    pub async fn readiness(&self, policy: Option<&str>, clusters: &str) -> Result<Vec<Readiness>> {
+    pub async fn readiness(&self, policy: Option<&str>, clusters: &str) -> Result<Vec<NotedReadiness>> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
         if let Some(policy) = policy.filter(|policy| snapshot.policies.is_scanned(policy).is_none()) {
             return Err(Error::NoPolicy(policy.to_owned()));
         }
         let (_, clusters) = select_clusters(&snapshot, clusters)?;
+        record::catch_up(&self.store).await;
         self.settled_doubts(policy, &clusters, Instant::now() + LISTING_PATIENCE).await?;
         let names: HashSet<&String> = clusters.iter().map(|cluster| &cluster.name).collect();
         let mut rows = self.store.readiness(policy).await?;
         rows.retain(|row| names.contains(&row.cluster));
-        Ok(rows)
+        let mut notes = self.notes_on_one_offs(&snapshot, policy, &clusters).await?;
+        let noted = |readiness: Readiness| NotedReadiness {
+            notes: notes.remove(&[readiness.policy.clone(), readiness.cluster.clone()]).unwrap_or_default(),
+            readiness,
+        };
+        Ok(rows.into_iter().map(noted).collect())
+    }
+
+    /// Returns, by policy and cluster, a line for each Pod or Job that ran once and would be denied.
+    async fn notes_on_one_offs(
+        &self,
+        snapshot: &Snapshot,
+        only: Option<&str>,
+        clusters: &[&Cluster],
+    ) -> Result<HashMap<[String; 2], Vec<String>>> {
+        let ids: Vec<ClusterId> = clusters.iter().map(|cluster| cluster.id).collect();
+        let jobs = self.store.remembered_jobs(&ids).await?;
+        let deadline = Instant::now() + LISTING_PATIENCE;
+        let after = &snapshot.policies;
+        let mut notes = HashMap::<_, Vec<String>>::new();
+        for policy in after.policies().filter(|policy| only.is_none_or(|name| name == policy.name)) {
+            if Instant::now() >= deadline {
+                break;
+            }
+            let trial =
+                JobTrial { app: self, snapshot, policy, after, namespaces: &LabelSelector::default() };
+            for Affected { cluster, namespace, kind, name, findings, .. } in
+                trial.failing_one_offs(&jobs, deadline).await
+            {
+                let image = findings.first().map(|finding| brief(&finding.image)).unwrap_or_default();
+                let note = format!("{namespace}/{kind}/{name} ran once with {image}, and would be denied");
+                notes.entry([policy.name.clone(), cluster]).or_default().push(note);
+            }
+        }
+        Ok(notes)
     }
 
     /// Returns the reasons why these clusters are not ready, but for the workloads that would not restart.

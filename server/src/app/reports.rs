@@ -1,8 +1,9 @@
-//! Adoption, findings and exceptions, for the commands and the web page alike.
+//! Findings and the overview, for the commands and the web page alike.
 
 use countersign_decision::is_end_told;
 use countersign_store::{
     Adoption, ClusterId, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
+    State,
 };
 use jiff::Timestamp;
 
@@ -12,7 +13,7 @@ use crate::wire::storable;
 /// Adoption can be broken down by any of these. The first is the default.
 pub const DIMENSIONS: [&str; 5] = ["cluster", "fleet", "namespace", "team", "policy"];
 /// Findings can be listed in any of these states. The first is the default.
-pub const FINDING_STATES: [&str; 3] = ["failing", "excepted", "unknown"];
+pub const FINDING_STATES: [&str; 5] = ["failing", "excepted", "unknown", "passing", "uncovered"];
 const TREND_DAYS: i32 = 90;
 
 /// How far the fleet has come, and where to work next.
@@ -36,10 +37,6 @@ pub fn filter(cluster: &str, namespace: &str, team: &str, policy: &str) -> Filte
 }
 
 impl App {
-    pub async fn adoption(&self, dimension: &str) -> Result<Vec<Adoption>> {
-        Ok(self.store.adoption(dimension).await?)
-    }
-
     /// Fails if the filter names a cluster that the fleet does not have.
     pub fn require_cluster(&self, filter: &Filter) -> Result<()> {
         if let Some(name) = &filter.cluster
@@ -50,13 +47,25 @@ impl App {
         Ok(())
     }
 
+    /// Fails if the fleet has never had a cluster of this name.
+    pub(super) async fn require_past_cluster(&self, name: Option<&str>) -> Result<()> {
+        match name {
+            Some(name) if !self.store.has_had_cluster(name).await? => Err(Error::NoCluster(name.to_owned())),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn findings(
         &self,
         filter: &Filter,
         state: &str,
         limit: Option<u32>,
     ) -> Result<Vec<OpenFinding>> {
-        Ok(self.store.findings(filter, state, limit).await?)
+        Ok(match state {
+            "passing" => self.store.workloads_in_state(filter, State::Passing, limit).await?,
+            "uncovered" => self.store.workloads_in_state(filter, State::Uncovered, limit).await?,
+            _ => self.store.findings(filter, state, limit).await?,
+        })
     }
 
     /// Says which of a filter's values nothing in the fleet has, so that a slip does not read as "nothing fails".

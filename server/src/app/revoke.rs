@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use countersign_decision::{Outcome, Reason};
 use countersign_policy::{Document, DocumentId, Kind, PolicySet};
+use countersign_store::Author;
 use futures::TryStreamExt as _;
 use serde_json::Value;
 use tokio::task::block_in_place;
@@ -39,7 +40,7 @@ pub struct Hits {
 }
 
 impl App {
-    pub async fn revoke(&self, author: &str, body: &Value, dry_run: bool) -> Result<Revoked> {
+    pub async fn revoke(&self, author: &Author, body: &Value, dry_run: bool) -> Result<Revoked> {
         let document = Document::from_body(body).map_err(Error::UnfitDocuments)?;
         let id = document.id().clone();
         if id.kind != Kind::Revocation {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use countersign_policy::check_name;
-use countersign_store::{Role, Token};
+use countersign_store::{AuditedChange, Author, Role, Token};
 use jiff::Timestamp;
 
 use super::{App, Error, Result};
@@ -24,6 +24,12 @@ pub struct Rotation {
     pub lifetime: Option<Duration>,
 }
 
+/// How long a new token lasts, and the others of its name. None is for ever.
+pub(super) struct Validity {
+    pub lifetime: Option<Duration>,
+    pub overlap: Option<Duration>,
+}
+
 pub struct ListedToken {
     pub name: String,
     pub role: Role,
@@ -33,7 +39,7 @@ pub struct ListedToken {
 impl App {
     pub async fn add_token(
         &self,
-        author: &str,
+        author: &Author,
         name: String,
         role: &str,
         lifetime: Option<Duration>,
@@ -44,13 +50,13 @@ impl App {
         if self.role_of(&name).await.is_ok() {
             return Err(Error::TokenExists(name));
         }
-        self.issue(author, name, role, lifetime, None).await
+        self.issue(author, "token add", name, role, Validity { lifetime, overlap: None }).await
     }
 
     /// `replaced` is the token in the file that the new one will be written to.
     pub async fn rotate_token(
         &self,
-        author: &str,
+        author: &Author,
         name: String,
         replaced: &str,
         rotation: Rotation,
@@ -64,18 +70,25 @@ impl App {
         if role.cluster().is_some() {
             return Err(Error::input("use `countersign cluster rotate` for a cluster's token"));
         }
-        self.issue(author, name, role, rotation.lifetime, Some(rotation.overlap)).await
+        self.issue(
+            author,
+            "token rotate",
+            name,
+            role,
+            Validity { lifetime: rotation.lifetime, overlap: Some(rotation.overlap) },
+        )
+        .await
     }
 
-    pub async fn revoke_token(&self, author: &str, name: &str) -> Result<()> {
+    pub async fn revoke_token(&self, author: &Author, name: &str) -> Result<()> {
         self.role_of(name).await?;
         let leaves_an_admin =
             self.fleet.now().live_tokens().any(|token| token.role == Role::Admin && token.name != name);
         if !leaves_an_admin {
             return Err(Error::LastAdminToken(name.to_owned()));
         }
-        self.store.revoke_tokens(name).await?;
-        tracing::info!(author, "revoked the token {name}");
+        self.store.revoke_tokens(name, author).await?;
+        tracing::info!(author = author.name, "revoked the token {name}");
         self.fleet.catch_up().await;
         Ok(())
     }
@@ -92,20 +105,21 @@ impl App {
         tokens
     }
 
-    /// With `overlap`, the other tokens of that name last only so much longer.
+    /// `action` is the command, for the audit trail.
     pub(super) async fn issue(
         &self,
-        author: &str,
+        author: &Author,
+        action: &str,
         name: String,
         role: Role,
-        lifetime: Option<Duration>,
-        overlap: Option<Duration>,
+        Validity { lifetime, overlap }: Validity,
     ) -> Result<Access> {
         let expires = lifetime.map(expiry).transpose()?;
         let secret = token::generate();
         let token = Token { hash: token::hash(&secret), name, role, expires };
-        self.store.add_token(&token, overlap).await?;
-        tracing::info!(author, role = role.as_str(), "made a token named {}", token.name);
+        let subject = &format!("{} ({})", token.name, role.as_str());
+        self.store.add_token(&token, overlap, AuditedChange { author, action, subject }).await?;
+        tracing::info!(author = author.name, role = role.as_str(), "made a token named {}", token.name);
         self.fleet.catch_up().await;
         Ok(self.access(secret))
     }

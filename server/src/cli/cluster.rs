@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::edit::EditArgs;
+use super::message::MessageArgs;
 use super::output::{self, OutputArgs, Tabular};
 use super::token::{Destination, Rotation};
 use super::{Answer, Refusal, Remote};
@@ -28,6 +29,8 @@ pub(super) enum Command {
         /// Where to write the join file, or - for standard output
         #[arg(long, value_name = "JOINFILE")]
         out: PathBuf,
+        #[command(flatten)]
+        message: MessageArgs,
     },
     /// Write a join file with a new token. The old one works on for a while
     Rotate {
@@ -46,8 +49,12 @@ pub(super) enum Command {
         #[command(flatten)]
         edit: EditArgs,
     },
-    /// Remove a cluster, with its tokens and workloads. Its events and history are kept
-    Remove { name: String },
+    /// Remove a cluster, with its tokens and workloads. Its events, its history and the record of what ran there are kept
+    Remove {
+        name: String,
+        #[command(flatten)]
+        message: MessageArgs,
+    },
     /// List clusters, and when each was last connected
     List(OutputArgs),
 }
@@ -66,14 +73,14 @@ struct Listed {
 pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Answer> {
     let mut client = ClusterServiceClient::new(remote.connection());
     match command {
-        Command::Add { name, labels, out } => {
+        Command::Add { name, labels, out, message } => {
             let destination = Destination::prepare(&out, Some(&name))?;
             let known_token =
                 destination.existing.as_ref().map(|access| access.token.clone()).unwrap_or_default();
             let request =
                 AddClusterRequest { name: name.clone(), labels: labels.into_iter().collect(), known_token };
             destination.write(
-                remote.call(client.add_cluster(request)).await?,
+                remote.call(client.add_cluster(message.attach(remote, request).await?)).await?,
                 &format!("Added {name}. Start its shim with: countersign-shim --join"),
             )?;
         }
@@ -82,13 +89,14 @@ pub(super) async fn run(remote: &Remote, command: Command) -> anyhow::Result<Ans
             let request =
                 RotateClusterRequest { name, overlap: Some(overlap), lifetime: new.expires, rebuilt };
             destination.write(
-                remote.call(client.rotate_cluster(request)).await?,
+                remote.call(client.rotate_cluster(new.message.attach(remote, request).await?)).await?,
                 "The shim needs no restart once its join file is replaced with",
             )?;
         }
         Command::Label { name, labels, edit } => return label(remote, name, &labels, &edit).await,
-        Command::Remove { name } => {
-            remote.call(client.remove_cluster(RemoveClusterRequest { name: name.clone() })).await?;
+        Command::Remove { name, message } => {
+            let request = message.attach(remote, RemoveClusterRequest { name: name.clone() }).await?;
+            remote.call(client.remove_cluster(request)).await?;
             output::print(format!(
                 "Removed {name}, and kept its events. Its shim goes on from what it remembers until it is uninstalled."
             ))?;
@@ -117,7 +125,7 @@ async fn label(remote: &Remote, name: String, labels: &[String], edit: &EditArgs
         list_refusal: true,
     };
     let mut client = ClusterServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX);
-    let changed = remote.call(client.label_cluster(request)).await?;
+    let changed = remote.call(client.label_cluster(edit.message.attach(remote, request).await?)).await?;
     edit.show(changed.preview.unwrap_or_default(), Some(headline))
 }
 

@@ -75,6 +75,7 @@ pub(super) async fn apply(remote: &Remote, args: ApplyArgs) -> anyhow::Result<An
         owner: args.owner.unwrap_or_default(),
         prune: args.prune,
     };
+    let request = args.edit.message.attach(remote, request).await?;
     args.edit.show(remote.call(client(remote).apply(request)).await?, None)
 }
 
@@ -86,6 +87,7 @@ pub(super) async fn delete(remote: &Remote, args: DeleteArgs) -> anyhow::Result<
         remote.require_support_for("--dry-run").await?;
     }
     let request = DeleteRequest { id: Some(id), purge: args.purge, dry_run, force };
+    let request = args.edit.message.attach(remote, request).await?;
     let edit = remote.call(client(remote).delete(request)).await?;
     if args.purge && !dry_run && !edit.refused {
         // An older service ignores the flag.
@@ -145,10 +147,14 @@ pub(super) fn client(remote: &Remote) -> DocumentServiceClient<Connection> {
 
 pub(super) fn show_changes(changes: &[v1::Change], revision: i64, dry_run: bool) -> anyhow::Result<()> {
     for change in changes {
-        output::print(format!("{}{}", describe(change), if dry_run { " (dry run)" } else { "" }))?;
-        change.diff.lines().try_for_each(|line| output::print(format!("  {}", one_line(line))))?;
+        show_change(change, if dry_run { " (dry run)" } else { "" })?;
     }
     output::print(format!("The fleet is at revision {revision}."))
+}
+
+pub(super) fn show_change(change: &v1::Change, remark: &str) -> anyhow::Result<()> {
+    output::print(format!("{}{remark}", describe(change)))?;
+    change.diff.lines().try_for_each(|line| output::print(format!("  {}", one_line(line))))
 }
 
 pub(super) fn describe(change: &v1::Change) -> String {

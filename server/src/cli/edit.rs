@@ -6,6 +6,7 @@ use countersign_workload::text::{count, one_line};
 use serde_json::{Value, json};
 
 use super::documents::{show_changes, verb};
+use super::message::MessageArgs;
 use super::output::{self, Format, OutputArgs};
 use super::rollout::Listed;
 use super::{Answer, Refusal, files};
@@ -19,6 +20,8 @@ pub(super) struct EditArgs {
     /// Go on even if a running workload would be denied on restart, or that cannot be ruled out
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub message: MessageArgs,
     #[command(flatten)]
     pub output: OutputArgs,
 }

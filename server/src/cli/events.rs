@@ -1,18 +1,43 @@
 //! `countersign events`.
 
-use countersign_decision::Reason;
+use countersign_decision::{Reason, Waiver};
 use countersign_proto::v1::event_service_client::EventServiceClient;
 use countersign_proto::v1::{self, ListEventsRequest};
-use countersign_proto::{MAX_MESSAGE_BYTES, from_timestamp};
+use countersign_proto::{MAX_MESSAGE_BYTES, from_timestamp, to_timestamp};
 use countersign_workload::text::brief;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::listing::ListArgs;
 use super::output::{self, Tabular};
-use super::{Answer, Remote};
+use super::{Answer, Remote, times};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only from this day or time on, or of this age, such as 2027-03-01 or 24h
+    #[arg(long, value_name = "TIME", value_parser = times::parse_since)]
+    since: Option<Timestamp>,
+    /// Only up to this time, or to the end of this day
+    #[arg(long, value_name = "TIME", value_parser = times::parse_until)]
+    until: Option<Timestamp>,
+    /// Only with this result
+    #[arg(long, value_parser = crate::app::events::RESULTS)]
+    result: Option<String>,
+    /// Only with a finding for this reason, such as no-signature
+    #[arg(long, value_name = "CODE")]
+    reason: Option<String>,
+    /// Only with this text in the name of the object or of its workload
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// Only with a finding that has this text in its image
+    #[arg(long, value_name = "TEXT")]
+    image: Option<String>,
+    #[command(flatten)]
+    list: ListArgs,
+}
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Event {
     id: String,
     time: Option<Timestamp>,
@@ -24,6 +49,8 @@ struct Event {
     team: String,
     user: String,
     result: &'static str,
+    /// Break glass has let the request through.
+    break_glass: bool,
     revision: i64,
     degraded: bool,
     findings: Vec<Finding>,
@@ -41,9 +68,25 @@ pub(super) struct Finding {
     pub result: &'static str,
 }
 
-pub(super) async fn run(remote: &Remote, list: ListArgs) -> anyhow::Result<Answer> {
-    let [cluster, namespace, team, policy] = list.filter();
-    let request = ListEventsRequest { cluster, namespace, team, policy, limit: list.limit_to_ask() };
+pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
+    let Args { list, since, until, result, reason, name, image } = args;
+    let mut request = ListEventsRequest {
+        since: since.map(to_timestamp),
+        until: until.map(to_timestamp),
+        result: result.unwrap_or_default(),
+        reason: reason.unwrap_or_default(),
+        name: name.unwrap_or_default(),
+        image: image.unwrap_or_default(),
+        ..ListEventsRequest::default()
+    };
+    if request != ListEventsRequest::default() {
+        remote.require_support_for("these filters").await?;
+    }
+    if !request.reason.is_empty() && Reason::from_code(&request.reason) == Reason::Unrecognised {
+        output::note(format!("warning: {:?} is no reason that this version knows", request.reason));
+    }
+    [request.cluster, request.namespace, request.team, request.policy] = list.filter();
+    request.limit = list.page.limit_to_ask();
     let mut client =
         EventServiceClient::new(remote.connection()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let events = remote.collect(client.list_events(request)).await?;
@@ -52,8 +95,10 @@ pub(super) async fn run(remote: &Remote, list: ListArgs) -> anyhow::Result<Answe
 
 impl From<v1::Event> for Event {
     fn from(event: v1::Event) -> Self {
+        let has_break_glass = event.findings.iter().any(|finding| finding.exception == Waiver::BREAK_GLASS);
         Self {
             result: event.outcome().word(),
+            break_glass: has_break_glass && event.outcome() != v1::Outcome::Deny,
             id: event.id,
             time: event.time.and_then(from_timestamp),
             cluster: event.cluster,
@@ -137,7 +182,7 @@ impl Tabular for Event {
             self.cluster.clone(),
             self.namespace.clone(),
             format!("{}/{}", self.kind, self.name),
-            self.result.to_owned(),
+            if self.break_glass { Waiver::BREAK_GLASS } else { self.result }.to_owned(),
             joined(|finding| finding.policy.clone()),
             joined(|finding| finding.reason.clone()),
             joined(|finding| brief(&finding.image)),

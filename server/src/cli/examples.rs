@@ -42,9 +42,32 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Who is connected", "cluster list"),
         ],
     ),
-    ("events", &[("The latest in one namespace", "events --cluster prod-1 --namespace shop --limit 20")]),
+    (
+        "events",
+        &[
+            ("The latest in one namespace", "events --cluster prod-1 --namespace shop --limit 20"),
+            ("Who broke glass this week", "events --result break-glass --since 7d"),
+        ],
+    ),
+    (
+        "images",
+        &[
+            ("Who signs what runs", "images --by signer"),
+            ("What a key has signed", "images --signer release"),
+            ("For an auditor", "images --on 2027-03-01 --cluster prod-1 -o csv"),
+        ],
+    ),
+    ("discover", &[("Look up every image that no policy has verified", "discover --wait")]),
+    ("suggest", &[("Review, then apply", "suggest > policies.yaml")]),
+    ("audit", &[("This week's changes", "audit --since 7d")]),
     ("findings", &[("One team's work list", "findings --team checkout -o csv")]),
-    ("adoption", &[("Who is behind", "adoption --by team")]),
+    (
+        "adoption",
+        &[
+            ("Who is behind", "adoption --by team"),
+            ("When production will be done", "adoption --by fleet --clusters env=prod --trend"),
+        ],
+    ),
     ("readiness", &[("Where a policy can be enforced", "readiness signed --clusters env=prod")]),
     (
         "promote",
@@ -61,9 +84,15 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Let one namespace through an incident", "demote signed --namespace shop --for 4h"),
         ],
     ),
-    ("exceptions", &[("One team's deadlines", "exceptions --team checkout")]),
+    (
+        "exceptions",
+        &[
+            ("One team's deadlines", "exceptions --team checkout"),
+            ("Those that have ended", "exceptions --past"),
+        ],
+    ),
     ("rescan", &[("After signing an image", "rescan ghcr.io/acme/web --wait")]),
-    ("history", &[("Who changed what", "history")]),
+    ("history", &[("Who changed what", "history"), ("One revision's diff", "history 41")]),
     ("rollback", &[("See what going back would change", "rollback 41 --dry-run")]),
     (
         "explain",

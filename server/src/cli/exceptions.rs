@@ -1,18 +1,38 @@
 //! `countersign exceptions`.
 
-use countersign_proto::v1::{ExceptionUse, ListExceptionsRequest};
+use countersign_proto::v1::{BreakGlassGrant, ExceptionUse, ListExceptionsRequest, PastException};
 use countersign_workload::text::shorten;
 
 use super::listing::ListArgs;
 use super::output::{self, Tabular};
-use super::{Answer, Remote, reports};
+use super::{Answer, Remote, audit, reports};
 
 /// A table shows this much of a scope, whose digests are long.
 const SCOPE_LENGTH: usize = 100;
 
-pub(super) async fn run(remote: &Remote, list: ListArgs) -> anyhow::Result<Answer> {
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// List those that have expired, or were deleted or replaced, instead
+    #[arg(long)]
+    past: bool,
+    /// List the break-glass grants that are in force instead
+    #[arg(long, conflicts_with_all = ["past", "policy"])]
+    break_glass: bool,
+    #[command(flatten)]
+    list: ListArgs,
+}
+
+pub(super) async fn run(remote: &Remote, Args { past, break_glass, list }: Args) -> anyhow::Result<Answer> {
     let [cluster, namespace, team, policy] = list.filter();
     let request = ListExceptionsRequest { cluster, namespace, team, policy };
+    if past {
+        let listed = remote.call(audit::client(remote).list_past_exceptions(request)).await?;
+        return list.show(remote, listed.items, "newest").await;
+    }
+    if break_glass {
+        let listed = remote.call(audit::client(remote).list_break_glass(request)).await?;
+        return list.show(remote, listed.items, "first").await;
+    }
     if request != ListExceptionsRequest::default() {
         remote.require_support_for("filters").await?;
     }
@@ -47,4 +67,50 @@ fn cells(exception: &ExceptionUse, workloads: String, scope: String) -> Vec<Stri
         workloads,
         scope,
     ]
+}
+
+impl Tabular for PastException {
+    const HEADER: &[&str] =
+        &["NAME", "POLICY", "STATUS", "SINCE", "UNTIL", "AUTHOR", "REASON", "TEAM", "SCOPE"];
+    const NONE: &str = "No exception has ended.";
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let scope = shorten(&self.scope, SCOPE_LENGTH);
+        Self { scope, ..self.clone() }.records()
+    }
+
+    fn records(&self) -> Vec<Vec<String>> {
+        let Self { name, policy, reason, scope, author, since, until, status, teams } = self.clone();
+        vec![vec![
+            name,
+            policy,
+            status,
+            output::stamp(since),
+            output::stamp(until),
+            author,
+            reason,
+            teams.join(","),
+            scope,
+        ]]
+    }
+}
+
+impl Tabular for BreakGlassGrant {
+    const HEADER: &[&str] =
+        &["CLUSTER", "NAMESPACE", "WORKLOAD", "TEAM", "USER", "SINCE", "EXPIRES", "REASON"];
+    const NONE: &str = "No break-glass grant is in force.";
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let Self { cluster, namespace, kind, name, team, user, reason, since, expires } = self.clone();
+        vec![vec![
+            cluster,
+            namespace,
+            format!("{kind}/{name}"),
+            team,
+            user,
+            output::stamp(since),
+            output::stamp(expires),
+            reason,
+        ]]
+    }
 }

@@ -124,9 +124,18 @@ impl Explained {
                     authority.name,
                     result(authority.passed, &authority.reason, detail)
                 ));
-                lines.extend(
-                    authority.signatures.iter().map(|signature| format!("    {}", describe(signature))),
-                );
+                for signature in &authority.signatures {
+                    lines.push(format!("    {}", describe(signature)));
+                    lines.extend(
+                        signature.claims.iter().map(|(name, value)| format!("      {name}: {value}")),
+                    );
+                    lines.extend(
+                        signature
+                            .annotations
+                            .iter()
+                            .map(|(key, value)| format!("      annotation {key}: {value}")),
+                    );
+                }
             }
         }
         lines.extend(self.findings.iter().map(|finding| match finding.exception.as_str() {
@@ -146,7 +155,7 @@ impl Explained {
 }
 
 fn describe(signature: &SignatureExplanation) -> String {
-    let SignatureExplanation { id, format, predicate_type, subject, issuer, passed, reason, detail } =
+    let SignatureExplanation { id, format, predicate_type, subject, issuer, passed, reason, detail, .. } =
         signature;
     let mut name = match (predicate_type.as_str(), id.as_str()) {
         ("", "") => return detail.clone(),

@@ -9,8 +9,8 @@ use super::{Answer, Remote, reports};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// List what an exception covers, or what could not be checked, instead
-    #[arg(long, default_value = "failing", value_parser = ["failing", "excepted", "unknown"])]
+    /// List the workloads in another state instead
+    #[arg(long, default_value = "failing", value_parser = crate::app::reports::FINDING_STATES)]
     state: String,
     #[command(flatten)]
     list: ListArgs,
@@ -18,7 +18,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(remote: &Remote, Args { state, list }: Args) -> anyhow::Result<Answer> {
     let [cluster, namespace, team, policy] = list.filter();
-    let request = ListFindingsRequest { cluster, namespace, team, policy, state, limit: list.limit_to_ask() };
+    let request =
+        ListFindingsRequest { cluster, namespace, team, policy, state, limit: list.page.limit_to_ask() };
     let found = remote.collect(reports::client(remote).list_findings(request)).await?;
     list.show(remote, found, "first").await
 }

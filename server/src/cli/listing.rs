@@ -1,4 +1,4 @@
-//! The flags that `events`, `findings` and `exceptions` share.
+//! The flags that the commands which list things share.
 
 use countersign_proto::v1::CheckFilterRequest;
 
@@ -21,11 +21,17 @@ pub(super) struct ListArgs {
     /// Only of this policy
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
+    #[command(flatten)]
+    pub page: PageArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct PageArgs {
     /// Show at most this many; 0 shows all [default: 100 in a table, else all]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
     #[command(flatten)]
-    output: OutputArgs,
+    pub output: OutputArgs,
 }
 
 impl ListArgs {
@@ -35,29 +41,17 @@ impl ListArgs {
             .map(|part| part.clone().unwrap_or_default())
     }
 
-    /// One more than is shown tells whether there are more.
-    pub fn limit_to_ask(&self) -> u32 {
-        self.limit().map_or(0, |limit| limit.saturating_add(1))
-    }
-
     /// `which` says which were kept, if not all.
     pub async fn show<T: Tabular>(
         &self,
         remote: &Remote,
-        mut items: Vec<T>,
+        items: Vec<T>,
         which: &str,
     ) -> anyhow::Result<Answer> {
         if items.is_empty() {
             self.point_out_slips(remote).await;
         }
-        let limit = self.limit().map_or(usize::MAX, |limit| limit as usize);
-        let cut_short = items.len() > limit;
-        items.truncate(limit);
-        self.output.list(&items)?;
-        if cut_short {
-            output::note(format!("These are the {which} {}. Use --limit 0 for all.", items.len()));
-        }
-        Ok(Answer::Yes)
+        self.page.show(items, which)
     }
 
     /// A slip in a name must not read as "there is nothing".
@@ -71,6 +65,25 @@ impl ListArgs {
         for warning in checked.unwrap_or_default().warnings {
             output::note(format!("warning: {warning}"));
         }
+    }
+}
+
+impl PageArgs {
+    /// One more than is shown tells whether there are more.
+    pub fn limit_to_ask(&self) -> u32 {
+        self.limit().map_or(0, |limit| limit.saturating_add(1))
+    }
+
+    /// `which` says which were kept, if not all.
+    pub fn show<T: Tabular>(&self, mut items: Vec<T>, which: &str) -> anyhow::Result<Answer> {
+        let limit = self.limit().map_or(usize::MAX, |limit| limit as usize);
+        let cut_short = items.len() > limit;
+        items.truncate(limit);
+        self.output.list(&items)?;
+        if cut_short {
+            output::note(format!("These are the {which} {}. Use --limit 0 for all.", items.len()));
+        }
+        Ok(Answer::Yes)
     }
 
     fn limit(&self) -> Option<u32> {

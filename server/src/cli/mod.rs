@@ -1,5 +1,7 @@
 //! The command line.
 
+mod adoption;
+mod audit;
 mod check;
 mod check_objects;
 mod cluster;
@@ -13,14 +15,18 @@ mod explain;
 mod files;
 mod findings;
 mod history;
+mod images;
 mod import;
 mod lint;
 mod listing;
+mod message;
 mod output;
+mod progress;
 mod remote;
 mod reports;
 mod revoke;
 mod rollout;
+mod times;
 mod token;
 mod token_reset;
 mod verify_bundle;
@@ -68,11 +74,17 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// List warnings and denials, newest first
-    Events(listing::ListArgs),
+    Events(events::Args),
     /// List the workloads that fail a policy now
     Findings(findings::Args),
+    /// List the images that workloads have, with who signed them, or what ran on a day
+    Images(images::Args),
+    /// Look up who signed the images that no policy has verified
+    Discover(images::discover::Args),
+    /// Print warn policies that fit what runs, ready to apply
+    Suggest(output::OutputArgs),
     /// Count the workloads that pass and fail
-    Adoption(reports::AdoptionArgs),
+    Adoption(adoption::Args),
     /// Say where each policy is ready to enforce, and why not
     Readiness(reports::ReadinessArgs),
     /// Enforce a policy, if that breaks nothing
@@ -80,10 +92,12 @@ enum Command {
     /// Take a policy back to warn
     Demote(rollout::DemoteArgs),
     /// List exceptions with what they cover, the soonest to expire first
-    Exceptions(listing::ListArgs),
+    Exceptions(exceptions::Args),
     /// Judge workloads again, with nothing taken from the cache
     Rescan(reports::RescanArgs),
-    /// List who changed what, newest first
+    /// List every change to documents, tokens and clusters, newest first
+    Audit(audit::Args),
+    /// List the revisions of the documents, newest first, or show one
     History(history::HistoryArgs),
     /// Restore the documents of an earlier revision
     Rollback(history::RollbackArgs),
@@ -158,7 +172,11 @@ impl Cli {
             Command::Cluster(command) => cluster::run(&remote().await?, command).await,
             Command::Events(args) => events::run(&remote().await?, args).await,
             Command::Findings(args) => findings::run(&remote().await?, args).await,
-            Command::Adoption(args) => reports::adoption(&remote().await?, args).await,
+            Command::Adoption(args) => adoption::run(&remote().await?, args).await,
+            Command::Images(args) => images::run(&remote().await?, args).await,
+            Command::Discover(args) => images::discover::run(&remote().await?, args).await,
+            Command::Suggest(output) => images::suggest::run(&remote().await?, &output).await,
+            Command::Audit(args) => audit::run(&remote().await?, args).await,
             Command::Readiness(args) => reports::readiness(&remote().await?, args).await,
             Command::Promote(args) => rollout::promote(&remote().await?, args).await,
             Command::Demote(args) => rollout::demote(&remote().await?, args).await,

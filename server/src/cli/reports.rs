@@ -1,27 +1,13 @@
-//! `countersign adoption`, `readiness` and `rescan`.
-
-use std::io::IsTerminal as _;
-use std::time::Duration;
+//! `countersign readiness` and `rescan`.
 
 use countersign_client::Connection;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
 use countersign_proto::v1::rollout_service_client::RolloutServiceClient;
-use countersign_proto::v1::{self, Adoption, Readiness};
-use countersign_workload::text::count;
+use countersign_proto::v1::{self, Readiness};
+use countersign_workload::text::{count, one_line};
 
 use super::output::{self, OutputArgs, Tabular};
-use super::{Answer, Remote};
-
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-
-#[derive(clap::Args)]
-pub(super) struct AdoptionArgs {
-    /// What to count workloads by
-    #[arg(long, default_value = "cluster", value_parser = ["cluster", "namespace", "team", "policy", "fleet"])]
-    by: String,
-    #[command(flatten)]
-    output: OutputArgs,
-}
+use super::{Answer, Remote, progress};
 
 #[derive(clap::Args)]
 pub(super) struct ReadinessArgs {
@@ -43,21 +29,16 @@ pub(super) struct RescanArgs {
     wait: bool,
 }
 
-pub(super) async fn adoption(remote: &Remote, args: AdoptionArgs) -> anyhow::Result<Answer> {
-    args.output.list(
-        &remote.call(client(remote).get_adoption(v1::GetAdoptionRequest { by: args.by })).await?.items,
-    )?;
-    let progress = progress(remote).await?;
-    if progress.awaiting_scan > 0 {
-        output::note(format!("{} of {} workloads await a scan.", progress.awaiting_scan, progress.workloads));
-    }
-    Ok(Answer::Yes)
-}
-
 pub(super) async fn readiness(remote: &Remote, args: ReadinessArgs) -> anyhow::Result<Answer> {
     let request =
         v1::GetReadinessRequest { policy: args.policy.unwrap_or_default(), clusters: args.clusters };
-    args.output.list(&remote.call(client(remote).get_readiness(request)).await?.items)?;
+    let rows = remote.call(client(remote).get_readiness(request)).await?.items;
+    args.output.list(&rows)?;
+    for Readiness { policy, cluster, notes, .. } in &rows {
+        for note in notes {
+            output::note(one_line(&format!("note: under {policy} in {cluster}, {note}")));
+        }
+    }
     Ok(Answer::Yes)
 }
 
@@ -65,49 +46,31 @@ pub(super) async fn rescan(remote: &Remote, args: RescanArgs) -> anyhow::Result<
     let request = v1::RescanRequest { image: args.image.unwrap_or_default() };
     let asked = remote.call(RolloutServiceClient::new(remote.connection()).rescan(request)).await?.workloads;
     output::print(format!("Scanning {} again.", count(asked.try_into()?, "workload")))?;
-    let mut shown = None;
-    while args.wait && shown.is_none_or(|(done, all)| done < all) {
-        let v1::ScanProgress { workloads, awaiting_scan } = progress(remote).await?;
-        let done = workloads - awaiting_scan;
-        if shown.replace((done, workloads)) != Some((done, workloads)) {
-            let bar = "#".repeat(usize::try_from(30 * done / workloads.max(1))?);
-            let ending = if std::io::stderr().is_terminal() && done < workloads { "\r" } else { "\n" };
-            std::io::Write::write_all(
-                &mut std::io::stderr(),
-                format!("[{bar:<30}] {done}/{workloads}{ending}").as_bytes(),
-            )
-            .ok();
-        }
-        tokio::time::sleep(PROGRESS_INTERVAL).await;
+    if args.wait {
+        let scanned = async || {
+            let v1::ScanProgress { workloads, awaiting_scan } = scan_progress(remote).await?;
+            anyhow::Ok(((workloads - awaiting_scan).max(0), workloads))
+        };
+        progress::follow(scanned).await?;
     }
     Ok(Answer::Yes)
 }
 
-async fn progress(remote: &Remote) -> anyhow::Result<v1::ScanProgress> {
+/// Says that a listing may lag behind.
+pub(super) async fn point_out_scan(remote: &Remote) -> anyhow::Result<()> {
+    let v1::ScanProgress { workloads, awaiting_scan } = scan_progress(remote).await?;
+    if awaiting_scan > 0 {
+        output::note(format!("{awaiting_scan} of {workloads} workloads await a scan."));
+    }
+    Ok(())
+}
+
+async fn scan_progress(remote: &Remote) -> anyhow::Result<v1::ScanProgress> {
     remote.call(client(remote).get_scan_progress(v1::GetScanProgressRequest {})).await
 }
 
 pub(super) fn client(remote: &Remote) -> ReportServiceClient<Connection> {
     ReportServiceClient::new(remote.connection()).max_decoding_message_size(usize::MAX)
-}
-
-impl Tabular for Adoption {
-    const HEADER: &[&str] =
-        &["NAME", "TOTAL", "PASSING", "FAILING", "EXCEPTED", "UNCOVERED", "UNKNOWN", "STALE"];
-    const NONE: &str = "No workloads yet. They appear once a cluster's shim is running.";
-
-    fn rows(&self) -> Vec<Vec<String>> {
-        let counts = [self.total, self.passing, self.failing, self.excepted, self.uncovered, self.unknown]
-            .map(|count| count.to_string());
-        vec![
-            [
-                std::slice::from_ref(&self.name),
-                &counts[..],
-                &[if self.stale { "yes" } else { "no" }.to_owned()],
-            ]
-            .concat(),
-        ]
-    }
 }
 
 impl Tabular for Readiness {

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::documents::show_changes;
+use super::message::MessageArgs;
 use super::output::{self, Format, OutputArgs};
 use super::rollout::{self, Listed};
 use super::{Answer, Refusal, Remote, files};
@@ -38,6 +39,8 @@ pub(super) struct Args {
     /// List the running workloads that it would hit, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    message: MessageArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -77,6 +80,7 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
     })?;
 
     let request = RevokeRequest { document: document.to_string(), dry_run: args.dry_run };
+    let request = args.message.attach(remote, request).await?;
     let RevokeResponse { revision, changes, affected, incomplete, unheard } =
         remote.call(rollout::client(remote).revoke(request)).await?;
     let affected: Vec<Listed> = affected.into_iter().map(Into::into).collect();

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::documents::show_changes;
 use super::events::Finding;
+use super::message::MessageArgs;
 use super::output::{self, Format, OutputArgs, Tabular};
 use super::{Answer, Refusal, Remote};
 
@@ -27,6 +28,8 @@ struct TargetArgs {
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    message: MessageArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -88,6 +91,7 @@ pub(super) async fn promote(
         namespaces: namespaces.unwrap_or_default(),
         team: target.team.clone().unwrap_or_default(),
     };
+    let request = target.message.attach(remote, request).await?;
     let response = remote.call(client(remote).promote(request)).await?;
     if target.output.format == Format::Table {
         let fate = if grandfather.is_some() {
@@ -115,22 +119,31 @@ pub(super) async fn demote(
         team: target.team.clone().unwrap_or_default(),
         duration: duration.map(TryInto::try_into).transpose()?,
     };
+    let request = target.message.attach(remote, request).await?;
     show(&target, remote.call(client(remote).demote(request)).await?)
 }
 
 fn show(args: &TargetArgs, response: PromoteResponse) -> anyhow::Result<Answer> {
-    let PromoteResponse { revision, refused, blockers, warnings, denied, documents, changes } = response;
+    let PromoteResponse { revision, refused, blockers, warnings, denied, documents, changes, one_offs } =
+        response;
+    let one_offs: Vec<Listed> = one_offs.into_iter().map(Listed::from).collect();
     let denied: Vec<Listed> = denied.into_iter().map(Listed::from).collect();
     let documents =
         documents.iter().map(|json| serde_json::from_str(json)).collect::<Result<Vec<Value>, _>>()?;
     match args.output.format {
         Format::Json => args.output.data(&json!({
             "applied": !refused && !args.dry_run, "revision": revision, "blockers": blockers, "warnings": warnings,
-            "wouldBeDenied": denied, "documents": documents,
+            "wouldBeDenied": denied, "oneOffs": one_offs, "documents": documents,
         }))?,
         Format::Yaml => documents.iter().try_for_each(|document| output::print("---").and_then(|()| args.output.data(document)))?,
         Format::Table if denied.is_empty() => {}
         Format::Table | Format::Csv => args.output.list(&denied)?,
+    }
+    if args.output.format == Format::Table && !one_offs.is_empty() {
+        output::print(
+            "These ran on one day only and are gone. They would be denied, but are not in the way:",
+        )?;
+        args.output.list(&one_offs)?;
     }
     for warning in &warnings {
         output::note(format!("warning: {warning}"));

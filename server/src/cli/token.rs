@@ -13,6 +13,7 @@ use countersign_proto::v1::{
 use countersign_support::files::PrivateFile;
 use countersign_support::process::parse_time;
 
+use super::message::MessageArgs;
 use super::output::{self, OutputArgs, Tabular};
 use super::{Answer, Refusal, Remote};
 
@@ -43,7 +44,11 @@ pub(super) enum RemoteCommand {
         rotation: Rotation,
     },
     /// Withdraw a token at once; a cluster's is named cluster/NAME
-    Revoke { name: String },
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        message: MessageArgs,
+    },
     /// List the tokens that work
     List(OutputArgs),
 }
@@ -56,6 +61,8 @@ pub(super) struct NewToken {
     /// How long the token works, such as 90d [default: for ever]
     #[arg(long, value_name = "TIME", value_parser = parse_span)]
     pub expires: Option<ProtoDuration>,
+    #[command(flatten)]
+    pub message: MessageArgs,
 }
 
 #[derive(clap::Args)]
@@ -84,25 +91,23 @@ pub(super) async fn run(remote: &Remote, command: RemoteCommand) -> anyhow::Resu
             if destination.existing.is_some() {
                 return Err(taken(&new.out));
             }
-            let made =
-                remote.call(client.add_token(AddTokenRequest { name, role, lifetime: new.expires })).await?;
+            let request =
+                new.message.attach(remote, AddTokenRequest { name, role, lifetime: new.expires }).await?;
+            let made = remote.call(client.add_token(request)).await?;
             destination.write(made, "Use it with: countersign --config")?;
         }
         RemoteCommand::Rotate { name, rotation: Rotation { new, overlap } } => {
             let destination = Destination::prepare(&new.out, None)?;
-            let made = remote
-                .call(client.rotate_token(RotateTokenRequest {
-                    name,
-                    overlap: Some(overlap),
-                    lifetime: new.expires,
-                    replaced_token:
-                        destination.existing.as_ref().map(|access| access.token.clone()).unwrap_or_default(),
-                }))
-                .await?;
+            let replaced_token =
+                destination.existing.as_ref().map(|access| access.token.clone()).unwrap_or_default();
+            let request =
+                RotateTokenRequest { name, overlap: Some(overlap), lifetime: new.expires, replaced_token };
+            let made = remote.call(client.rotate_token(new.message.attach(remote, request).await?)).await?;
             destination.write(made, "The new token is in")?;
         }
-        RemoteCommand::Revoke { name } => {
-            remote.call(client.revoke_token(RevokeTokenRequest { name: name.clone() })).await?;
+        RemoteCommand::Revoke { name, message } => {
+            let request = message.attach(remote, RevokeTokenRequest { name: name.clone() }).await?;
+            remote.call(client.revoke_token(request)).await?;
             output::print(format!("Revoked {name}."))?;
         }
         RemoteCommand::List(output) => {

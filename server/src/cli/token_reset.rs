@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use countersign_client::Access;
 use countersign_proto::v1::AddClusterResponse;
-use countersign_store::Store;
+use countersign_store::{Author, Store};
 
+use super::message::MessageArgs;
 use super::token::Destination;
 use super::{Answer, Remote, output};
 use crate::serve::ServeArgs;
@@ -21,6 +22,8 @@ pub(super) struct Args {
     /// The service's database; also read from DATABASE_URL
     #[arg(long, env = "COUNTERSIGN_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    #[command(flatten)]
+    message: MessageArgs,
 }
 
 /// `config` gives the service's address and CA. Its token need not work.
@@ -33,7 +36,8 @@ pub(super) async fn run(config: Option<&Path>, args: Args) -> anyhow::Result<Ans
     let store = Store::open(database).await.context("cannot open the database")?;
 
     let secret = token::generate();
-    store.replace_admin(token::hash(&secret)).await.context("cannot store the new token")?;
+    let author = Author { name: "(database)".to_owned(), message: args.message.message.unwrap_or_default() };
+    store.replace_admin(token::hash(&secret), &author).await.context("cannot store the new token")?;
     destination.write(AddClusterResponse { address, ca, token: secret }, "The new token is in")?;
     output::note("Every earlier token named admin has ended. See the others with `countersign token list`.");
     Ok(Answer::Yes)

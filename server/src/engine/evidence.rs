@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use countersign_decision::Reason;
-use countersign_policy::{Check, Evidence, Fault, Fingerprint};
+use countersign_policy::{Check, Details, Evidence, Fault, Fingerprint};
 use countersign_store::{EvidenceKey, Freshness, Kept, Store, StoredEvidence};
 use countersign_verify::{Budget, Search, Share, Trusted, limits};
 use countersign_workload::Registry;
@@ -178,7 +178,7 @@ impl EvidenceCache {
             Turn::Stored(StoredEvidence { evidence, age }) => {
                 Ok(Entry { age_when_loaded: age, ..evidence.into() })
             }
-            Turn::Ours(lease) => lease.hold(self.verify(job, share)).await.map(Entry::from),
+            Turn::Ours(lease) => lease.hold(&job.check, self.verify(job, share)).await.map(Entry::from),
             Turn::Alone => self.verify(job, share).await.map(Entry::from),
         }
     }
@@ -232,8 +232,9 @@ impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
 }
 
 fn weigh(key: &EvidenceKey, entry: &Entry) -> u32 {
-    let Evidence { signatures, attestations, rejections, .. } = &*entry.evidence;
+    let Evidence { signatures, attestations, rejections, details, .. } = &*entry.evidence;
     let items = signatures.len() + attestations.len() + rejections.len();
-    let evidence = entry.evidence.statement_bytes() + ENTRY_BYTES * items;
+    let details: usize = details.values().map(Details::text_bytes).sum();
+    let evidence = entry.evidence.statement_bytes() + details + ENTRY_BYTES * items;
     (ENTRY_BYTES + key.repository.path().len() + evidence).try_into().unwrap_or(u32::MAX)
 }

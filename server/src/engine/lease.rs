@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
-use countersign_policy::{Evidence, Fault};
+use countersign_policy::{Check, Evidence, Fault};
 use countersign_store::{Claim, EvidenceKey, Freshness, Kept, Store, StoredEvidence};
 use countersign_verify::{Share, limits};
 use tokio::time::{Instant, sleep, timeout};
+
+use super::signatures;
 
 /// Short, and renewed by its holder, so that a replica that dies delays the others little.
 const LEASE_TIME: Duration = Duration::from_secs(4);
@@ -68,6 +70,7 @@ impl Lease<'_> {
     /// Keeps the lease while `verify` runs, then stores what it found.
     pub async fn hold(
         self,
+        check: &Check,
         verify: impl Future<Output = Result<Evidence, Fault>>,
     ) -> Result<Evidence, Fault> {
         let renew = async {
@@ -81,14 +84,16 @@ impl Lease<'_> {
             never = renew => never,
         };
         match &result {
-            Ok(evidence) => {
-                let time =
-                    if evidence.statement_bytes() > limits::SMALL_BYTES { TRANSFER_TIME } else { QUERY_TIME };
-                attempt_for(time, self.store.save_evidence(self.key, evidence)).await
-            }
-            Err(_) => attempt(self.store.release(self.key)).await,
-        };
+            Ok(evidence) => self.save(check, evidence).await,
+            Err(_) => attempt(self.store.release(self.key)).await.unwrap_or_default(),
+        }
         result
+    }
+
+    async fn save(&self, check: &Check, evidence: &Evidence) {
+        let time = if evidence.statement_bytes() > limits::SMALL_BYTES { TRANSFER_TIME } else { QUERY_TIME };
+        attempt_for(time, self.store.save_evidence(self.key, evidence, &signatures::search(check, evidence)))
+            .await;
     }
 }
 

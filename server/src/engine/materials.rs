@@ -56,6 +56,11 @@ impl Materials {
         Ok(self.copy(source, fingerprint).await?.material)
     }
 
+    /// None if it takes long to load.
+    pub async fn at_hand(&self, source: &Arc<Source>, fingerprint: Fingerprint) -> Option<Arc<Material>> {
+        tokio::time::timeout(LOAD_TIME, self.get(source, fingerprint)).await.ok()?.ok()
+    }
+
     /// What each source of the image policies holds now. One that takes long to load is left out.
     pub async fn held(&self, policies: &PolicySet) -> HashMap<Fingerprint, Fingerprint> {
         let sources: HashMap<_, _> = policies
@@ -64,10 +69,7 @@ impl Materials {
             .map(|(source, key)| (*key, source))
             .collect();
         let held = async |(key, source): (Fingerprint, &Arc<Source>)| {
-            Some((
-                key,
-                tokio::time::timeout(LOAD_TIME, self.get(source, key)).await.ok()?.ok()?.fingerprint(),
-            ))
+            Some((key, self.at_hand(source, key).await?.fingerprint()))
         };
         join_all(sources.into_iter().map(held)).await.into_iter().flatten().collect()
     }

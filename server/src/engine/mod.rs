@@ -10,6 +10,7 @@ mod materials;
 mod memo;
 mod prerequisites;
 mod revoked_indexes;
+mod signatures;
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;

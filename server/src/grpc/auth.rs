@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::CLUSTER_UID_HEADER;
-use countersign_store::{ClusterId, Role, Token};
+use countersign_proto::{MAX_AUDIT_MESSAGE_BYTES, MESSAGE_HEADER};
+use countersign_store::{Author, ClusterId, Role, Token};
 use futures::stream::{self, BoxStream, Stream, StreamExt as _};
 use tonic::Status;
 use tonic::body::Body;
@@ -40,6 +41,11 @@ fn audience(service: &str, method: &str) -> Audience {
         | ("ClusterService", "ListClusters")
         | ("EventService", "ListEvents")
         | ("ExplainService", "Explain")
+        | ("AuditService", "ListAudit" | "ListPastExceptions" | "ListBreakGlass")
+        | (
+            "ImageService",
+            "ListImages" | "GroupImages" | "ListRuns" | "GetGaps" | "GetDiscoveryProgress" | "Suggest",
+        )
         | (
             "ReportService",
             "GetAdoption" | "ListFindings" | "ListExceptions" | "GetScanProgress" | "GetReadiness"
@@ -100,9 +106,17 @@ pub(super) fn cluster<T>(request: &tonic::Request<T>) -> Result<ClusterId, Error
     caller(request)?.role.cluster().ok_or(Error::UnknownToken)
 }
 
-/// The name of the caller's token.
-pub(super) fn admin<T>(request: &tonic::Request<T>) -> Result<String, Error> {
-    Ok(caller(request)?.name.clone())
+/// The name of the caller's token, and what the caller says of its change.
+pub(super) fn author<T>(request: &tonic::Request<T>) -> Result<Author, Error> {
+    let unfit =
+        || Error::input(format!("a message is UTF-8 of up to {MAX_AUDIT_MESSAGE_BYTES} bytes, with no NUL"));
+    let bytes = request.metadata().get_bin(MESSAGE_HEADER).map(|value| value.to_bytes());
+    let bytes = bytes.transpose().map_err(|_| unfit())?.unwrap_or_default();
+    let message = String::from_utf8(bytes.into()).map_err(|_| unfit())?;
+    if message.len() > MAX_AUDIT_MESSAGE_BYTES || message.contains('\0') {
+        return Err(unfit());
+    }
+    Ok(Author { name: caller(request)?.name.clone(), message })
 }
 
 /// Ends a stream, with an error, when the token is withdrawn or runs out.

@@ -21,9 +21,10 @@ impl ClusterService for Api {
         &self,
         request: Request<AddClusterRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let caller = auth::caller(&request)?;
+        let author = auth::author(&request)?;
+        let role = auth::caller(&request)?.role;
         let AddClusterRequest { name, labels, known_token } = request.into_inner();
-        let access = self.app.add_cluster(&caller, name, &labels, known_token).await?;
+        let access = self.app.add_cluster(&author, role, name, &labels, known_token).await?;
         Ok(Response::new(convert::access(access)))
     }
 
@@ -31,7 +32,7 @@ impl ClusterService for Api {
         &self,
         request: Request<RotateClusterRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let RotateClusterRequest { name, overlap, lifetime, rebuilt } = request.into_inner();
         let rotation = Rotation {
             overlap: convert::duration(overlap)?.unwrap_or_default(),
@@ -45,7 +46,7 @@ impl ClusterService for Api {
         &self,
         request: Request<LabelClusterRequest>,
     ) -> Result<Response<ClusterChanged>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let due = deadline::of(&request);
         let LabelClusterRequest { name, set, remove, dry_run, force, list_refusal } = request.into_inner();
         let edited = self
@@ -62,7 +63,7 @@ impl ClusterService for Api {
         &self,
         request: Request<RemoveClusterRequest>,
     ) -> Result<Response<ClusterChanged>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         self.app.remove_cluster(&author, &request.get_ref().name).await?;
         Ok(Response::new(ClusterChanged::default()))
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_proto::{ProtoDuration, v1};
+use countersign_proto::{ProtoDuration, ProtoTime, from_timestamp, v1};
+use jiff::Timestamp;
 
 use crate::app::Error;
 use crate::app::documents::{Action, Change};
@@ -13,6 +14,28 @@ use crate::wire;
 /// In protobuf, a text that was not given is empty.
 pub(super) fn given(text: String) -> Option<String> {
     if text.is_empty() { None } else { Some(text) }
+}
+
+/// Returns a text to look for in the database, if one was given.
+pub(super) fn searched(text: &str) -> Option<String> {
+    given(wire::storable(text))
+}
+
+/// The first choice is the default.
+pub(super) fn one_of(text: &str, choices: &[&'static str]) -> Result<&'static str, Error> {
+    let found = choices.iter().copied().find(|choice| text.is_empty() || *choice == text);
+    found.ok_or_else(|| Error::input(format!("{text:?} is not one of: {}", choices.join(", "))))
+}
+
+/// None where no choice was made.
+pub(super) fn choice(text: &str, choices: &[&'static str]) -> Result<Option<String>, Error> {
+    if text.is_empty() { Ok(None) } else { Ok(Some(one_of(text, choices)?.to_owned())) }
+}
+
+/// Nothing here is older than 1970, and Postgres takes no time that is much older.
+pub(super) fn time(given: Option<ProtoTime>) -> Result<Option<Timestamp>, Error> {
+    let read = |time| from_timestamp(time).ok_or_else(|| Error::input("a time is out of range"));
+    Ok(given.map(read).transpose()?.map(|time| time.max(Timestamp::UNIX_EPOCH)))
 }
 
 /// A limit of zero stands for none.

@@ -20,7 +20,7 @@ use crate::wire;
 #[tonic::async_trait]
 impl DocumentService for Api {
     async fn apply(&self, request: Request<ApplyRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let due = deadline::of(&request);
         let ApplyRequest { files, dry_run, owner, prune, force } = request.into_inner();
         let files =
@@ -31,7 +31,7 @@ impl DocumentService for Api {
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let due = deadline::of(&request);
         let RollbackRequest { revision, dry_run, force } = request.into_inner();
         let edited = self.app.roll_back(&author, revision, EditOptions { dry_run, force, due }).await?;
@@ -39,7 +39,7 @@ impl DocumentService for Api {
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let due = deadline::of(&request);
         let DeleteRequest { id, purge, dry_run, force } = request.into_inner();
         let options = EditOptions { dry_run, force, due };
@@ -67,8 +67,12 @@ impl DocumentService for Api {
         &self,
         request: Request<ListRevisionsRequest>,
     ) -> Result<Response<ListRevisionsResponse>, Status> {
-        let revisions = self.app.list_revisions(convert::limit(request.get_ref().limit)).await?;
-        Ok(Response::new(ListRevisionsResponse { revisions: revisions.into_iter().map(revision).collect() }))
+        let ListRevisionsRequest { limit, revision: only } = request.into_inner();
+        let revisions = match only {
+            Some(number) => vec![with_diffs(self.app.show_revision(number).await?)],
+            None => self.app.list_revisions(convert::limit(limit)).await?.into_iter().map(revision).collect(),
+        };
+        Ok(Response::new(ListRevisionsResponse { revisions }))
     }
 }
 
@@ -113,9 +117,17 @@ fn document(
     }
 }
 
-fn revision(Revision { number, made_at, author, action, changes }: Revision) -> v1::Revision {
+fn revision(Revision { number, made_at, author, action, message, changes }: Revision) -> v1::Revision {
     let changes = changes.into_iter().map(revision_change).collect();
-    v1::Revision { number, time: Some(to_timestamp(made_at)), author, action, changes }
+    v1::Revision { number, time: Some(to_timestamp(made_at)), author, action, message, changes }
+}
+
+fn with_diffs((shown, diffs): (Revision, Vec<String>)) -> v1::Revision {
+    let mut shown = revision(shown);
+    for (change, diff) in shown.changes.iter_mut().zip(diffs) {
+        change.diff = diff;
+    }
+    shown
 }
 
 fn revision_change(RevisionChange { kind, namespace, name, existed, exists }: RevisionChange) -> v1::Change {

@@ -3,11 +3,12 @@
 use countersign_proto::to_timestamp;
 use countersign_proto::v1::event_service_server::EventService;
 use countersign_proto::v1::{self, ListEventsRequest, Outcome};
-use countersign_store::{EventFinding, ListedEvent};
+use countersign_store::{EventFilter, EventFinding, ListedEvent};
 use futures::stream::{BoxStream, TryStreamExt as _};
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert};
+use crate::app::events::RESULTS;
 use crate::app::reports::filter;
 
 #[tonic::async_trait]
@@ -19,9 +20,17 @@ impl EventService for Api {
         request: Request<ListEventsRequest>,
     ) -> Result<Response<Self::ListEventsStream>, Status> {
         let caller = auth::caller(&request)?;
-        let ListEventsRequest { cluster, namespace, team, policy, limit } = request.into_inner();
-        let filter = filter(&cluster, &namespace, &team, &policy);
-        let events = self.app.list_events(filter, convert::limit(limit)).await?;
+        let request = request.into_inner();
+        let filter = EventFilter {
+            place: filter(&request.cluster, &request.namespace, &request.team, &request.policy),
+            since: convert::time(request.since)?,
+            until: convert::time(request.until)?,
+            result: convert::choice(&request.result, &RESULTS)?,
+            reason: convert::searched(&request.reason),
+            name: convert::searched(&request.name),
+            image: convert::searched(&request.image),
+        };
+        let events = self.app.list_events(filter, convert::limit(request.limit)).await?;
         let events = events.map_ok(from_row).map_err(Status::from);
         Ok(Response::new(auth::while_valid(&self.app.fleet, caller, events)))
     }
@@ -59,5 +68,6 @@ fn from_row(ListedEvent { cluster, event, .. }: ListedEvent) -> v1::Event {
         passed_policies: Vec::new(),
         revision: event.revision,
         degraded: event.degraded,
+        admission: None,
     }
 }

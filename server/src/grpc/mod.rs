@@ -2,6 +2,7 @@
 //! calls a use case in `app`, and converts its answer.
 
 mod admission;
+mod audit;
 mod auth;
 mod clusters;
 mod connections;
@@ -12,6 +13,7 @@ mod documents;
 mod errors;
 mod events;
 mod explain;
+mod images;
 mod inventory;
 mod objects;
 mod passes;
@@ -24,11 +26,13 @@ use std::sync::Arc;
 
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::admission_service_server::AdmissionServiceServer;
+use countersign_proto::v1::audit_service_server::AuditServiceServer;
 use countersign_proto::v1::cluster_service_server::ClusterServiceServer;
 use countersign_proto::v1::doctor_service_server::DoctorServiceServer;
 use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
+use countersign_proto::v1::image_service_server::ImageServiceServer;
 use countersign_proto::v1::inventory_service_server::InventoryServiceServer;
 use countersign_proto::v1::object_service_server::ObjectServiceServer;
 use countersign_proto::v1::pass_service_server::PassServiceServer;
@@ -90,6 +94,8 @@ pub async fn serve(
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(ImageServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(AuditServiceServer::from_arc(Arc::clone(&api)))
         .prepare();
     let guarded = ValidateRequestHeader::custom(routes, auth::Gate(Arc::clone(&api.app.fleet)));
     // On a task of its own, so that no background work delays a new connection.

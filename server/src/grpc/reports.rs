@@ -14,8 +14,9 @@ use futures::stream::{self, BoxStream, StreamExt as _};
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert};
-use crate::app::Error;
+use crate::app::adoption::PacedAdoption;
 use crate::app::exceptions::ListedException;
+use crate::app::readiness::NotedReadiness;
 use crate::app::reports::{DIMENSIONS, FINDING_STATES, filter};
 
 pub(super) type Findings = BoxStream<'static, Result<v1::OpenFinding, Status>>;
@@ -28,8 +29,8 @@ impl ReportService for Api {
         &self,
         request: Request<GetAdoptionRequest>,
     ) -> Result<Response<GetAdoptionResponse>, Status> {
-        let by = one_of(&request.get_ref().by, &DIMENSIONS)?;
-        let items = self.app.adoption(by).await?;
+        let by = convert::one_of(&request.get_ref().by, &DIMENSIONS)?;
+        let items = self.app.adoption(by, &request.get_ref().clusters).await?;
         Ok(Response::new(GetAdoptionResponse { items: items.into_iter().map(adoption).collect() }))
     }
 
@@ -39,7 +40,7 @@ impl ReportService for Api {
     ) -> Result<Response<Findings>, Status> {
         let caller = auth::caller(&request)?;
         let ListFindingsRequest { cluster, namespace, team, policy, state, limit } = request.into_inner();
-        let state = one_of(&state, &FINDING_STATES)?;
+        let state = convert::one_of(&state, &FINDING_STATES)?;
         let filter = filter(&cluster, &namespace, &team, &policy);
         self.app.require_cluster(&filter)?;
         let found = self.app.findings(&filter, state, convert::limit(limit)).await?;
@@ -88,13 +89,28 @@ impl Api {
     }
 }
 
-fn adoption(Adoption { name, counts }: Adoption) -> v1::Adoption {
+fn adoption(PacedAdoption { adoption, percent, weekly_change, done_on }: PacedAdoption) -> v1::Adoption {
+    let Adoption { name, counts } = adoption;
     let Counts { total, passing, failing, excepted, uncovered, unknown, stale } = counts;
-    v1::Adoption { name, total, passing, failing, excepted, uncovered, unknown, stale }
+    let done_on = done_on.map(|day| day.to_string());
+    v1::Adoption {
+        name,
+        total,
+        passing,
+        failing,
+        excepted,
+        uncovered,
+        unknown,
+        stale,
+        percent,
+        weekly_change,
+        done_on,
+    }
 }
 
-fn readiness(Readiness { policy, cluster, mode, ready, reasons, .. }: Readiness) -> v1::Readiness {
-    v1::Readiness { policy, cluster, mode, ready, reasons }
+fn readiness(NotedReadiness { readiness, notes }: NotedReadiness) -> v1::Readiness {
+    let Readiness { policy, cluster, mode, ready, reasons, .. } = readiness;
+    v1::Readiness { policy, cluster, mode, ready, reasons, notes }
 }
 
 fn exception_use(ListedException { usage, scope, holders }: ListedException) -> v1::ExceptionUse {
@@ -144,10 +160,4 @@ fn finding(found: OpenFinding) -> v1::OpenFinding {
         unchecked: found.unchecked,
         exception_ends: found.exception_ends.map(to_timestamp),
     }
-}
-
-/// The first choice is the default.
-fn one_of(text: &str, choices: &[&'static str]) -> Result<&'static str, Error> {
-    let found = choices.iter().copied().find(|choice| text.is_empty() || *choice == text);
-    found.ok_or_else(|| Error::input(format!("{text:?} is not one of: {}", choices.join(", "))))
 }

@@ -17,7 +17,7 @@ use crate::app::rollouts::{Demote, ModeChange, Namespaces, Promote};
 #[tonic::async_trait]
 impl RolloutService for Api {
     async fn promote(&self, request: Request<PromoteRequest>) -> Result<Response<PromoteResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let due = deadline::of(&request);
         let PromoteRequest { policy, clusters, grandfather, dry_run, force, namespaces, team } =
             request.into_inner();
@@ -28,7 +28,7 @@ impl RolloutService for Api {
     }
 
     async fn demote(&self, request: Request<DemoteRequest>) -> Result<Response<PromoteResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let DemoteRequest { policy, clusters, dry_run, namespace, team, duration } = request.into_inner();
         let namespaces = one_choice(convert::given(namespace).map(Namespaces::Named), team)?;
         let duration = duration.map(|time| SignedDuration::from_secs(time.seconds));
@@ -37,7 +37,7 @@ impl RolloutService for Api {
     }
 
     async fn revoke(&self, request: Request<RevokeRequest>) -> Result<Response<RevokeResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let RevokeRequest { document, dry_run } = request.into_inner();
         let body = serde_json::from_str(&document).map_err(|_| Error::input("the document is not JSON"))?;
         let Revoked { revision, change, hits, unheard } = self.app.revoke(&author, &body, dry_run).await?;
@@ -67,7 +67,8 @@ fn one_choice(namespaces: Option<Namespaces>, team: String) -> Result<Namespaces
 }
 
 fn promote_response(change: ModeChange) -> Response<PromoteResponse> {
-    let ModeChange { revision, documents, changes, is_refused, blockers, warnings, denied } = change;
+    let ModeChange { revision, documents, changes, is_refused, blockers, warnings, denied, one_offs } =
+        change;
     Response::new(PromoteResponse {
         revision,
         documents: documents.iter().map(|document| document.body().to_string()).collect(),
@@ -75,6 +76,7 @@ fn promote_response(change: ModeChange) -> Response<PromoteResponse> {
         refused: is_refused,
         blockers,
         warnings,
+        one_offs: one_offs.into_iter().map(convert::affected).collect(),
         denied: denied.into_iter().map(convert::affected).collect(),
     })
 }

@@ -17,7 +17,7 @@ impl TokenService for Api {
         &self,
         request: Request<AddTokenRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let AddTokenRequest { name, role, lifetime } = request.into_inner();
         let access = self.app.add_token(&author, name, &role, convert::duration(lifetime)?).await?;
         Ok(Response::new(convert::access(access)))
@@ -27,7 +27,7 @@ impl TokenService for Api {
         &self,
         request: Request<RotateTokenRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         let RotateTokenRequest { name, overlap, lifetime, replaced_token } = request.into_inner();
         let rotation = Rotation {
             overlap: convert::duration(overlap)?.unwrap_or_default(),
@@ -41,7 +41,7 @@ impl TokenService for Api {
         &self,
         request: Request<RevokeTokenRequest>,
     ) -> Result<Response<RevokeTokenResponse>, Status> {
-        let author = auth::admin(&request)?;
+        let author = auth::author(&request)?;
         self.app.revoke_token(&author, &request.get_ref().name).await?;
         Ok(Response::new(RevokeTokenResponse {}))
     }

@@ -2,24 +2,29 @@
 //! the results up for the workloads that point to them.
 
 mod batch;
+mod discovery;
 mod image;
+mod jobs;
+mod members;
 pub mod objects;
 mod outcomes;
 mod planner;
 mod recheck;
 mod summary;
 
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_store::{Result, Store};
+use countersign_store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
+use crate::signers::Signers;
 
 /// Batches grow while they are quick, as when the images' results are stored.
 const SMALLEST_BATCH: u32 = 64;
@@ -39,6 +44,7 @@ pub struct Scanner {
     pub fleet: Arc<Fleet>,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
+    pub signers: Arc<Signers>,
     /// Each workload and each image is judged again at least this often.
     pub interval: Duration,
     /// Scans may send this many requests a second to one registry.
@@ -57,7 +63,9 @@ impl Scanner {
         tokio::join!(
             self.keep_planning(),
             self.keep_scanning(&busy_until),
-            self.keep_rechecking(&busy_until)
+            self.keep_rechecking(&busy_until),
+            self.keep_judging_jobs(),
+            self.keep_discovering(),
         );
     }
 
@@ -84,7 +92,7 @@ impl Scanner {
 }
 
 impl Health {
-    fn note<T>(&mut self, work: &str, result: Result<T>) -> Option<T> {
+    fn note<T>(&mut self, work: &str, result: Result<T, impl Display>) -> Option<T> {
         if let Some(error) = result.as_ref().err().filter(|_| !self.is_failing) {
             tracing::warn!("cannot {work}, and will keep trying: {error}");
         }

@@ -68,6 +68,7 @@ impl Summary<'_> {
             running: self.to_remember(),
             ..Default::default()
         };
+        let (members, seen) = self.images(&results, self.item.is_judged(&snapshot.policies));
         Scanned {
             id: self.job.workload.id,
             version: self.job.version,
@@ -77,6 +78,9 @@ impl Summary<'_> {
             basis: basis.to_string(),
             results,
             running: BASE64_STANDARD.encode(passes.encode_to_vec()),
+            image_set: format!("{:.32}", Fingerprint::of(&(&members, &seen)).to_string()),
+            members,
+            seen,
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use countersign_client::Access;
-use countersign_store::{Role, Store, Token};
+use countersign_store::{AuditedChange, Author, Role, Store, Token};
 use countersign_support::files::write_private;
 
 use crate::fleet::Fleet;
@@ -80,7 +80,13 @@ async fn add_admin(store: &Store, fleet: &Fleet) -> anyhow::Result<String> {
     let secret = token::generate();
     let token =
         Token { hash: token::hash(&secret), name: "admin".to_owned(), role: Role::Admin, expires: None };
-    store.add_token(&token, None).await?;
+    store
+        .add_token(
+            &token,
+            None,
+            AuditedChange { author: &Author::service(), action: "token add", subject: "admin" },
+        )
+        .await?;
     fleet.catch_up().await;
     Ok(secret)
 }

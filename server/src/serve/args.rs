@@ -75,6 +75,9 @@ pub struct ScanArgs {
     /// Delete events after this long; their daily counts are kept
     #[arg(long, env = "COUNTERSIGN_KEEP_EVENTS_FOR", default_value = "30d", value_name = "TIME", value_parser = parse_time)]
     pub keep_events_for: Duration,
+    /// Forget what ran in a workload this long after it ended
+    #[arg(long, env = "COUNTERSIGN_KEEP_RECORD_FOR", default_value = "400d", value_name = "TIME", value_parser = parse_time)]
+    pub keep_record_for: Duration,
     /// Read the figures for /metrics again after this long
     #[arg(long, env = "COUNTERSIGN_REFRESH_FIGURES_AFTER", default_value = "15s", value_name = "TIME", value_parser = parse_time)]
     pub refresh_figures_after: Duration,

@@ -29,6 +29,7 @@ use crate::fleet::Fleet;
 use crate::grpc;
 use crate::metrics::{Metrics, SERIES_LIMITS};
 use crate::scan::Scanner;
+use crate::signers::Signers;
 
 /// Once the last connection has been sent away, calls in progress have this long.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -91,11 +92,13 @@ async fn serve(
     tracing::info!("the admin's config is {}", admin_file.display());
 
     let engine = Arc::new(Engine::new(client, fetcher, Some(store.clone()), args.lifetimes, metrics.clone()));
+    let signers = Arc::new(Signers::new(store.clone(), Arc::clone(&fleet), engine.materials.clone()));
     let scanner = Scanner {
         store: store.clone(),
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
+        signers: Arc::clone(&signers),
         interval: args.scans.scan_every,
         rate: args.scans.scan_rate,
     };
@@ -105,6 +108,7 @@ async fn serve(
         fleet: Arc::clone(&fleet),
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
+        signers: Arc::clone(&signers),
         address,
         pod: args.pod.clone(),
         ca: tls.ca.subscribe(),
@@ -112,9 +116,14 @@ async fn serve(
         load: Load::new(args.max_requests, args.cluster_rate),
     });
     let pages = crate::web::routes(Arc::clone(&app));
-    let keep_evidence_for = args.lifetimes.pass.max(args.lifetimes.failure);
-    // An edit blocks its task while it reads the documents, so this gets a task of its own.
+    let retention = upkeep::Retention {
+        evidence: args.lifetimes.pass.max(args.lifetimes.failure),
+        events: args.scans.keep_events_for,
+        runs: args.scans.keep_record_for,
+    };
+    // An edit blocks its task while it reads the documents, and so does folding, so each gets a task of its own.
     let ending_demotions = AbortOnDropHandle::new(tokio::spawn(upkeep::end_demotions(Arc::clone(&app))));
+    let folding = AbortOnDropHandle::new(tokio::spawn(crate::record::keep_folding(store.clone())));
     let drained = async {
         shutdown.cancelled().await;
         tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
@@ -125,6 +134,8 @@ async fn serve(
         () = tls.keep_current() => Ok(()),
         () = fleet.follow() => Ok(()),
         () = scanner.run() => Ok(()),
+        () = signers.keep_naming() => Ok(()),
+        result = folding => Ok(result?),
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
         result = ending_demotions => Ok(result?),
@@ -133,7 +144,7 @@ async fn serve(
         () = upkeep::end_silent_sessions(&store) => Ok(()),
         () = upkeep::follow_clock(&store, args.scans.scan_every) => Ok(()),
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
-        () = upkeep::prune(&store, keep_evidence_for, args.scans.keep_events_for) => Ok(()),
+        () = upkeep::prune(&store, retention) => Ok(()),
         () = drained => Ok(()),
     }
 }

@@ -140,18 +140,27 @@ async fn repair_times(
     Ok(reading)
 }
 
-pub(super) async fn prune(store: &Store, evidence: Duration, events: Duration) {
+/// How long each kind of row is kept.
+#[derive(Clone, Copy)]
+pub(super) struct Retention {
+    pub evidence: Duration,
+    pub events: Duration,
+    pub runs: Duration,
+}
+
+pub(super) async fn prune(store: &Store, retention: Retention) {
     loop {
-        if let Err(error) = prune_once(store, evidence, events).await {
+        if let Err(error) = prune_once(store, retention).await {
             tracing::warn!("cannot delete old evidence and events: {error}");
         }
         sleep(PRUNE_INTERVAL).await;
     }
 }
 
-async fn prune_once(store: &Store, evidence: Duration, events: Duration) -> countersign_store::Result<()> {
-    while in_time(store.prune_evidence(evidence)).await? > 0 {}
-    while in_time(store.prune_events(events)).await? > 0 {}
+async fn prune_once(store: &Store, retention: Retention) -> countersign_store::Result<()> {
+    while in_time(store.prune_evidence(retention.evidence)).await? > 0 {}
+    while in_time(store.prune_events(retention.events)).await? > 0 {}
+    while in_time(store.prune_runs(retention.runs)).await? > 0 {}
     in_time(store.prune_images()).await?;
     in_time(store.close_preview(None)).await?;
     in_time(store.prune_receipts()).await

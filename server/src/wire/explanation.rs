@@ -53,7 +53,10 @@ fn signatures(evidence: &Evidence) -> Vec<SignatureExplanation> {
     let explain = |signature: Option<&Signature>, predicate_type: Option<&String>, why| {
         let (signature, (passed, reason, detail)) = (signature.cloned().unwrap_or_default(), result(why));
         let claim = |name| signature.claims.get(name).cloned().unwrap_or_default();
+        let details = evidence.details.get(&signature.id).filter(|_| passed).cloned().unwrap_or_default();
         SignatureExplanation {
+            claims: details.claims,
+            annotations: details.annotations,
             format: signature.format.map(|format| format.as_str().to_owned()).unwrap_or_default(),
             predicate_type: predicate_type.cloned().unwrap_or_default(),
             subject: claim("subject"),

@@ -3,6 +3,7 @@
 
 mod item;
 mod objects;
+mod past_job;
 mod running;
 mod unjudged;
 
@@ -16,6 +17,7 @@ pub use item::Item;
 pub use objects::Parts;
 pub use objects::Undecided;
 use objects::{AdmissionObject, admission_objects};
+pub use past_job::can_judge_past_jobs;
 pub use unjudged::Unjudged;
 
 use crate::engine::{Engine, Given, Purpose};

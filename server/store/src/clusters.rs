@@ -7,7 +7,7 @@ use sqlx::types::Json;
 
 use crate::locks::{lock_cluster, past_deadlocks};
 use crate::time::SqlTime;
-use crate::{Result, Store, fleet, in_time};
+use crate::{AuditedChange, Result, Store, fleet, in_time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type, serde::Serialize, serde::Deserialize)]
 #[sqlx(transparent)]
@@ -36,24 +36,25 @@ pub struct Contact {
 
 impl Store {
     /// Does nothing if the name is taken.
-    pub async fn add_cluster(&self, name: &str, labels: &Labels, author: &str) -> Result<()> {
+    pub async fn add_cluster(&self, name: &str, labels: &Labels, change: AuditedChange<'_>) -> Result<()> {
         let query = sqlx::query!(
             "INSERT INTO clusters (name, labels, added_by) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
             name,
             Json(labels) as _,
-            author,
+            change.author.name,
         );
-        self.change(query).await
+        self.audited_change(query, change).await
     }
 
-    /// Its tokens and workloads go with it. Its events, daily counts and history stay under its name.
-    pub async fn remove_cluster(&self, cluster: ClusterId) -> Result<()> {
+    /// Its tokens and workloads go with it. Its events, daily counts, history and runs stay under its name.
+    pub async fn remove_cluster(&self, cluster: ClusterId, change: AuditedChange<'_>) -> Result<()> {
         past_deadlocks(|| async {
             let mut transaction = self.begin_change().await?;
             lock_cluster(&mut transaction, cluster).await?;
             let query = sqlx::query!("DELETE FROM clusters WHERE id = $1", cluster.0);
             query.execute(&mut *transaction).await?;
             fleet::announce(&mut transaction).await?;
+            change.record(&mut transaction).await?;
             Ok(transaction.commit().await?)
         })
         .await

@@ -9,7 +9,7 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, Postgres, Transaction};
 
 use crate::time::SqlTime;
-use crate::{Cluster, ClusterId, Result, Store, clusters, fleet};
+use crate::{AuditedChange, Author, Cluster, ClusterId, Result, Store, clusters, fleet};
 
 #[derive(Debug)]
 pub struct StoredDocument {
@@ -31,6 +31,7 @@ pub struct Revision {
     pub made_at: Timestamp,
     pub author: String,
     pub action: String,
+    pub message: String,
     pub changes: Vec<RevisionChange>,
 }
 
@@ -43,6 +44,16 @@ pub struct RevisionChange {
     pub exists: bool,
 }
 
+/// A version of a document that a revision has written or ended.
+pub struct RevisionVersion {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub is_written: bool,
+    /// None for a Secret that has been purged.
+    pub body: Option<Value>,
+}
+
 impl Store {
     pub async fn edit_documents(&self) -> Result<DocumentEdit> {
         let mut transaction = self.begin_change().await?;
@@ -52,25 +63,37 @@ impl Store {
         Ok(DocumentEdit { transaction, revision, documents })
     }
 
-    /// Newest first.
-    pub async fn revisions(&self, limit: Option<u32>) -> Result<Vec<Revision>> {
+    /// Newest first. With `only`, there is at most that one.
+    pub async fn revisions(&self, only: Option<i64>, limit: Option<u32>) -> Result<Vec<Revision>> {
         let query = sqlx::query!(
-            r#"SELECT number, made_at AS "made_at: SqlTime", author, action, (
+            r#"SELECT number, made_at AS "made_at: SqlTime", author, action, message, (
                    SELECT coalesce(jsonb_agg(c ORDER BY kind, namespace, name), '[]') FROM (
                        SELECT kind, namespace, name, bool_or(since < r.number) AS existed, bool_or(since = r.number) AS exists
                        FROM documents WHERE since = r.number OR until = r.number GROUP BY 1, 2, 3
                    ) c
                ) AS "changes!: Json<Vec<RevisionChange>>"
-               FROM revisions r ORDER BY number DESC LIMIT $1"#,
+               FROM revisions r WHERE $2::bigint IS NULL OR number = $2 ORDER BY number DESC LIMIT $1"#,
             limit.map(i64::from),
+            only,
         );
         let query = query.map(|row| Revision {
             number: row.number,
             made_at: row.made_at.into(),
             author: row.author,
             action: row.action,
+            message: row.message,
             changes: row.changes.0,
         });
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    pub async fn revision_versions(&self, revision: i64) -> Result<Vec<RevisionVersion>> {
+        let query = sqlx::query_as!(
+            RevisionVersion,
+            r#"SELECT kind, namespace, name, since = $1 AS "is_written!", CASE WHEN NOT is_purged THEN body END AS body
+               FROM documents WHERE since = $1 OR until = $1"#,
+            revision,
+        );
         Ok(query.fetch_all(&self.pool).await?)
     }
 }
@@ -117,11 +140,16 @@ impl DocumentEdit {
         Ok(())
     }
 
+    /// Records a change that makes no revision.
+    pub async fn record(&mut self, change: AuditedChange<'_>) -> Result<()> {
+        change.record(&mut self.transaction).await
+    }
+
     /// Makes one revision of the changes, or none if there are none. `written` has each document's
     /// owner. Returns the fleet's revision.
     pub async fn commit(
         mut self,
-        author: &str,
+        author: &Author,
         action: &str,
         written: &[(&Document, &str)],
         deleted: &[&DocumentId],
@@ -132,9 +160,10 @@ impl DocumentEdit {
         }
         let (revision, transaction) = (self.revision + 1, &mut *self.transaction);
         let query = sqlx::query!(
-            "INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)",
+            "INSERT INTO revisions (number, author, message, action) VALUES ($1, $2, $3, $4)",
             revision,
-            author,
+            author.name,
+            author.message,
             action,
         );
         query.execute(&mut *transaction).await?;

@@ -47,6 +47,22 @@ pub struct ListedEvent {
     serial: i64,
 }
 
+/// Narrows events. `reason`, `image` and the policy must all hold for one finding.
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub place: Filter,
+    pub since: Option<Timestamp>,
+    /// Events from this time on are left out.
+    pub until: Option<Timestamp>,
+    /// This is allow, warn, deny or break-glass.
+    pub result: Option<String>,
+    pub reason: Option<String>,
+    /// This is part of the name of the object or of its workload, in any case.
+    pub name: Option<String>,
+    /// This is part of an image's reference, in any case.
+    pub image: Option<String>,
+}
+
 /// A place in the list of events, for reading the next page.
 #[derive(Clone, Copy, Debug)]
 pub struct EventCursor {
@@ -121,7 +137,7 @@ impl Store {
     /// Newest first.
     pub async fn events(
         &self,
-        filter: &Filter,
+        filter: &EventFilter,
         after: Option<EventCursor>,
         limit: u32,
     ) -> Result<Vec<ListedEvent>> {
@@ -132,17 +148,31 @@ impl Store {
                FROM events e JOIN cluster_names c ON c.id = e.cluster_id
                WHERE ($1::text IS NULL OR c.name = $1)
                  AND ($2::text IS NULL OR e.namespace = $2)
-                 AND ($3::text IS NULL OR e.findings @> jsonb_build_array(jsonb_build_object('policy', $3)))
                  AND ($7::text IS NULL OR e.team = $7)
+                 AND e.time >= coalesce($8, '-infinity'::timestamptz) AND e.time < coalesce($9, 'infinity'::timestamptz)
+                 AND ($10::text IS NULL OR e.result = $10
+                      OR ($10 = 'break-glass' AND e.result <> 'deny' AND e.findings @> '[{"exception": "break-glass"}]'))
+                 AND ($11::text IS NULL OR strpos(lower(e.name || ' ' || e.workload_name), lower($11)) > 0)
+                 AND (num_nonnulls($3::text, $12::text, $13::text) = 0 OR EXISTS (
+                     SELECT FROM jsonb_to_recordset(e.findings) f(policy text, reason text, image text)
+                     WHERE ($3 IS NULL OR policy = $3) AND ($12 IS NULL OR reason = $12)
+                       AND ($13 IS NULL OR strpos(lower(image), lower($13)) > 0)
+                 ))
                  AND (e.time, e.serial) < (coalesce($4, 'infinity'::timestamptz), $5)
                ORDER BY e.time DESC, e.serial DESC LIMIT $6"#,
-            filter.cluster,
-            filter.namespace,
-            filter.policy,
+            filter.place.cluster,
+            filter.place.namespace,
+            filter.place.policy,
             after.map(|cursor| SqlTime(cursor.time)) as _,
             after.map_or(0, |cursor| cursor.serial),
             i64::from(limit),
-            filter.team,
+            filter.place.team,
+            filter.since.map(SqlTime) as _,
+            filter.until.map(SqlTime) as _,
+            filter.result,
+            filter.name,
+            filter.reason,
+            filter.image,
         );
         let query = query.map(|row| ListedEvent {
             cluster: row.cluster,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use sqlx::types::Json;
 
 use crate::time::SqlTime;
-use crate::{Result, Store};
+use crate::{Result, SignatureSearch, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EvidenceKey {
@@ -103,8 +103,14 @@ impl Store {
         Ok(())
     }
 
+    /// The signatures are stored with it, so that whatever passes by it has its signers in the record.
     /// Where this reverses what was known, the image's results are checked again before any other.
-    pub async fn save_evidence(&self, key: &EvidenceKey, evidence: &Evidence) -> Result<()> {
+    pub async fn save_evidence(
+        &self,
+        key: &EvidenceKey,
+        evidence: &Evidence,
+        search: &SignatureSearch,
+    ) -> Result<()> {
         let query = sqlx::query!(
             "WITH due AS (
                  UPDATE image_results SET due = '-infinity' WHERE id IN (
@@ -114,7 +120,7 @@ impl Store {
                  )
              )
              INSERT INTO evidence (repository, digest, fingerprint, evidence, passes, verified_at)
-             VALUES ($1, $2, $3, $4::text::json, $5, now())
+             SELECT $1, $2, $3, $4::text::json, $5, now() FROM save_signatures($1, $2, $6, $7, $8)
              ON CONFLICT (repository, digest, fingerprint) DO UPDATE
              SET evidence = excluded.evidence, passes = $5, verified_at = now(), leased_until = NULL",
             key.repository.to_string(),
@@ -122,6 +128,9 @@ impl Store {
             key.fingerprint.as_bytes(),
             serde_json::to_string(evidence).map_err(|error| sqlx::Error::Encode(error.into()))?,
             evidence.is_complete,
+            search.scope,
+            search.is_for_signatures,
+            Json(&search.seen) as _,
         );
         query.execute(&self.pool).await?;
         Ok(())

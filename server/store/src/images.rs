@@ -182,13 +182,4 @@ impl Store {
         query.execute(&self.pool).await?;
         Ok(())
     }
-
-    /// Deletes the images that have no result left.
-    pub async fn prune_images(&self) -> Result<()> {
-        let query = sqlx::query!(
-            "DELETE FROM images i WHERE NOT EXISTS (SELECT FROM image_results r WHERE (r.repository, r.digest) = (i.repository, i.digest))",
-        );
-        query.execute(&self.pool).await?;
-        Ok(())
-    }
 }

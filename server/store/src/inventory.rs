@@ -15,6 +15,8 @@ pub struct ReportedWorkload {
     pub api_version: String,
     pub uid: String,
     pub team: String,
+    /// The reason in its break-glass annotation, or an empty one. None where its shim does not tell.
+    pub break_glass: Option<String>,
     pub body: Vec<u8>,
 }
 
@@ -66,13 +68,15 @@ impl Store {
         let column =
             |field: fn(&ReportedWorkload) -> &str| report.changed.iter().map(field).collect::<Vec<_>>();
         let bodies: Vec<&[u8]> = report.changed.iter().map(|workload| workload.body.as_slice()).collect();
+        let reasons: Vec<Option<&str>> =
+            report.changed.iter().map(|workload| workload.break_glass.as_deref()).collect();
         let query = sqlx::query!(
-            "INSERT INTO workloads AS w (cluster_id, epoch, namespace, kind, name, api_version, uid, team, body, changed_at)
+            "INSERT INTO workloads AS w (cluster_id, epoch, namespace, kind, name, api_version, uid, team, body, break_glass, changed_at)
              SELECT DISTINCT ON (3, 4, 5) $1::bigint, $2::text, *, now()
-             FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
+             FROM unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[], $10::text[])
              ON CONFLICT (cluster_id, namespace, kind, name) DO UPDATE
              SET epoch = $2, api_version = excluded.api_version, uid = excluded.uid, team = excluded.team, body = excluded.body,
-                 revision = coalesce(w.revision, -1),
+                 break_glass = excluded.break_glass, revision = coalesce(w.revision, -1),
                  version = w.version + (w.body IS DISTINCT FROM excluded.body)::int,
                  changed_at = CASE WHEN w.body = excluded.body THEN w.changed_at ELSE now() END,
                  due = CASE WHEN w.body = excluded.body THEN w.due ELSE least(w.due, now()) END",
@@ -85,6 +89,7 @@ impl Store {
             column(|workload| &workload.uid) as _,
             column(|workload| &workload.team) as _,
             bodies as _,
+            reasons as _,
         );
         query.execute(&mut *transaction).await?;
 

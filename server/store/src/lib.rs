@@ -6,14 +6,18 @@
 //! A column's alias tells sqlx what Postgres cannot: `"name!"` is never null, `"name?"` may be, and
 //! `"name: Type"` is read as that type. An argument with `as` is sent as its own type, unchecked.
 
+mod audit;
 mod clock;
 mod clusters;
 mod connections;
+mod discovery;
 mod documents;
 mod events;
 mod evidence;
 mod fleet;
 mod health;
+mod image_lists;
+mod image_sets;
 mod images;
 mod indexes;
 mod inventory;
@@ -23,26 +27,35 @@ mod materials;
 mod migrations;
 mod objects;
 mod outcomes;
+mod pace;
+mod past_jobs;
 mod plans;
 mod pool;
 mod previews;
 mod readiness;
 mod receipts;
 mod reports;
+mod runs;
 mod scans;
 mod search;
 mod secrets;
+mod sightings;
+mod signatures;
 mod tallies;
 mod time;
 mod tokens;
 
+pub use audit::{AuditEntry, AuditedChange, Author, BreakGlassGrant, PastException};
 pub use clusters::{Cluster, ClusterId, Contact};
 pub use connections::in_time;
-pub use documents::{DocumentEdit, Revision, RevisionChange, StoredDocument};
-pub use events::{Event, EventCursor, EventFinding, ListedEvent};
+pub use discovery::{InventoryReference, Lookup, SurveyedImage, SurveyedSet, SurveyedSignature};
+pub use documents::{DocumentEdit, Revision, RevisionChange, RevisionVersion, StoredDocument};
+pub use events::{Event, EventCursor, EventFilter, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, Kept, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use health::RegistryTrouble;
+pub use image_lists::{ImageFilter, ImageGroup, ListedImage};
+pub use image_sets::SetMember;
 pub use images::{CheckedImage, Recheck, StoredImageResult};
 pub use inventory::{InventoryReport, ReportedWorkload, StoredWorkload, WorkloadKey};
 pub use locks::StuckLock;
@@ -50,14 +63,21 @@ pub use logins::{LoginRequest, Sealed};
 pub use materials::StoredMaterial;
 pub use objects::{JudgedObject, NativeCount, NativeStatus, ObjectStanding, ScanProblems};
 pub use outcomes::{Moment, PolicyOutcome, ScanFinding, State};
+pub use pace::EarlierAdoption;
+pub use past_jobs::{JobStanding, PastJob, RememberedJob};
 pub use plans::{DocumentChanges, PlannedMode, ScanPlan};
 use pool::{Pool, Retirement};
 pub use previews::StoredPreview;
 pub use readiness::{Doubts, OpenResult, Readiness};
 pub use receipts::Receipt;
 pub use reports::{Adoption, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet};
+pub use runs::{ListedRun, Run, Silence};
 pub use scans::{ScanJob, Scanned};
 pub use search::{FoundWorkload, WorkloadSearch};
+pub use sightings::{Family, Folding, SeenImage, Sighting};
+pub use signatures::{
+    ImageSigner, SeenSignature, SignatureSearch, SignerKind, SignerName, VerifiedSignature,
+};
 use sqlx::migrate::MigrateError;
 pub use sqlx::postgres::PgConnectOptions;
 pub use tokens::{Role, Token, TokenHash};

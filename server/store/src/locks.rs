@@ -11,7 +11,8 @@ use sqlx::{PgConnection, Postgres, Transaction};
 use crate::connections::SILENCE_TIME;
 use crate::{ClusterId, Result, Store, in_time};
 
-/// The first key of a cluster's advisory lock. The second is the cluster's id.
+/// The first key of a cluster's advisory lock. The second is the cluster's id. Migrations have 2, and
+/// the SQL function `save_signatures` has 3.
 const CLUSTER_LOCKS: i32 = 1;
 /// `doctor` takes a lock that is held or waited for this long to be stuck.
 const STUCK_TIME: Duration = Duration::from_secs(5);

@@ -50,8 +50,8 @@ impl Store {
     pub async fn doubts(&self, policy: Option<&str>) -> Result<Vec<Doubts>> {
         let query = sqlx::query_as!(
             Doubts,
-            r#"SELECT cluster AS "cluster!", doubts AS "lasting!", pending AS "pending!"
-               FROM policy_readiness WHERE $1::text IS NULL OR policy = $1 ORDER BY cluster"#,
+            r#"SELECT cluster AS "cluster!", doubts AS "lasting!", pending || pending_jobs AS "pending!"
+               FROM readiness_with_jobs WHERE $1::text IS NULL OR policy = $1 ORDER BY cluster"#,
             policy,
         );
         Ok(query.fetch_all(&self.pool).await?)

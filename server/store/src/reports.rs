@@ -46,7 +46,8 @@ pub struct Adoption {
     pub counts: Counts,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct OpenFinding {
     pub cluster: String,
     pub namespace: String,

@@ -8,7 +8,10 @@ use sqlx::types::Json;
 
 use crate::locks::past_deadlocks;
 use crate::time::SqlTime;
-use crate::{ClusterId, PolicyOutcome, Result, ScanFinding, Stamp, Store, StoredWorkload, in_time};
+use crate::{
+    ClusterId, PolicyOutcome, Result, ScanFinding, SeenImage, SetMember, Stamp, Store, StoredWorkload,
+    in_time,
+};
 
 /// The times are by the database's clock.
 pub struct ScanJob {
@@ -34,6 +37,12 @@ pub struct Scanned {
     pub results: Vec<PolicyOutcome>,
     /// For the shim, in base64.
     pub running: String,
+    /// A hash of the two lists below.
+    pub image_set: String,
+    #[serde(skip)]
+    pub members: Vec<SetMember>,
+    /// What its Pods run, for the record.
+    pub seen: Vec<SeenImage>,
 }
 
 impl Store {
@@ -84,6 +93,7 @@ impl Store {
 
     /// A workload gets these results and stays due if it changed while it was scanned, or the fleet did.
     pub async fn save_scans(&self, stamp: &Stamp, revision: i64, scanned: &[Scanned]) -> Result<()> {
+        past_deadlocks(|| self.save_image_sets(scanned)).await?;
         let changed = past_deadlocks(|| self.save_results(stamp, revision, scanned)).await?;
         // Apart from the above, since a report to an earlier version takes these locks in the other order.
         let query = sqlx::query!(
@@ -108,20 +118,34 @@ impl Store {
         let query = sqlx::query_scalar!(
             r#"WITH scanned AS (
                    SELECT s.*, sha256(convert_to(s.running || s.results::text, 'UTF8')) AS outcome, w.outcome AS before,
-                          w.is_behind AS was_behind, $3 <> (SELECT stamp::text FROM fleet) AS is_overtaken
+                          w.is_behind AS was_behind, $3 <> (SELECT stamp::text FROM fleet) AS is_overtaken,
+                          w.image_set AS set_before,
+                          -- What the shim has reported since the last scan has run since that report.
+                          CASE WHEN w.version = s.version AND w.changed_at > coalesce(w.sighted_at, '-infinity')
+                               THEN least(w.changed_at, now()) ELSE now() END AS seen_since
                    FROM jsonb_to_recordset($2) s(id bigint, version bigint, seconds_to_next float8, repositories text[],
-                                                 image_results bigint[], basis text, results jsonb, running text)
+                                                 image_results bigint[], basis text, results jsonb, running text,
+                                                 image_set text, seen jsonb)
                    JOIN workloads w USING (id)
                ), saved AS (
                    UPDATE workloads w
                    SET revision = $1, leased_until = '-infinity', outcome = s.outcome, repositories = s.repositories,
                        image_results = s.image_results, basis = decode(s.basis, 'hex'), running = decode(s.running, 'base64'),
+                       image_set = s.image_set, sighted_at = now(), sighted_team = w.team,
                        is_behind = is_overtaken OR (was_behind AND w.version <> s.version),
                        due = CASE WHEN w.version <> s.version OR is_overtaken THEN w.due
                                   ELSE now() + make_interval(secs => s.seconds_to_next) END,
                        rescan_at = CASE WHEN w.version <> s.version THEN w.rescan_at END
                    FROM scanned s WHERE w.id = s.id
                    RETURNING w.id, w.cluster_id, s.results, s.outcome <> s.before OR was_behind AS is_changed
+               ), tallied AS (
+                   INSERT INTO tallies SELECT 0, 'image_set', name, '', 'passing', sum(change)
+                   FROM scanned, LATERAL (VALUES (image_set, 1), (set_before, -1)) moved(name, change)
+                   WHERE name IS NOT NULL GROUP BY name HAVING sum(change) <> 0
+               ), sighted AS (
+                   INSERT INTO sightings (time, cluster_id, namespace, kind, name, uid, team, workload_id, images)
+                   SELECT seen_since, cluster_id, namespace, kind, name, uid, team, id, seen FROM scanned s JOIN workloads USING (id)
+                   WHERE s.image_set <> set_before OR (team IS DISTINCT FROM sighted_team AND seen <> '[]')
                ), found AS (
                    SELECT id, r.* FROM saved, jsonb_to_recordset(results) r(policy text, mode text, state state, findings jsonb)
                    WHERE is_changed
@@ -162,6 +186,7 @@ impl Store {
     /// Returns how many workloads are to be scanned again.
     pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
         let (clusters, round) = in_time(self.begin_rescan(repository)).await?;
+        in_time(self.mark_jobs_behind(None)).await?;
         let mut count = 0;
         // A cluster at a time, so that no transaction holds every workload.
         for cluster in clusters {

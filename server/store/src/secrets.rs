@@ -2,7 +2,7 @@
 
 use countersign_policy::{DocumentId, Kind};
 
-use crate::{Result, Store, StoredDocument, fleet};
+use crate::{Author, Result, Store, StoredDocument, fleet};
 
 impl StoredDocument {
     /// Which Secret this was a version of, if it has been purged.
@@ -30,7 +30,7 @@ impl Store {
 
     /// Erases every version that is no longer in force, and records that as a revision.
     /// Returns the fleet's revision, and how many versions there were.
-    pub async fn purge_secret(&self, author: &str, id: &DocumentId) -> Result<(i64, u64)> {
+    pub async fn purge_secret(&self, author: &Author, id: &DocumentId) -> Result<(i64, u64)> {
         let mut transaction = self.begin_change().await?;
         // This locks the row, as every edit does first.
         let query = sqlx::query_scalar!("UPDATE fleet SET revision = revision + 1 RETURNING revision");
@@ -46,9 +46,10 @@ impl Store {
         let erased = query.execute(&mut *transaction).await?;
 
         let query = sqlx::query!(
-            "INSERT INTO revisions (number, author, action) VALUES ($1, $2, $3)",
+            "INSERT INTO revisions (number, author, message, action) VALUES ($1, $2, $3, $4)",
             revision,
-            author,
+            author.name,
+            author.message,
             format!("purge {id}"),
         );
         query.execute(&mut *transaction).await?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::PgConnection;
 
 use crate::time::SqlTime;
-use crate::{ClusterId, Result, Store};
+use crate::{AuditedChange, Author, ClusterId, Result, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
@@ -52,7 +52,12 @@ impl Role {
 
 impl Store {
     /// With `overlap`, the other tokens of that name last only so much longer.
-    pub async fn add_token(&self, token: &Token, overlap: Option<Duration>) -> Result<()> {
+    pub async fn add_token(
+        &self,
+        token: &Token,
+        overlap: Option<Duration>,
+        change: AuditedChange<'_>,
+    ) -> Result<()> {
         let query = sqlx::query!(
             "WITH ending AS (
                  UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6::float8 IS NOT NULL
@@ -65,7 +70,7 @@ impl Store {
             token.expires.map(SqlTime) as _,
             overlap.map(|time| time.as_secs_f64()),
         );
-        self.change(query).await
+        self.audited_change(query, change).await
     }
 
     /// Does nothing if the fleet has, or has had, an admin token. So one that was rotated out does not come back.
@@ -75,23 +80,27 @@ impl Store {
              WHERE NOT EXISTS (SELECT FROM tokens WHERE role = 'admin') ON CONFLICT DO NOTHING",
             hash as TokenHash,
         );
-        self.change(query).await
+        self.audited_change(
+            query,
+            AuditedChange { author: &Author::service(), action: "token add", subject: "admin" },
+        )
+        .await
     }
 
     /// Makes this the only token named `admin`. Both happen at once, so the fleet is never without an admin
     /// token, and [`Store::add_first_admin`] cannot bring the old one back.
-    pub async fn replace_admin(&self, hash: TokenHash) -> Result<()> {
+    pub async fn replace_admin(&self, hash: TokenHash, author: &Author) -> Result<()> {
         let query = sqlx::query!(
             "WITH ended AS (DELETE FROM tokens WHERE name = 'admin')
              INSERT INTO tokens (hash, name, role) VALUES ($1, 'admin', 'admin')",
             hash as TokenHash,
         );
-        self.change(query).await
+        self.audited_change(query, AuditedChange { author, action: "token reset", subject: "admin" }).await
     }
 
-    pub async fn revoke_tokens(&self, name: &str) -> Result<()> {
+    pub async fn revoke_tokens(&self, name: &str, author: &Author) -> Result<()> {
         let query = sqlx::query!("DELETE FROM tokens WHERE name = $1", name);
-        self.change(query).await
+        self.audited_change(query, AuditedChange { author, action: "token revoke", subject: name }).await
     }
 }
 

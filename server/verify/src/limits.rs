@@ -41,3 +41,5 @@ pub const NEW_LOGIN_AFTER: Duration = Duration::from_secs(2);
 /// A longer `Retry-After` is not waited for: requests fail at once until it has passed.
 pub const RETRY_WAIT: Duration = Duration::from_secs(3);
 pub const BACK_OFF: Duration = Duration::from_secs(300);
+/// A signature whose annotations are larger together counts as having none.
+pub const ANNOTATION_BYTES: usize = 16 << 10;

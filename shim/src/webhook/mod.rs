@@ -1,5 +1,6 @@
 //! The webhooks. The mutating one pins and annotates; the validating ones alone deny, warn and record.
 
+mod admitted;
 mod annotation;
 mod break_glass;
 mod caller;
@@ -29,7 +30,7 @@ use tokio::time::Instant;
 use tracing::{Instrument as _, Span, field};
 
 pub use annotation::judged_digests;
-pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass};
+pub use break_glass::{ANNOTATION as BREAK_GLASS, BreakGlass, reason_in as break_glass_reason};
 pub use caller::routes;
 use context::Context;
 pub use decisions::Decisions;

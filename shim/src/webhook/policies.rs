@@ -83,7 +83,7 @@ pub(super) async fn answer(
     answer.audit_annotations.extend(audit_annotations);
     if !findings.is_empty() || !passed_policies.is_empty() {
         let passed = passed_policies.into_iter().collect();
-        let recorded = Recorded { findings, images: &[], passed, revision, degraded };
+        let recorded = Recorded { findings, images: &[], passed, revision, degraded, admission: None };
         record::record(&webhooks.recorder, context, recorded).await;
     }
     Some(answer)

@@ -26,6 +26,8 @@ pub(super) struct Recorded<'a> {
     pub passed: BTreeSet<String>,
     pub revision: i64,
     pub degraded: bool,
+    /// What would run, unless the request is denied.
+    pub admission: Option<v1::Admission>,
 }
 
 pub(super) fn explain(findings: &[Finding]) -> Answer {
@@ -51,12 +53,14 @@ pub(super) fn explain(findings: &[Finding]) -> Answer {
 /// Makes the request's event or, for a plain pass, only tallies it.
 pub(super) async fn record(recorder: &Recorder, context: &Context<'_>, recorded: Recorded<'_>) {
     let Context { request, name, team, owner, .. } = context;
-    let Recorded { mut findings, images, passed, revision, degraded } = recorded;
+    let Recorded { mut findings, images, passed, revision, degraded, admission } = recorded;
     if request.dry_run == Some(true) {
         return;
     }
+    let is_admitted = !findings.iter().any(Finding::denies);
+    let admission = admission.filter(|admission| is_admitted && recorder.is_news(admission));
     if findings.is_empty() && !degraded {
-        return recorder.tally(passed);
+        return recorder.tally(passed, admission);
     }
     findings.sort_by_key(|finding| !finding.denies());
     let outcome = Outcome::worst(findings.iter().map(|finding| finding.outcome));
@@ -82,6 +86,7 @@ pub(super) async fn record(recorder: &Recorder, context: &Context<'_>, recorded:
         passed_policies: passed.into_iter().collect(),
         revision,
         degraded,
+        admission,
     };
     recorder.record(event).await;
 }
@@ -100,6 +105,6 @@ fn containers(slots: &[ImageSlot], image: &str) -> String {
     slots.iter().filter(has_it).map(|slot| slot.name.as_str()).collect::<Vec<_>>().join(",")
 }
 
-fn bounded(text: &str) -> String {
+pub(super) fn bounded(text: &str) -> String {
     shorten(text, RECORDED_LENGTH)
 }

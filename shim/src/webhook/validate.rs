@@ -6,11 +6,11 @@ use std::sync::Arc;
 use countersign_decision::{Cause, Finding, Outcome, Reason};
 use countersign_workload::ImageSlot;
 
-use super::Call;
 use super::annotation::{self, KEY};
 use super::decisions::{Decision, Decisions};
 use super::record::{self, Recorded};
 use super::review::Answer;
+use super::{Call, admitted};
 use crate::reporting::events::Recorder;
 
 pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Recorder) -> Answer {
@@ -34,8 +34,10 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     if decision.is_some() || degraded || !findings.is_empty() {
         let passed = verdicts.flat_map(|verdict| &verdict.passes).map(|pass| pass.policy.clone()).collect();
         let revision = decision.as_ref().map_or(call.state.revision, |decision| decision.revision);
+        let admission = decision.as_ref().and_then(|decision| admitted::admission(call, &images, decision));
         let images = &call.object.new.images();
-        record::record(recorder, call, Recorded { findings, images, passed, revision, degraded }).await;
+        record::record(recorder, call, Recorded { findings, images, passed, revision, degraded, admission })
+            .await;
     }
     answer
 }

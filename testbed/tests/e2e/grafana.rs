@@ -9,7 +9,7 @@ use countersign_testbed::grafana::{self, deployed, expand, panels};
 
 use crate::support::*;
 
-const DASHBOARDS: [&str; 3] = ["adoption.json", "containers.json", "health.json"];
+const DASHBOARDS: [&str; 4] = ["adoption.json", "containers.json", "health.json", "images.json"];
 
 /// A gauge with no series until a policy uses trust material that is fetched.
 const ABSENT_UNTIL_USED: &str = "countersign_trust_stale";

@@ -27,6 +27,7 @@ mod images;
 mod import;
 mod in_the_field;
 mod installed;
+mod inventory;
 mod keyless;
 mod limits;
 mod losses;

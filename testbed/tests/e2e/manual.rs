@@ -1,4 +1,4 @@
-//! The commands in the README and the guide do what the pages say, and the pages' links lead somewhere.
+//! The commands in the README and the guides do what the pages say, and the pages' links lead somewhere.
 
 use std::path::Path;
 
@@ -25,12 +25,40 @@ fn commands(page: &str) -> Vec<(String, Vec<String>)> {
     found
 }
 
-/// Runs them with a signed `ghcr.io/acme/web` in staging, and an unsigned `ghcr.io/acme/legacy` beside it in prod.
+/// Writes each YAML block that begins with a file's name, and the keys that the guides name.
+fn write_files(page: &str, fleet: &Fleet) {
+    let write = |name: &str, content: &str| std::fs::write(fleet.service.home().join(name), content).unwrap();
+    let keys = [("release.pub", &RELEASE.public_key), ("next.pub", &STRANGER.public_key)];
+    keys.iter().for_each(|(name, key)| write(name, key));
+    write("policy.yaml", &signed("warn").to_string());
+    for block in read(page).split("```").filter_map(|block| block.strip_prefix("yaml\n# ")) {
+        let (name, text) = block.split_once('\n').unwrap();
+        let text = keys.iter().fold(text.to_owned(), |text, (name, key)| {
+            text.replace(&format!("<{name}>"), &json!(key).to_string())
+        });
+        write(name, &text.replace("ghcr.io", &fleet.proxy.address.to_string()));
+    }
+}
+
 fn follow(page: &str, documents: &[Value]) -> Fleet {
+    follow_after(page, documents, |_, _, _| {})
+}
+
+/// The Pod `migrate` has run the signed image in prod, and is gone.
+fn run_a_pod(fleet: &Fleet, prod: &Member, web: &Image) {
+    prod.create(&with(pod(&web.tagged()), "/metadata/name", "migrate".into())).admitted();
+    prod.kubectl("delete pod migrate").admitted();
+    eventually("its run", || fleet.sql("SELECT count(until) FROM reporting.runs") == "1");
+    fleet.await_scan_of(3);
+}
+
+/// Runs them with a signed `ghcr.io/acme/web` in staging, and an unsigned `ghcr.io/acme/legacy` beside it in prod.
+/// `prepare` gets prod and the signed image.
+fn follow_after(page: &str, documents: &[Value], prepare: fn(&Fleet, &Member, &Image)) -> Fleet {
     let fleet = Fleet::start(documents);
     let (web, legacy, here) =
         (fleet.signed("acme/web"), fleet.unsigned("acme/legacy"), fleet.proxy.address.to_string());
-    std::fs::write(fleet.service.home().join("policy.yaml"), signed("warn").to_string()).unwrap();
+    write_files(page, &fleet);
     let [_staging, prod] = [("staging", vec![&web]), ("prod", vec![&web, &legacy])].map(|(name, images)| {
         let member = Member::on(
             Cluster::start(Controllers::Off).unwrap(),
@@ -48,6 +76,8 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
         });
         member
     });
+    prepare(&fleet, &prod, &web);
+    let today = jiff::Timestamp::now().strftime("%F").to_string();
     let commands = commands(page);
     assert!(commands.len() > 4, "{commands:?}");
     let mut workloads = 3;
@@ -57,13 +87,24 @@ fn follow(page: &str, documents: &[Value]) -> Fleet {
         );
         eventually("the scan", || fleet.sql(&settled) == "t");
         workloads += usize::from(command.starts_with("kubectl run"));
-        let output = match command.replace("ghcr.io", &here).split_once(' ').unwrap() {
+        let (line, file) =
+            command.split_once(" > ").map_or((command.as_str(), None), |(line, file)| (line, Some(file)));
+        let line = line.replace("ghcr.io", &here).replace("2027-03-01", &today).replace('\'', "");
+        let output = match line.split_once(' ').unwrap() {
             ("countersign", arguments) => fleet.try_cli(arguments),
             ("kubectl", arguments) => prod.kubectl(arguments).0,
+            // The test's own flags keep cosign offline.
+            ("cosign", arguments) if arguments == format!("sign --key next.key {}", web.tagged()) => {
+                STRANGER.sign(&web, Legacy).unwrap();
+                continue;
+            }
             // A test cannot run the tests.
             ("cargo", _) if read(".ci/run").lines().any(|line| line == command) => continue,
             _ => panic!("{page} has a command that nothing runs: {command}"),
         };
+        if let Some(file) = file {
+            std::fs::write(fleet.service.home().join(file), &output.stdout).unwrap();
+        }
         let said = format!("{}{}", output.stderr, output.stdout).replace(&here, "ghcr.io");
         let is_refusal = command.contains("--dry-run") && said.contains("Deployment/legacy");
         assert_eq!(output.code, Some(is_refusal.into()), "{command}: {said}");
@@ -84,6 +125,39 @@ fn the_guide_goes_from_warn_to_enforce_and_back() {
     let fleet = follow("docs/warn-to-enforce.md", &[]);
     let actions = fleet.sql("SELECT string_agg(action, ', ' ORDER BY number) FROM revisions");
     assert_eq!(actions, "apply, promote signed, promote signed, demote signed, demote signed");
+}
+
+#[test]
+fn the_first_day_ends_with_a_policy_that_fits() {
+    let fleet = follow_after("docs/first-day.md", &[SIGSTORE.document()], |fleet, _, web| {
+        let signer = SIGSTORE.ca.issue(Leaf::default());
+        signer.sign(web, Bundle).unwrap();
+        SIGSTORE.notarise(fleet, web, &signer, Proofs::logged());
+    });
+    assert_eq!(
+        fleet.sql("SELECT name, passing FROM reporting.adoption WHERE dimension = 'policy'"),
+        "signed-acme-web|2"
+    );
+}
+
+#[test]
+fn a_rotated_or_leaked_key_is_replaced_and_all_can_restart() {
+    let enforcing = policy("signed", "enforce", "127.0.0.1:*/acme/web", key(&RELEASE));
+    for page in ["docs/rotate-a-key.md", "docs/leaked-key.md"] {
+        let fleet = follow_after(page, std::slice::from_ref(&enforcing), run_a_pod);
+        fleet.await_failing(&[]);
+        assert_eq!(
+            fleet.sql("SELECT signers FROM reporting.images WHERE state = 'passing'"),
+            "{next,unknown}",
+            "{page}"
+        );
+    }
+}
+
+#[test]
+fn an_audit_is_answered() {
+    let fleet = follow_after("docs/audit.md", &[signed("warn")], run_a_pod);
+    assert_contains(&std::fs::read_to_string(fleet.service.home().join("ran.csv")).unwrap(), "\"migrate\"");
 }
 
 #[test]

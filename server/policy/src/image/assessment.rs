@@ -106,11 +106,9 @@ impl Assessment {
             .policies
             .iter()
             .filter(|policy| policy.result.as_ref().is_err_and(|why| !why.reason.is_fault()));
-        let refused = |authority: &AuthorityReport| {
-            let evidence = authority.evidence.clone().filter(|evidence| evidence.is_complete)?;
-            (authority.result.is_err() || !evidence.attestations.is_empty()).then_some(evidence)
-        };
-        failed.flat_map(|policy| &policy.authorities).filter_map(refused).collect()
+        let evidence =
+            failed.flat_map(|policy| &policy.authorities).filter_map(|authority| authority.evidence.clone());
+        evidence.filter(|evidence| evidence.is_complete).collect()
     }
 
     /// Whose valid signatures and attestations were found.

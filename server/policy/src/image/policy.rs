@@ -10,7 +10,7 @@ use super::assessment::{AuthorityReport, PolicyMatches};
 use super::authority;
 use super::walk::Walk;
 use crate::documents::{ImagePolicy, Rule, Trust};
-use crate::evidence::Rejection;
+use crate::evidence::{Details, Rejection};
 use countersign_decision::Reason;
 
 pub(super) fn assess(
@@ -41,16 +41,18 @@ fn conclude(
         // The rule would be told that this authority did not match, which nobody knows.
         (Some(_), Some(why)) if why.reason.is_fault() => Err(why.clone()),
         (Some(rule), _) => {
-            let input = Arc::new(rule_input(walk, rule, &result)?.to_string().into());
+            let input = Arc::new(rule_input(walk, rule, authorities)?.to_string().into());
             walk.apply(rule, input, "It").map(|()| result)
         }
         (None, _) => Ok(result),
     }
 }
 
-fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyMatches) -> Result<Value, Rejection> {
+fn rule_input(walk: &mut Walk<'_>, rule: &Rule, authorities: &[AuthorityReport]) -> Result<Value, Rejection> {
     let (includes, workload) = (rule.includes, &walk.question.subject.object);
-    let mut input = Map::from_iter([("authorityMatches".to_owned(), json!(result.authority_matches))]);
+    let matches: Value =
+        authorities.iter().filter_map(|report| Some((&report.name, with_details(report)?))).collect();
+    let mut input = Map::from_iter([("authorityMatches".to_owned(), matches)]);
     if includes.config {
         let config = serde_json::from_str(walk.config()?.text());
         input.insert(
@@ -82,4 +84,25 @@ fn rule_input(walk: &mut Walk<'_>, rule: &Rule, result: &PolicyMatches) -> Resul
         }
     }
     Ok(input.into())
+}
+
+/// An authority's match as policy-controller states it, with each signature's further claims and its annotations.
+fn with_details(report: &AuthorityReport) -> Option<Value> {
+    let mut matched = json!(report.result.as_ref().ok()?);
+    let Some(evidence) = &report.evidence else { return Some(matched) };
+    let mut lists = Vec::new();
+    for (field, value) in matched.as_object_mut()? {
+        match (field.as_str(), value) {
+            ("attestations", Value::Object(by_name)) => lists.extend(by_name.values_mut()),
+            (_, signatures) => lists.push(signatures),
+        }
+    }
+    let signatures = lists.into_iter().filter_map(Value::as_array_mut).flatten();
+    for signature in signatures.filter_map(Value::as_object_mut) {
+        let id = signature.get("id").and_then(Value::as_str).unwrap_or_default();
+        let Details { claims, annotations } = evidence.details.get(id).cloned().unwrap_or_default();
+        signature.extend(claims.into_iter().map(|(name, value)| (name, value.into())));
+        signature.insert("annotations".to_owned(), json!(annotations));
+    }
+    Some(matched)
 }

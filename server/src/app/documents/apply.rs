@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use countersign_policy::{Batch, Document, Kind, PolicySet, Problem, SourceFile, check_name, stray};
+use countersign_store::Author;
 use jiff::Timestamp;
 use tokio::task::{block_in_place, spawn_blocking};
 
@@ -18,7 +19,7 @@ pub struct Apply {
 }
 
 impl App {
-    pub async fn apply(&self, author: &str, request: Apply, options: EditOptions) -> Result<Edited> {
+    pub async fn apply(&self, author: &Author, request: Apply, options: EditOptions) -> Result<Edited> {
         let Apply { files, owner, prune } = request;
         let owner = owner.as_deref();
         check_owner(owner, prune)?;

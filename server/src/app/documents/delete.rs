@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use countersign_policy::{DocumentId, Kind, check_name};
+use countersign_store::Author;
 
 use super::{Edit, EditOptions, Edited, Guard, Submitted, not_found};
 use crate::app::{App, Error, Result};
@@ -17,7 +18,12 @@ pub struct DocumentName {
 }
 
 impl App {
-    pub async fn delete(&self, author: &str, named: &DocumentName, options: EditOptions) -> Result<Edited> {
+    pub async fn delete(
+        &self,
+        author: &Author,
+        named: &DocumentName,
+        options: EditOptions,
+    ) -> Result<Edited> {
         let mut guard = Guard::new(self, author, "delete", options);
         loop {
             let mut edit = Edit::begin(self).await?;
@@ -37,7 +43,7 @@ impl App {
     /// Deletes the Secret if it is in force, and then erases it. If it stops between the two, it can be run again.
     pub async fn purge_secret(
         &self,
-        author: &str,
+        author: &Author,
         named: &DocumentName,
         options: EditOptions,
     ) -> Result<Edited> {
@@ -64,7 +70,7 @@ impl App {
             return Ok(deleted);
         }
         let (revision, purged_versions) = self.store.purge_secret(author, &id).await?;
-        tracing::info!(author, versions = purged_versions, "purged {id}");
+        tracing::info!(author = author.name, versions = purged_versions, "purged {id}");
         self.fleet.catch_up().await;
         Ok(Edited { revision, purged_versions, ..deleted })
     }

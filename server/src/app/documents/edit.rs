@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use countersign_policy::{CLUSTER_NAME_LABEL, Document, DocumentId, PolicySet, Problem};
-use countersign_store::{Cluster, DocumentEdit, StoredDocument};
+use countersign_store::{AuditedChange, Author, Cluster, DocumentEdit, StoredDocument};
 use tokio::task::block_in_place;
 
+use crate::app::clusters::with_labels;
 use crate::app::{App, Error, Result};
 use crate::fleet::{read_stored, with_name_label};
 
@@ -51,6 +52,14 @@ pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents> {
         .zip(stored)
         .map(|(document, row)| (document.id().clone(), Owned { document, owner: row.owner.clone() }))
         .collect())
+}
+
+/// A unified diff of a document as `get` shows it.
+pub(super) fn diff(before: Option<&Document>, after: Option<&Document>) -> String {
+    let yaml = |document: Option<&Document>| {
+        document.and_then(|document| serde_saphyr::to_string(&document.shown()).ok()).unwrap_or_default()
+    };
+    similar::TextDiff::from_lines(&yaml(before), &yaml(after)).unified_diff().to_string()
 }
 
 impl Edit {
@@ -125,15 +134,8 @@ impl Edit {
         self.after.keys().filter(|id| self.action(id) != Action::Unchanged).chain(deleted).collect()
     }
 
-    /// A unified diff of the document as `get` shows it.
     fn diff(&self, id: &DocumentId) -> String {
-        let yaml = |documents: &Documents| {
-            documents
-                .get(id)
-                .and_then(|owned| serde_saphyr::to_string(&owned.document.shown()).ok())
-                .unwrap_or_default()
-        };
-        similar::TextDiff::from_lines(&yaml(&self.before), &yaml(&self.after)).unified_diff().to_string()
+        diff(self.stored(id), self.after.get(id).map(|owned| &owned.document))
     }
 
     /// Gives up the lock and changes nothing. Returns the fleet's revision.
@@ -142,17 +144,27 @@ impl Edit {
     }
 
     /// Returns the fleet's revision.
-    pub async fn commit(mut self, app: &App, author: &str, action: &str) -> Result<i64> {
+    pub async fn commit(mut self, app: &App, author: &Author, action: &str) -> Result<i64> {
         let was = self.revision();
-        if let Some(Cluster { id, mut labels, .. }) = self.relabelled.take() {
+        if let Some(Cluster { id, name, mut labels, .. }) = self.relabelled.take() {
             labels.remove(CLUSTER_NAME_LABEL);
             self.lock.label_cluster(id, &labels).await?;
+            self.lock.record(AuditedChange { author, action, subject: &with_labels(&name, &labels) }).await?;
         }
         let mut written = Vec::new();
         for (id, Owned { document, owner }) in &self.after {
             match self.before.get(id).filter(|old| old.document.body() == document.body()) {
                 None => written.push((document, owner.as_str())),
-                Some(old) if old.owner != *owner => self.lock.set_owner(id, owner).await?,
+                Some(old) if old.owner != *owner => {
+                    self.lock.set_owner(id, owner).await?;
+                    self.lock
+                        .record(AuditedChange {
+                            author,
+                            action: "set owner",
+                            subject: &format!("{id} ({owner})"),
+                        })
+                        .await?;
+                }
                 Some(_) => {}
             }
         }
@@ -160,7 +172,7 @@ impl Edit {
         let revision = self.lock.commit(author, action, &written, &deleted).await?;
         if revision != was {
             tracing::info!(
-                author,
+                author = author.name,
                 action,
                 written = written.len(),
                 deleted = deleted.len(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_policy::{DocumentId, PolicySet};
-use countersign_store::ClusterId;
+use countersign_store::{Author, ClusterId};
 use countersign_workload::Labels;
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ pub struct EditOptions {
 
 pub(in crate::app) struct Guard<'a> {
     app: &'a App,
-    author: &'a str,
+    author: &'a Author,
     action: &'a str,
     options: EditOptions,
     /// This is a preview that found nothing in the way, with the fleet that it was of.
@@ -72,7 +72,7 @@ impl FleetState {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(app: &'a App, author: &'a str, action: &'a str, options: EditOptions) -> Self {
+    pub fn new(app: &'a App, author: &'a Author, action: &'a str, options: EditOptions) -> Self {
         Self { app, author, action, options, cleared: None, revoked: Vec::new() }
     }
 

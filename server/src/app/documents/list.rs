@@ -1,7 +1,6 @@
-//! `get` and `history`.
+//! `get`.
 
 use countersign_policy::{DocumentId, Kind};
-use countersign_store::Revision;
 use serde_json::Value;
 
 use super::delivery::{delivery, problems};
@@ -60,10 +59,6 @@ impl App {
             return Err(not_found(kind, name));
         }
         Ok(Listing { revision: snapshot.revision, documents })
-    }
-
-    pub async fn list_revisions(&self, limit: Option<u32>) -> Result<Vec<Revision>> {
-        Ok(self.store.revisions(limit).await?)
     }
 }
 

@@ -5,6 +5,7 @@ mod delete;
 mod delivery;
 mod edit;
 mod guard;
+mod history;
 mod list;
 mod proposals;
 mod rollback;

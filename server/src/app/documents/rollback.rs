@@ -1,7 +1,7 @@
 //! `rollback`: makes a new revision with the documents of an earlier one.
 
 use countersign_policy::{DocumentId, Kind, Problem, Severity};
-use countersign_store::StoredDocument;
+use countersign_store::{Author, StoredDocument};
 use jiff::Timestamp;
 
 use super::edit::{Edit, read_owned};
@@ -10,7 +10,7 @@ use crate::app::exceptions::{ClusterScopedKinds, still_in_effect};
 use crate::app::{App, Error, Result};
 
 impl App {
-    pub async fn roll_back(&self, author: &str, to: i64, options: EditOptions) -> Result<Edited> {
+    pub async fn roll_back(&self, author: &Author, to: i64, options: EditOptions) -> Result<Edited> {
         let kinds = ClusterScopedKinds::read(self).await?;
         let action = format!("rollback {to}");
         let mut guard = Guard::new(self, author, &action, options);

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use countersign_decision::{Exception, WorkloadName};
-use countersign_store::{ExceptionUse, Filter, WorkloadSearch};
+use countersign_policy::Document;
+use countersign_store::{ExceptionUse, Filter, PastException, WorkloadSearch};
 use countersign_workload::wildcard_match;
 
 use crate::app::{App, Result};
@@ -15,6 +16,14 @@ pub struct ListedException {
     pub usage: ExceptionUse,
     pub scope: String,
     pub holders: Holders,
+}
+
+/// One version of an Exception that is in force no longer.
+pub struct EndedException {
+    pub name: String,
+    pub policy: String,
+    pub scope: String,
+    pub version: PastException,
 }
 
 #[derive(Default)]
@@ -54,6 +63,22 @@ impl App {
             }
         }
         Ok(listed)
+    }
+
+    /// The last to end comes first.
+    pub async fn past_exceptions(&self, filter: &Filter) -> Result<Vec<EndedException>> {
+        self.require_past_cluster(filter.cluster.as_deref()).await?;
+        let snapshot = self.fleet.now();
+        let ended = |version: PastException| {
+            let document = Document::from_body(&version.body).ok()?;
+            let exception =
+                document.exception().filter(|exception| may_match(&snapshot, exception, filter))?;
+            let is_teams = filter.team.as_ref().is_none_or(|team| version.teams.contains(team));
+            let (name, policy) = (exception.name.clone(), exception.policy.clone());
+            is_teams.then(|| EndedException { name, policy, scope: describe(exception), version })
+        };
+        let versions = self.store.past_exceptions().await?;
+        Ok(tokio::task::block_in_place(|| versions.into_iter().filter_map(ended).collect()))
     }
 
     /// Finds the teams of the workloads that exceptions name. One that has expired is still its team's.
@@ -97,13 +122,17 @@ impl App {
 
 /// Holds an exception against all of a filter but its team.
 fn may_match(snapshot: &Snapshot, exception: &Exception, filter: &Filter) -> bool {
-    let cluster = filter.cluster.as_ref().and_then(|name| snapshot.cluster_named(name));
+    let is_for = |name: &String| match snapshot.cluster_named(name) {
+        Some(cluster) => exception.is_for_cluster(name, &cluster.labels),
+        // The labels of a cluster that was removed are not known.
+        None => exception.clusters.is_empty() || exception.clusters.contains(name),
+    };
     let patterns = &exception.scope.namespaces;
     let covers = |namespace: &String| {
         patterns.is_empty() || patterns.iter().any(|pattern| wildcard_match(pattern, namespace))
     };
     filter.policy.as_ref().is_none_or(|policy| *policy == exception.policy)
-        && cluster.is_none_or(|cluster| exception.is_for_cluster(&cluster.name, &cluster.labels))
+        && filter.cluster.as_ref().is_none_or(is_for)
         && filter.namespace.as_ref().is_none_or(covers)
 }
 

@@ -5,7 +5,7 @@ mod unmatched;
 
 use countersign_policy::{Document, PolicySet, Problem, Severity};
 
-pub use list::ListedException;
+pub use list::{EndedException, ListedException};
 
 use super::documents::Edit;
 use super::{App, Result};

@@ -24,13 +24,17 @@ pub(super) struct Breakage {
     pub denied: Vec<Affected>,
     /// These are the ids of the workloads that stand in the way, for whatever reason.
     pub blocking: HashSet<(ClusterId, i64)>,
+    /// These are the Pods and Jobs that recur, and whose next run would be denied.
+    pub denied_jobs: Vec<Affected>,
+    pub one_offs: Vec<Affected>,
+    pub warnings: Vec<String>,
     pub exceptions: Vec<Value>,
     pub newly_pinned: NewlyPinned,
     /// This many workloads need an exception for a digest that is not known.
-    unresolved: usize,
+    pub unresolved: usize,
     /// This many come to be denied for a revocation, against which no exception holds.
-    revoked: usize,
-    unjudged: Unjudged,
+    pub revoked: usize,
+    pub unjudged: Unjudged,
 }
 
 impl App {
@@ -98,6 +102,13 @@ impl Breakage {
             let workloads = count(self.denied.len(), "workload");
             blockers.push(format!("{workloads} would be denied on restart; fix that, or use --grandfather"));
         }
+        if !is_grandfathered && !self.denied_jobs.is_empty() {
+            let jobs = match self.denied_jobs.len() {
+                1 => "1 recurring Pod or Job would be denied on its next run".to_owned(),
+                jobs => format!("{jobs} recurring Pods or Jobs would be denied on their next run"),
+            };
+            blockers.push(format!("{jobs}; fix that, or use --grandfather"));
+        }
         if self.unresolved > 0 {
             let workloads = count(self.unresolved, "workload");
             blockers.push(format!("{workloads} can get no exception, since a tag cannot be resolved; try again when its registry answers"));
@@ -143,7 +154,7 @@ async fn denied_digests(preview: &Preview<'_>, comparison: &Comparison<'_>) -> O
 }
 
 /// While something is revoked, an exception does not cover a fault that passes either.
-fn is_newly_denied_for_revocation(comparison: &Comparison<'_>, policies: &PolicySet) -> bool {
+pub(super) fn is_newly_denied_for_revocation(comparison: &Comparison<'_>, policies: &PolicySet) -> bool {
     let has_revocations = policies.revocations().next().is_some();
     let is_past_exceptions = |finding: &Finding| {
         finding.involves_revocation() || (has_revocations && finding.reason.is_transient())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use countersign_decision::Mode;
 use countersign_policy::{Demotion, Document};
+use countersign_store::Author;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{ModeChange, Namespaces, Target, end_after};
@@ -13,8 +14,6 @@ use crate::app::{App, Error, Result};
 
 /// It is used in an incident, so another change at the same moment must not turn it away.
 const TRIES: usize = 10;
-/// `history` names this as the author where the service ends a Demotion.
-const SERVICE: &str = "(service)";
 
 pub struct Demote {
     pub policy: String,
@@ -26,7 +25,7 @@ pub struct Demote {
 }
 
 impl App {
-    pub async fn demote(&self, author: &str, request: &Demote) -> Result<ModeChange> {
+    pub async fn demote(&self, author: &Author, request: &Demote) -> Result<ModeChange> {
         for _ in 1..TRIES {
             match self.demote_once(author, request).await {
                 Err(Error::DocumentsChanged) => {}
@@ -44,12 +43,12 @@ impl App {
         if self.fleet.now().documents.iter().any(|(document, _)| has_ended(document)) {
             let mut edit = Edit::begin(self).await?;
             edit.after.retain(|_, owned| !has_ended(&owned.document));
-            edit.commit(self, SERVICE, "end of demote").await?;
+            edit.commit(self, &Author::service(), "end of demote").await?;
         }
         Ok(())
     }
 
-    async fn demote_once(&self, author: &str, request: &Demote) -> Result<ModeChange> {
+    async fn demote_once(&self, author: &Author, request: &Demote) -> Result<ModeChange> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
         let target = Target::find(&snapshot, &request.policy, &request.clusters, &request.namespaces)?;

@@ -10,7 +10,6 @@ use serde_json::{Map, Value, json};
 /// An Exception's name has at most this much of its workload's.
 const READABLE_LENGTH: usize = 100;
 
-/// The name follows from what the Exception covers, so promoting again makes no second one.
 pub(super) fn exception(
     policy: &str,
     [cluster, namespace, kind, name]: [&str; 4],
@@ -19,7 +18,27 @@ pub(super) fn exception(
 ) -> Value {
     let namespaces = if namespace.is_empty() { None } else { Some([namespace]) };
     let scope = json!({"policy": policy, "clusters": [cluster], "namespaces": namespaces, "workload": {"kind": kind, "name": name}, "images": images});
-    let name = format!("{GRANDFATHERED}{}-{:.10}", readable(name), Fingerprint::of(&scope).to_string());
+    document(name, &scope, expires)
+}
+
+/// This is for a Pod or a Job whose name changes from run to run.
+pub(super) fn exception_for_namespace(
+    policy: &str,
+    cluster: &str,
+    namespace: &str,
+    images: BTreeSet<String>,
+    expires: Timestamp,
+) -> Value {
+    document(
+        namespace,
+        &json!({"policy": policy, "clusters": [cluster], "namespaces": [namespace], "images": images}),
+        expires,
+    )
+}
+
+/// Its name follows from what it covers, so promoting again makes no second one.
+fn document(name: &str, scope: &Value, expires: Timestamp) -> Value {
+    let name = format!("{GRANDFATHERED}{}-{:.10}", readable(name), Fingerprint::of(scope).to_string());
 
     let mut spec: Map<String, Value> = scope.as_object().cloned().unwrap_or_default();
     spec.retain(|_, value| !value.is_null());

@@ -3,12 +3,14 @@
 mod breakage;
 mod demote;
 mod grandfather;
+mod jobs;
 mod pinning;
 mod promote;
 mod stored;
 mod target;
 
 use countersign_policy::{Document, DocumentId};
+use countersign_store::Author;
 use jiff::{SignedDuration, Timestamp};
 
 pub use demote::Demote;
@@ -32,6 +34,8 @@ pub struct ModeChange {
     pub blockers: Vec<String>,
     pub warnings: Vec<String>,
     pub denied: Vec<Affected>,
+    /// These Pods and Jobs ran on one day only, are gone, and would be denied.
+    pub one_offs: Vec<Affected>,
 }
 
 impl App {
@@ -41,7 +45,7 @@ impl App {
         target: &Target<'_>,
         documents: Vec<Document>,
         deleted: &[&DocumentId],
-        author: &str,
+        author: &Author,
         action: Option<&str>,
     ) -> Result<ModeChange> {
         let mut edit = Edit::begin(self).await?;

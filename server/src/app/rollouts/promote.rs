@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use countersign_decision::Mode;
 use countersign_policy::{Document, DocumentId};
+use countersign_store::Author;
 use jiff::SignedDuration;
 use tokio::time::Instant;
 
 use super::{ModeChange, Namespaces, Target, end_after};
 use crate::app::preview::{Affected, Lister};
 use crate::app::{App, Error, Result};
+use crate::record;
 
 /// It waits this long for the scan that follows a change, and as long for the clusters to list their objects.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -26,7 +28,7 @@ pub struct Promote {
 }
 
 impl App {
-    pub async fn promote(&self, author: &str, request: &Promote, due: Instant) -> Result<ModeChange> {
+    pub async fn promote(&self, author: &Author, request: &Promote, due: Instant) -> Result<ModeChange> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
         let target = Target::find(&snapshot, &request.policy, &request.clusters, &request.namespaces)?;
@@ -39,6 +41,7 @@ impl App {
         if target.is_cel && target.is_scanned && !request.force {
             self.renew_findings(&target, Instant::now() + patience).await?;
         }
+        record::catch_up(&self.store).await;
         // Doubts come first. A scan that ended between the two steps would otherwise leave no doubt
         // about a list that was made without its results.
         let mut blockers =
@@ -47,7 +50,8 @@ impl App {
         let breakage = if target.is_cel {
             stored.failing_objects(expires)
         } else {
-            let breakage = self.would_break(&target, &after, expires, due).await?;
+            let mut breakage = self.would_break(&target, &after, expires, due).await?;
+            self.add_past_jobs(&mut breakage, &target, &after, expires, due).await?;
             self.correct_readiness(&stored, &breakage).await?;
             breakage
         };
@@ -60,6 +64,7 @@ impl App {
         let (ended, mut warnings) = demotions(&target);
         warnings.extend(self.warnings_about(&target).await?);
         warnings.extend(breakage.newly_pinned.warnings());
+        warnings.extend(breakage.warnings);
         let is_refused = !request.force && !blockers.is_empty();
         let action = if request.dry_run || is_refused { None } else { Some("promote") };
         let written = self.write(&target, documents, &ended, author, action).await?;
@@ -71,8 +76,9 @@ impl App {
                     .to_owned(),
             );
         }
-        let denied = Affected::merged(breakage.denied.into_iter().chain(others));
-        Ok(ModeChange { is_refused, blockers, warnings, denied, ..written })
+        let denied = Affected::merged(breakage.denied.into_iter().chain(breakage.denied_jobs).chain(others));
+        let one_offs = Affected::merged(breakage.one_offs);
+        Ok(ModeChange { is_refused, blockers, warnings, denied, one_offs, ..written })
     }
 
     /// Objects are scanned only now and then. A cluster that does not answer is judged by its last scan.

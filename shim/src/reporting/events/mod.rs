@@ -1,5 +1,6 @@
 //! Events go to disk before the API server is answered, and from there to the service.
 
+mod admissions;
 mod backlog;
 mod counts;
 mod handover;
@@ -13,11 +14,12 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use countersign_proto::to_timestamp;
-use countersign_proto::v1::{Event, ReportRequest};
+use countersign_proto::v1::{Admission, Event, ReportRequest};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use admissions::Admissions;
 use backlog::Backlog;
 use counts::Counts;
 
@@ -36,6 +38,7 @@ pub struct Recorder {
     metrics: Metrics,
     backlog: Arc<Mutex<Backlog>>,
     counts: Arc<Mutex<Counts>>,
+    admissions: Mutex<Admissions>,
     has_news: Arc<Notify>,
     /// Tells of an event that is only in memory, and so should not wait for the next retry.
     has_unspooled: Arc<Notify>,
@@ -49,6 +52,7 @@ impl Recorder {
             metrics,
             backlog,
             counts: Arc::default(),
+            admissions: Mutex::default(),
             has_news: Arc::default(),
             has_unspooled: Arc::default(),
         }
@@ -67,7 +71,16 @@ impl Recorder {
         timeout(WRITE_TIME, write).await.ok();
     }
 
-    pub fn tally(&self, mut policies: BTreeSet<String>) {
+    /// Whether an admission tells the record something that it has not just been told.
+    pub fn is_news(&self, admission: &Admission) -> bool {
+        lock(&self.admissions).is_news(admission)
+    }
+
+    /// Notes a request that makes no event.
+    pub fn tally(&self, mut policies: BTreeSet<String>, admission: Option<Admission>) {
+        if let Some(admission) = admission {
+            lock(&self.admissions).add(admission);
+        }
         if policies.is_empty() {
             policies.insert(String::new());
         }
@@ -109,6 +122,23 @@ impl Recorder {
             }
             // A full spool takes a while to drain, and the memory must not fill meanwhile.
             self.upload_memory().await?;
+        }
+        self.upload_admissions().await
+    }
+
+    async fn upload_admissions(&self) -> anyhow::Result<()> {
+        // New ones may keep coming, and events must get their turn.
+        for _ in 0..admissions::BATCHES {
+            let (admissions, is_all) = lock(&self.admissions).batch();
+            let count = admissions.len();
+            if count == 0 {
+                break;
+            }
+            self.send(ReportRequest { admissions, ..ReportRequest::default() }).await?;
+            lock(&self.admissions).remove(count);
+            if is_all {
+                break;
+            }
         }
         Ok(())
     }

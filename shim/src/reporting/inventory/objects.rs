@@ -143,6 +143,7 @@ impl Objects {
                 running: distinct(family.pods.iter().flat_map(|pod| &pod.containers)),
                 object: family.head.map(|head| head.excerpt.clone()).unwrap_or_default(),
                 pod: family.pods.first().unwrap_or(&template).pod_excerpt.clone(),
+                break_glass: Some(template.break_glass.as_deref().unwrap_or_default().to_owned()),
                 api_version: family.api_version,
             })
         };

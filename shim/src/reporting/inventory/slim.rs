@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Interest;
 use crate::cluster::directory;
 use crate::cluster::pull_secrets::PullAccess;
-use crate::webhook::judged_digests;
+use crate::webhook::{break_glass_reason, judged_digests};
 
 #[derive(PartialEq)]
 pub(super) struct Slim {
@@ -15,6 +15,8 @@ pub(super) struct Slim {
     pub created: String,
     pub owner: Option<(Owner, String)>,
     pub team: Option<String>,
+    /// The reason in its break-glass annotation.
+    pub break_glass: Option<Box<str>>,
     /// A Pod or Job that has ended, or a controller's ReplicaSet that has been replaced.
     pub is_over: bool,
     /// For a Pod, by the digest that runs where that is known.
@@ -47,6 +49,7 @@ impl Slim {
             uid: object.metadata("uid").unwrap_or_default().to_owned(),
             created: object.metadata("creationTimestamp").unwrap_or_default().to_owned(),
             team: object.labels().remove(&interest.team_label),
+            break_glass: break_glass_reason(object.object()).map(Into::into),
             is_over: is_over(object),
             on_restart: (on_restart != containers).then_some(on_restart),
             pull_access: interest.lends_logins_in.is_some().then(|| Box::new(PullAccess::of(object))),

@@ -37,7 +37,7 @@ pub(super) enum Right {
 }
 
 /// On the object, or else on its Pod template.
-pub(super) fn reason_in(object: &Value) -> Option<String> {
+pub fn reason_in(object: &Value) -> Option<String> {
     let places = ["", "/spec/template", "/spec/jobTemplate/spec/template"].into_iter();
     let mut reasons = places.filter_map(|place| {
         object.pointer(&format!("{place}/metadata/annotations"))?.get(ANNOTATION)?.as_str()
@@ -122,7 +122,7 @@ impl BreakGlass {
         };
         let message = format!("break glass by {} ({reason}): {effect}", context.request.user_info.username);
         let finding = Finding::about_object(None, Outcome::Warn, Reason::BreakGlass, message);
-        Finding { waiver: Some(Waiver::BreakGlass), ..finding }
+        Finding { waiver: is_stored.then_some(Waiver::BreakGlass), ..finding }
     }
 
     /// Asks RBAC once for each request.

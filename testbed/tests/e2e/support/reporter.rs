@@ -3,7 +3,9 @@
 use countersign_client::{Access, Connection};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
-use countersign_proto::v1::{Container, Event, InventoryItem, ReportRequest, SyncRequest, WorkloadId};
+use countersign_proto::v1::{
+    Admission, Container, Event, InventoryItem, ReportRequest, SyncRequest, WorkloadId,
+};
 
 use super::*;
 
@@ -34,12 +36,17 @@ impl Reporter {
     }
 
     pub fn report(&self, events: Vec<Event>) {
+        self.send(ReportRequest { events, ..ReportRequest::default() });
+    }
+
+    pub fn admit(&self, admissions: Vec<Admission>) {
+        self.send(ReportRequest { admissions, ..ReportRequest::default() });
+    }
+
+    fn send(&self, report: ReportRequest) {
         http::runtime()
             .unwrap()
-            .block_on(
-                AdmissionServiceClient::new(self.connection.clone())
-                    .report(ReportRequest { events, ..ReportRequest::default() }),
-            )
+            .block_on(AdmissionServiceClient::new(self.connection.clone()).report(report))
             .unwrap();
     }
 }

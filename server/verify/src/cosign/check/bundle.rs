@@ -11,7 +11,7 @@ use sigstore_verify::types::{
 use sigstore_verify::{Error, PublicKeyVerificationPolicy, VerificationPolicy};
 
 use super::certificate::Certificate;
-use super::signed::{Signed, Stamps, wrong_key};
+use super::signed::{Signed, Stamps, Verified, wrong_key};
 use super::trusted::Trusted;
 use super::{bad_log_entry, malformed};
 use crate::limits;
@@ -33,7 +33,7 @@ pub fn verify_bundle(
     if !trusted.requires_log {
         return Err(bad_log_entry("No log is trusted"));
     }
-    verify(parse(json)?, artifact, signer, trusted)
+    Ok(verify(parse(json)?, artifact, signer, trusted)?.signature)
 }
 
 pub(super) fn parse(json: &[u8]) -> Result<Bundle, Rejection> {
@@ -53,7 +53,7 @@ pub(super) fn verify(
     artifact: Artifact<'_>,
     signer: &Signer,
     trusted: &Trusted,
-) -> Result<Signature, Rejection> {
+) -> Result<Verified, Rejection> {
     let (signature, message) = match &bundle.content {
         SignatureContent::DsseEnvelope(envelope) => (envelope.signature.sig.clone(), Some(envelope.pae())),
         SignatureContent::MessageSignature(content) if trusted.requires_log => {

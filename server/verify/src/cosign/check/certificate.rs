@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use countersign_decision::Reason;
 use countersign_policy::{Identity, PublicKey, Rejection};
 use jiff::Timestamp;
-use sigstore_verify::crypto::parse_certificate_info;
+use sigstore_verify::crypto::{FulcioCiClaims, parse_certificate_info};
 use sigstore_verify::types::DerCertificate;
 use x509_parser::asn1_rs::{Any, FromDer as _};
 use x509_parser::extensions::GeneralName;
@@ -21,6 +21,8 @@ pub(super) struct Certificate {
     pub not_after: Timestamp,
     /// What policy-controller's results state.
     pub claims: BTreeMap<String, String>,
+    /// Fulcio's other claims, by the names that Sigstore's clients give them.
+    pub ci_claims: BTreeMap<String, String>,
     pub names: Vec<String>,
     issuer: String,
 }
@@ -35,6 +37,7 @@ impl Certificate {
         let alternatives = parsed.subject_alternative_name().map_err(|error| unreadable(&error))?;
         let names: Vec<String> =
             alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(read_name).collect();
+        let ci_claims = ci_claims(info.ci_claims.clone());
         let github = info.ci_claims.deprecated_github;
         let claims = [
             ("subject", names.first().cloned()),
@@ -49,7 +52,8 @@ impl Certificate {
             der: der.to_vec(),
             key: PublicKey::from_spki(info.public_key.as_bytes()).map_err(|cause| unreadable(&cause))?,
             not_after: info.not_after,
-            claims: claims.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
+            claims: present(claims),
+            ci_claims,
             names,
             issuer: info.issuer.unwrap_or_default(),
         })
@@ -78,6 +82,31 @@ impl Certificate {
             format!("It is signed by {names} from {issuer}; the policy wants {wanted}"),
         ))
     }
+}
+
+fn ci_claims(claims: FulcioCiClaims) -> BTreeMap<String, String> {
+    present([
+        ("buildSignerURI", claims.build_signer_uri),
+        ("buildSignerDigest", claims.build_signer_digest),
+        ("runnerEnvironment", claims.runner_environment),
+        ("sourceRepositoryURI", claims.source_repository_uri),
+        ("sourceRepositoryDigest", claims.source_repository_digest),
+        ("sourceRepositoryRef", claims.source_repository_ref),
+        ("sourceRepositoryIdentifier", claims.source_repository_identifier),
+        ("sourceRepositoryOwnerURI", claims.source_repository_owner_uri),
+        ("sourceRepositoryOwnerIdentifier", claims.source_repository_owner_identifier),
+        ("buildConfigURI", claims.build_config_uri),
+        ("buildConfigDigest", claims.build_config_digest),
+        ("buildTrigger", claims.build_trigger),
+        ("runInvocationURI", claims.run_invocation_uri),
+        ("sourceRepositoryVisibilityAtSigning", claims.source_repository_visibility_at_signing),
+        ("deploymentEnvironment", claims.deployment_environment),
+        ("tokenSubject", claims.token_subject),
+    ])
+}
+
+fn present<const N: usize>(claims: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
+    claims.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
 fn read_name(name: &GeneralName<'_>) -> Option<String> {

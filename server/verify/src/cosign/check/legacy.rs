@@ -1,16 +1,16 @@
 //! A layer of a `.sig` or `.att` manifest, whose annotations hold what a bundle would.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_policy::{Criteria, Rejection, Signature, SignatureFormat, Signer};
+use countersign_policy::{Criteria, Rejection, SignatureFormat, Signer};
 use countersign_workload::Digest;
 use serde::Deserialize;
 use sigstore_verify::types::{DsseEnvelope, TimestampToken};
 
 use super::certificate::Certificate;
 use super::legacy_log::{self, Logged};
-use super::signed::{Signed, Stamps};
+use super::signed::{Signed, Stamps, Verified};
 use super::trusted::Trusted;
-use super::{malformed, wrong_digest};
+use super::{annotations, malformed, wrong_digest};
 use crate::cosign::found::Layer;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
@@ -24,6 +24,8 @@ struct Payload {
     // Early cosign versions capitalised these.
     #[serde(alias = "Critical")]
     critical: Critical,
+    #[serde(default, alias = "Optional")]
+    optional: serde_json::Value,
 }
 
 #[derive(Deserialize)]
@@ -96,16 +98,17 @@ pub(super) fn verify_signature(
     digest: &Digest,
     signer: &Signer,
     trusted: &Trusted,
-) -> Result<Signature, Rejection> {
-    let verified = verify(layer, &read_signature(layer)?, None, signer, trusted)?;
-    let named =
-        serde_json::from_slice::<Payload>(&layer.content).map(|payload| payload.critical.image.digest);
-    let why = match named {
-        Ok(named) if named == digest.to_string() => return Ok(verified),
-        Ok(named) => wrong_digest(&named),
+) -> Result<Verified, Rejection> {
+    let mut verified = verify(layer, &read_signature(layer)?, None, signer, trusted)?;
+    let why = match serde_json::from_slice::<Payload>(&layer.content) {
+        Ok(payload) if payload.critical.image.digest == digest.to_string() => {
+            verified.details.annotations = annotations::read(&payload.optional);
+            return Ok(verified);
+        }
+        Ok(payload) => wrong_digest(&payload.critical.image.digest),
         Err(error) => malformed(format!("The signed payload names no image: {error}")),
     };
-    Err(Rejection { signature: Some(verified.into()), ..why })
+    Err(Rejection { signature: Some(verified.signature.into()), ..why })
 }
 
 pub(super) fn envelope(layer: &Layer) -> Result<DsseEnvelope, Rejection> {
@@ -118,7 +121,7 @@ pub(super) fn verify_attestation(
     envelope: &DsseEnvelope,
     signer: &Signer,
     trusted: &Trusted,
-) -> Result<Signature, Rejection> {
+) -> Result<Verified, Rejection> {
     verify(layer, envelope.signature.sig.as_bytes(), Some(envelope), signer, trusted)
 }
 
@@ -128,7 +131,7 @@ fn verify(
     envelope: Option<&DsseEnvelope>,
     signer: &Signer,
     trusted: &Trusted,
-) -> Result<Signature, Rejection> {
+) -> Result<Verified, Rejection> {
     let signed = read_signed(layer, signature)?;
     let steps = || {
         let pae = envelope.map(DsseEnvelope::pae);

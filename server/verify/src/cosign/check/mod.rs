@@ -1,5 +1,6 @@
 //! Turns fetched signatures into evidence. No I/O.
 
+mod annotations;
 mod bundle;
 mod certificate;
 mod chain;
@@ -15,11 +16,14 @@ mod trusted;
 use std::sync::Arc;
 
 use countersign_decision::Reason;
-use countersign_policy::{Attestation, Check, Criteria, Evidence, Rejection, SignatureFormat};
+use countersign_policy::{
+    Attestation, Check, Criteria, Details, Evidence, Rejection, Signature, SignatureFormat,
+};
 use countersign_workload::Digest;
 
 pub use bundle::{Artifact, verify_bundle};
 use legacy::Unlogged;
+use signed::Verified;
 use statement::Statement;
 pub use trusted::{Trusted, check_root};
 
@@ -72,6 +76,7 @@ pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, check: &Check) {
     evidence.rejections.extend(more.rejections);
     evidence.rejections.sort();
     evidence.rejections.dedup();
+    evidence.details.extend(more.details);
     evidence.is_complete = check.is_met_by(evidence);
 }
 
@@ -85,7 +90,9 @@ fn check_layer(
 ) -> Result<(), Rejection> {
     let wants_signature = criteria.attestations.is_empty();
     if wants_signature && format == SignatureFormat::Legacy {
-        evidence.signatures.push(legacy::verify_signature(layer, digest, &criteria.signer, trusted)?);
+        let verified = legacy::verify_signature(layer, digest, &criteria.signer, trusted)?;
+        let signature = keep_details(evidence, verified);
+        evidence.signatures.push(signature);
         return Ok(());
     }
     let bundle = (format == SignatureFormat::Bundle).then(|| bundle::parse(&layer.content)).transpose()?;
@@ -106,11 +113,13 @@ fn check_layer(
         )));
     }
     statement.must_be_about(digest).map_err(of_its_type)?;
-    let signature = match bundle {
+    let verified = match bundle {
         Some(bundle) => bundle::verify(bundle, Artifact::Digest(digest), &criteria.signer, trusted),
         None => legacy::verify_attestation(layer, &envelope, &criteria.signer, trusted),
     };
-    let signature = signature.map_err(of_its_type)?;
+    let mut verified = verified.map_err(of_its_type)?;
+    verified.details.annotations = statement.annotations_of(digest);
+    let signature = keep_details(evidence, verified);
     if wants_signature {
         evidence.signatures.push(signature);
         return Ok(());
@@ -123,6 +132,13 @@ fn check_layer(
         digest: Digest::sha256(&layer.content).to_string(),
     });
     Ok(())
+}
+
+fn keep_details(evidence: &mut Evidence, Verified { signature, details }: Verified) -> Signature {
+    if details != Details::default() {
+        evidence.details.insert(signature.id.clone(), details);
+    }
+    signature
 }
 
 fn malformed(detail: impl std::fmt::Display) -> Rejection {

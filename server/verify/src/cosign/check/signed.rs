@@ -1,7 +1,7 @@
 //! The steps of verification that both formats share.
 
 use countersign_decision::Reason;
-use countersign_policy::{PublicKey, Rejection, Signature, SignatureFormat, Signer};
+use countersign_policy::{Details, PublicKey, Rejection, Signature, SignatureFormat, Signer};
 use countersign_workload::Digest;
 use jiff::Timestamp;
 use sigstore_verify::tsa::verify_timestamp_for_authority;
@@ -18,6 +18,12 @@ pub(super) struct Signed<'a> {
     pub certificate: Option<Certificate>,
     /// DER certificates that may lead from `certificate` to a trusted one.
     pub intermediates: Vec<Vec<u8>>,
+}
+
+/// A signature that has passed every step.
+pub(super) struct Verified {
+    pub signature: Signature,
+    pub details: Details,
 }
 
 /// The timestamps that a trusted authority made, and what was wrong with the last of the others.
@@ -71,14 +77,16 @@ impl Signed<'_> {
         times: &[Timestamp],
         signer: &Signer,
         trusted: &Trusted,
-    ) -> Result<Signature, Rejection> {
+    ) -> Result<Verified, Rejection> {
         let mut accepted = Signature {
             signed_at: times.iter().min().copied(),
             signers: vec![format!("key:{}", key.id())],
             ..self.describe()
         };
         let Signer::Keyless { identities } = signer else {
-            return Ok(Signature { claims: Default::default(), ..accepted });
+            // Nothing has vouched for a certificate that comes with it.
+            accepted.claims.clear();
+            return Ok(Verified { signature: accepted, details: Details::default() });
         };
         let (certificate, now) = (self.certificate()?, [Timestamp::now()]);
         let mut expires = None;
@@ -96,7 +104,8 @@ impl Signed<'_> {
         }
         certificate.must_name_one_of(identities)?;
         accepted.signers.extend(certificate.names.iter().map(|name| format!("identity:{name}")));
-        Ok(Signature { expires, ..accepted })
+        let details = Details { claims: certificate.ci_claims.clone(), ..Details::default() };
+        Ok(Verified { signature: Signature { expires, ..accepted }, details })
     }
 
     /// Says which signature a rejection is about. What it claims is not verified.

@@ -7,7 +7,7 @@ use countersign_workload::Digest;
 use serde::Deserialize;
 use sigstore_verify::types::DsseEnvelope;
 
-use super::{malformed, wrong_digest};
+use super::{annotations, malformed, wrong_digest};
 
 const IN_TOTO: &str = "application/vnd.in-toto+json";
 
@@ -22,6 +22,8 @@ pub(super) struct Statement {
 struct Subject {
     #[serde(default)]
     digest: BTreeMap<String, String>,
+    #[serde(default)]
+    annotations: serde_json::Value,
 }
 
 impl Statement {
@@ -31,6 +33,18 @@ impl Statement {
         }
         serde_json::from_slice(envelope.payload.as_bytes())
             .map_err(|error| malformed(format!("A statement cannot be read: {error}")))
+    }
+
+    /// Returns the annotations of the subject that has this digest.
+    pub fn annotations_of(&self, digest: &Digest) -> BTreeMap<String, String> {
+        let is_it = |subject: &&Subject| {
+            subject.digest.get(digest.algorithm()).is_some_and(|hex| hex == digest.hex())
+        };
+        self.subject
+            .iter()
+            .find(is_it)
+            .map(|subject| annotations::read(&subject.annotations))
+            .unwrap_or_default()
     }
 
     pub fn must_be_about(&self, digest: &Digest) -> Result<(), Rejection> {

@@ -24,6 +24,8 @@ pub struct Ca {
 pub struct Leaf {
     pub subject: &'static str,
     pub issuer: &'static str,
+    /// With a runner, it has the claims of a build of acme/app too.
+    pub runner: Option<&'static str>,
     pub sct: bool,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
@@ -34,6 +36,7 @@ impl Default for Leaf {
         Self {
             subject: SUBJECT,
             issuer: ISSUER,
+            runner: None,
             sct: true,
             not_before: hours_ago(1),
             not_after: hours_ago(-1),
@@ -81,6 +84,22 @@ impl Ca {
                 der(UTF8, &[leaf.issuer.as_bytes()]),
             ),
         ];
+        if let Some(runner) = leaf.runner {
+            let repository = "https://ci.test/acme/app";
+            let claims = [
+                (9, leaf.subject),
+                (11, runner),
+                (12, repository),
+                (14, "refs/heads/main"),
+                (16, "https://ci.test/acme"),
+            ];
+            params.custom_extensions.extend(claims.map(|(number, value)| {
+                CustomExtension::from_oid_content(
+                    &[1, 3, 6, 1, 4, 1, 57264, 1, number],
+                    der(UTF8, &[value.as_bytes()]),
+                )
+            }));
+        }
         if leaf.sct {
             let precertificate = params.signed_by(&key, &self.intermediate).unwrap();
             let (_, parsed) = x509_parser::parse_x509_certificate(precertificate.der()).unwrap();
