@@ -30,6 +30,9 @@ services:
     environment:
       COUNTERSIGN_DATABASE_URL: *database-url
       COUNTERSIGN_ADVERTISE_URL: https://127.0.0.1:7443
+      # The page's port is published on loopback, and the engine passes that on from a private address.
+      COUNTERSIGN_WEB_URL: http://127.0.0.1:7080
+      COUNTERSIGN_WEB_PROXY: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16
     ports:
       - 127.0.0.1:7443:7443
       - 127.0.0.1:7080:7080

@@ -139,7 +139,8 @@ FROM (
     FROM tallies WHERE dimension IN ('policy', 'blocking') GROUP BY 1, 2 HAVING sum(workloads) > 0
 ) t
 FULL JOIN policy_modes m USING (cluster_id, policy)
-JOIN cluster_progress c ON c.id = cluster_id,
+-- Without the OFFSET, its subqueries would run once for each policy too.
+JOIN (SELECT * FROM cluster_progress OFFSET 0) c ON c.id = cluster_id,
 LATERAL (
     SELECT mode_in_force(
         CASE WHEN c.confirmed_revision < m.since THEN m.earlier_mode

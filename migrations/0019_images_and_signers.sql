@@ -150,7 +150,7 @@ FROM (
 ) stale USING (image_set);
 
 -- A row for each set and image that a filter lets through. `state` is the worst of the image's.
-CREATE FUNCTION image_uses(in_cluster text, in_namespace text, of_team text, of_policy text, in_state text, of_signer text)
+CREATE FUNCTION image_uses(in_cluster text, in_namespace text, of_teams text[], of_policy text, in_state text, of_signer text)
 RETURNS TABLE (
     image_set text, image text, repository text, digest text, tag text, state state, workloads bigint,
     first_seen timestamptz, last_seen timestamptz, fault text
@@ -160,11 +160,11 @@ LANGUAGE sql STABLE AS $$
         SELECT image_set, image, repository, digest, tag, max(m.state) OVER (PARTITION BY image) AS state, workloads,
                first_seen, last_seen, fault
         FROM image_set_members m JOIN (
-            SELECT * FROM image_set_totals WHERE num_nonnulls(in_cluster, in_namespace, of_team) = 0
+            SELECT * FROM image_set_totals WHERE num_nonnulls(in_cluster, in_namespace, of_teams) = 0
             UNION ALL
             SELECT image_set, count(*), max(c.last_seen) FROM workloads w JOIN cluster_last_seen c ON c.id = w.cluster_id
-            WHERE num_nonnulls(in_cluster, in_namespace, of_team) > 0 AND (in_cluster IS NULL OR c.name = in_cluster)
-              AND (in_namespace IS NULL OR namespace = in_namespace) AND (of_team IS NULL OR team = of_team)
+            WHERE num_nonnulls(in_cluster, in_namespace, of_teams) > 0 AND (in_cluster IS NULL OR c.name = in_cluster)
+              AND (in_namespace IS NULL OR namespace = in_namespace) AND (of_teams IS NULL OR team = ANY(of_teams))
             GROUP BY 1
         ) totals USING (image_set)
         WHERE is_listed AND (of_policy IS NULL OR of_policy = ANY(policies))

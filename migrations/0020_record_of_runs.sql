@@ -188,6 +188,15 @@ LEFT JOIN (SELECT cluster_id, unnest(blocks) AS policy, count(*) AS jobs FROM re
     ON (failing.cluster_id, failing.policy) = (c.id, r.policy)
 LEFT JOIN (SELECT DISTINCT cluster_id AS cluster FROM recurring_jobs WHERE is_behind) behind ON behind.cluster = c.id;
 
+CREATE FUNCTION denial_reasons(restarts bigint, jobs bigint) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE restarts WHEN 0 THEN '{}'
+                WHEN 1 THEN ARRAY['1 workload would be denied on restart']
+                ELSE ARRAY[restarts::text || ' workloads would be denied on restart'] END
+        || CASE jobs WHEN 0 THEN '{}'
+                WHEN 1 THEN ARRAY['1 recurring Pod or Job would be denied on its next run']
+                ELSE ARRAY[jobs::text || ' recurring Pods or Jobs would be denied on their next run'] END
+$$;
+
 CREATE OR REPLACE VIEW reporting.readiness AS
 SELECT policy, cluster, mode, total,
        CASE WHEN stale THEN 0 ELSE passing END AS passing,
@@ -196,12 +205,6 @@ SELECT policy, cluster, mode, total,
        total - failing - CASE WHEN stale THEN 0 ELSE passing + excepted END AS unknown,
        stale, scanning,
        failing_restarts = 0 AND failing_jobs = 0 AND doubts || pending || pending_jobs = '{}' AS ready,
-       CASE failing_restarts WHEN 0 THEN '{}'
-            WHEN 1 THEN ARRAY['1 workload would be denied on restart']
-            ELSE ARRAY[failing_restarts || ' workloads would be denied on restart'] END
-       || CASE failing_jobs WHEN 0 THEN '{}'
-            WHEN 1 THEN ARRAY['1 recurring Pod or Job would be denied on its next run']
-            ELSE ARRAY[failing_jobs || ' recurring Pods or Jobs would be denied on their next run'] END
-       || doubts || pending || pending_jobs AS reasons,
+       denial_reasons(failing_restarts, failing_jobs) || doubts || pending || pending_jobs AS reasons,
        failing_restarts, failing_jobs
 FROM readiness_with_jobs;

@@ -7,7 +7,9 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 16] = [
+const PRINTED: [&str; 18] = [
+    "Principal",
+    "ExceptionRequest",
     "Image",
     "Signer",
     "ImageGroup",
@@ -25,7 +27,10 @@ const PRINTED: [&str; 16] = [
     "AuthorityExplanation",
     "SignatureExplanation",
 ];
-const PRINTED_TIMES: [&str; 16] = [
+const PRINTED_TIMES: [&str; 19] = [
+    "Principal.expires",
+    "ExceptionRequest.expires",
+    "ExceptionRequest.requested",
     "Image.first_seen",
     "Image.last_seen",
     "Image.looked_up",
@@ -57,12 +62,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         "documents",
         "events",
         "explain",
+        "identity",
         "images",
         "inventory",
         "objects",
         "passes",
         "tokens",
         "reports",
+        "requests",
         "rollouts",
     ]
     .map(|name| format!("countersign/v1/{name}.proto"));
@@ -79,6 +86,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         |builder: Builder, name: &str| builder.field_attribute(format!(".countersign.v1.{name}"), AS_TEXT);
     let builder = PRINTED_TIMES.into_iter().fold(builder, as_text);
     let builder = builder.field_attribute(".countersign.v1.Readiness.notes", UNLESS_EMPTY);
+    let builder = builder.field_attribute(".countersign.v1.Token.teams", UNLESS_EMPTY);
     PRINTED.into_iter().fold(builder, as_json).compile_fds(descriptors)?;
     Ok(())
 }

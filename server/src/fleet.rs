@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, PolicySet, Problem};
+use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, IdentityProvider, PolicySet, Problem};
 use countersign_store::{
     Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, StoredPreview, Token, TokenHash, in_time,
 };
@@ -136,6 +136,10 @@ impl Snapshot {
 
     pub fn live_tokens(&self) -> impl Iterator<Item = &Token> {
         self.tokens.keys().filter_map(|hash| self.token(*hash)).map(Arc::as_ref)
+    }
+
+    pub fn identity_provider(&self, name: &str) -> Option<&Arc<IdentityProvider>> {
+        self.policies.identity_providers().iter().find(|provider| provider.name == name)
     }
 
     pub fn cluster_named(&self, name: &str) -> Option<&Cluster> {

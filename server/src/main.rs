@@ -1,13 +1,16 @@
 //! `countersign`: the central service and its command line.
 
 mod app;
+mod check;
 mod cli;
 mod counts;
 mod engine;
 mod expiry;
 mod fleet;
 mod grpc;
+mod issuers;
 mod metrics;
+mod notify;
 mod record;
 mod scan;
 mod serve;

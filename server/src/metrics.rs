@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_proto::v1::Outcome;
-use countersign_store::{Adoption, Readiness};
+use countersign_store::Adoption;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
@@ -39,7 +39,7 @@ pub struct Metrics {
 pub struct Figures {
     pub clusters: Vec<Adoption>,
     pub policies: Vec<Adoption>,
-    pub readiness: Vec<Readiness>,
+    pub readiness: Vec<(String, String, bool)>,
     /// For each cluster, this many workloads would be denied on restart.
     pub denied_restarts: Vec<(String, i64)>,
     pub scan_backlog: i64,
@@ -89,9 +89,9 @@ impl Metrics {
                 .collect()
         });
         gauge("countersign.policy_ready", "1 where promote would go ahead", |figures| {
-            let series = |row: &Readiness| {
-                let labels = [("policy", &row.policy), ("cluster", &row.cluster)];
-                (row.ready.into(), labels.map(|(key, value)| KeyValue::new(key, value.clone())).into())
+            let series = |(policy, cluster, is_ready): &(String, String, bool)| {
+                let labels = [("policy", policy), ("cluster", cluster)];
+                (i64::from(*is_ready), labels.map(|(key, value)| KeyValue::new(key, value.clone())).into())
             };
             figures.readiness.iter().map(series).collect()
         });

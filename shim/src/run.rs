@@ -221,6 +221,7 @@ impl Shim {
         let service = InventoryServiceClient::new(self.connection.clone());
         let inventory = Inventory {
             kubernetes: kubernetes.clone(),
+            directory: Arc::clone(&self.directory),
             service,
             own_namespace: self.args.namespace(),
             lends_logins: self.args.forward_pull_secrets,

@@ -14,7 +14,7 @@ pub fn browse(url: &str, flags: &[&str]) -> anyhow::Result<String> {
         .env("HOME", profile.path())
         .args(FLAGS.split(' '))
         .arg(format!("--user-data-dir={}", profile.path().display()));
-    command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+    command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2");
     // Its sandbox does not start under root.
     command.args(nix::unistd::Uid::effective().is_root().then_some("--no-sandbox"));
     command.args(flags).arg(url);

@@ -17,7 +17,7 @@ use crate::http::{self, Reply};
 use crate::{Output, Process, SHIM_USER, free_address, node, run, scratch_dir, tools};
 
 const CONTROLLERS: &str = "deployment,replicaset,job,cronjob,statefulset,daemonset,replicationcontroller,\
-    serviceaccount,namespace,garbagecollector";
+    serviceaccount,namespace,garbagecollector,clusterrole-aggregation";
 
 const NODE_CONTROLLERS: &str = "endpointslice,nodelifecycle,disruption,root-ca-cert-publisher";
 /// Pods reach the API server at the first address of the Services' range.

@@ -179,18 +179,19 @@ fn render(flags: &[&str]) -> anyhow::Result<Rendered> {
     Rendered::template("countersign-shim", HOME, &Vec::from_iter(values.chain(["--set=existingSecret=join"])))
 }
 
-/// Writes the chart's role and its binding. `scope` is `Cluster` or empty.
+/// Writes the chart's roles and their binding. `scope` is `Cluster` or empty.
 fn bind(cluster: &Cluster, chart: &Rendered, scope: &str) -> anyhow::Result<()> {
     cluster.allow_pods_in(HOME)?;
     let namespace = if scope.is_empty() { format!("/namespaces/{HOME}") } else { String::new() };
-    for kind in [format!("{scope}Role"), format!("{scope}RoleBinding")] {
-        let path = format!(
-            "{RBAC}{namespace}/{}s/countersign-shim?fieldManager=helm&force=true",
-            kind.to_lowercase()
-        );
+    let kinds = [format!("{scope}Role"), format!("{scope}RoleBinding")];
+    for mut object in chart.0.iter().cloned() {
+        let Some(kind) = kinds.iter().find(|kind| object.get("kind").is_some_and(|own| own == *kind)) else {
+            continue;
+        };
+        let name = object.pointer("/metadata/name").and_then(Value::as_str).unwrap_or_default();
+        let path = format!("{RBAC}{namespace}/{}s/{name}?fieldManager=helm&force=true", kind.to_lowercase());
         let request =
             cluster.request(Method::PATCH, &path).header(CONTENT_TYPE, "application/apply-patch+yaml");
-        let mut object = chart.object(&kind)?.clone();
         // As helm marks them, so that a release that is installed still has them.
         let release =
             json!({"meta.helm.sh/release-name": "countersign-shim", "meta.helm.sh/release-namespace": HOME});

@@ -20,7 +20,7 @@ enum Source {
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 31] = [
+const TOOLS: [(&str, Source); 34] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -42,6 +42,9 @@ const TOOLS: [(&str, Source); 31] = [
     ("actionlint", Source::Conda("actionlint=1.7.12")),
     ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
     ("ruff", Source::Conda("ruff=0.16.9")),
+    ("biome", Source::Conda("biome=2.4.10")),
+    ("node", Source::Conda("nodejs=22.22.3")),
+    ("npm", Source::Conda("nodejs=22.22.3")),
     ("mypy", Source::Conda("mypy=2.3.0")),
     ("chromium", Source::System("chromium")),
     ("docker-registry", Source::Debian("docker-registry")),
@@ -72,6 +75,23 @@ pub fn find(name: &str) -> anyhow::Result<PathBuf> {
     };
     found.insert(name.to_owned(), path.clone());
     Ok(path)
+}
+
+/// The folder of a JavaScript library, which is installed first if need be.
+pub fn npm_package(name: &str, version: &str) -> anyhow::Result<PathBuf> {
+    let mut npm = Command::new(find("npm")?);
+    npm.env("PATH", path_with(find("node")?.parent())?);
+    let tools = repository_root().join(".tools");
+    let prefix = tools.join(format!("{name}-{version}"));
+    fs::create_dir_all(&prefix)?;
+    let lock = File::create(tools.join("lock"))?;
+    lock.lock()?;
+    if !prefix.join("installed").exists() {
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix);
+        succeed(npm.arg(format!("{name}@{version}"))).with_context(|| format!("cannot install {name}"))?;
+        fs::write(prefix.join("installed"), "")?;
+    }
+    Ok(prefix.join("node_modules").join(name))
 }
 
 /// One of Countersign's own programs, from the build that made the running one.

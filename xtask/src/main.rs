@@ -21,12 +21,12 @@ Usage: cargo xtask TASK
   dist             Make an archive of release builds, with its checksum, in target/dist
   images [OPTIONS] Make both images as OCI archives in target/images, and push them; see --help
   sql              Renew .sqlx, after a change to a query or a migration
-  lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, actionlint, ruff and mypy";
+  lint             Run rustfmt, cargo check, clippy, cargo deny, shellcheck, actionlint, biome, ruff and mypy";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 
-const TEST_TOOLS: [&str; 17] = [
+const TEST_TOOLS: [&str; 19] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -44,10 +44,19 @@ const TEST_TOOLS: [&str; 17] = [
     "netavark",
     "pgbouncer",
     "chromium",
+    "node",
+    "npm",
 ];
 const SCRIPTS: [&str; 3] = [".ci/run", "deploy/build-helpers.sh", "testbed/src/reaper.sh"];
 
-const WORKFLOWS: [&str; 2] = [".github/workflows/ci.yaml", ".github/workflows/release.yaml"];
+const WORKFLOWS: [&str; 4] = [
+    "deploy/workflows/apply-policies.yaml",
+    "deploy/workflows/check-manifests.yaml",
+    ".github/workflows/ci.yaml",
+    ".github/workflows/release.yaml",
+];
+
+const JAVASCRIPT: &str = "testbed/src/provider.mjs";
 
 const PYTHON: &str = "testbed/grafana_schema.py";
 
@@ -102,6 +111,7 @@ fn lint() -> io::Result<()> {
     let mut shellcheck = tool("shellcheck")?;
     run(shellcheck.args(SCRIPTS))?;
     run(tool("actionlint")?.arg("-shellcheck").arg(shellcheck.get_program()).args(WORKFLOWS))?;
+    run(tool("biome")?.args(["lint", "--error-on-warnings", JAVASCRIPT]))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check", PYTHON]))?;
     run(tool("ruff")?.args(["check", "--no-cache", PYTHON]))?;
     run(tool("mypy")?.args(["--strict", "--cache-dir=/dev/null", PYTHON]))

@@ -46,6 +46,8 @@ pub struct Access {
     pub cluster: Option<String>,
     /// One URL for each replica, with commas between, or one for all.
     pub address: String,
+    /// Empty in a config for those who sign in.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub token: String,
     pub ca: String,
 }
@@ -62,6 +64,18 @@ pub enum AccessError {
 
 impl Access {
     pub fn read(path: &Path) -> Result<Self, AccessError> {
+        let access = Self::read_config(path)?;
+        if access.token.is_empty() {
+            return Err(AccessError::Malformed {
+                path: path.display().to_string(),
+                what: "it has no token".to_owned(),
+            });
+        }
+        Ok(access)
+    }
+
+    /// Reads a file that need have no token.
+    pub fn read_config(path: &Path) -> Result<Self, AccessError> {
         let shown = || path.display().to_string();
         let text = std::fs::read_to_string(path)
             .map_err(|cause| AccessError::Unreadable { path: shown(), cause })?;

@@ -58,6 +58,7 @@ pub fn take_cluster_policies(state: &mut v1::ClusterState) -> ClusterPolicies {
 fn to_outline(policy: &PolicyOutline) -> v1::PolicyScope {
     v1::PolicyScope {
         name: policy.name.clone(),
+        help: policy.help.clone().unwrap_or_default(),
         globs: policy.globs.included.iter().map(ToString::to_string).collect(),
         excluded_globs: policy.globs.excluded.iter().map(ToString::to_string).collect(),
         enforced: policy.staging.mode(None) == Some(Mode::Enforce),
@@ -77,6 +78,7 @@ fn from_outline(policy: v1::PolicyScope) -> PolicyOutline {
     let glob = |text: &String| text.parse::<Glob>().or_else(|_| "**".parse()).ok();
     PolicyOutline {
         name: policy.name,
+        help: unless_empty(policy.help),
         globs: ImageGlobs {
             included: policy.globs.iter().filter_map(glob).collect(),
             excluded: policy.excluded_globs.iter().filter_map(|text| text.parse().ok()).collect(),

@@ -24,6 +24,7 @@ pub struct ClusterPolicies {
 /// An image policy without its authorities and its rule.
 pub struct PolicyOutline {
     pub name: String,
+    pub help: Option<String>,
     pub globs: ImageGlobs,
     pub resources: Vec<ResourceMatch>,
     /// What its selectors and its rule read of the object.

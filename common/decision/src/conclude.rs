@@ -25,6 +25,7 @@ pub struct Results<'a> {
 /// One applicable policy.
 pub struct JudgedPolicy<'a> {
     pub policy: &'a str,
+    pub help: Option<&'a str>,
     pub mode: Mode,
     pub result: PolicyResult,
     /// Whether a signer that this policy trusts has signed the image, and is revoked.
@@ -72,7 +73,7 @@ pub fn conclude<'a>(
         if let Some(cause) = result.cause() {
             let outcome = if exception.is_some() { Outcome::Allow } else { judged.mode.into() };
             let has_revoked_signer = matches!(judged.signers, RevocationCheck::Revoked(_));
-            let finding = Finding::new(&image, Some(judged.policy), outcome, cause);
+            let finding = Finding::new(&image, Some(judged.policy), outcome, cause).with_help(judged.help);
             let finding = Finding { has_revoked_signer, ..finding };
             conclusion.findings.push(finding.excepted_by(exception.map(Arc::as_ref), request.now));
         }

@@ -31,4 +31,4 @@ pub use reason::{Cause, Class, Reason};
 pub use remembered::{Memory, Remembered, RememberedResult};
 pub use request::{Place, Request, Subject};
 pub use staging::{Mode, Stage, Staging};
-pub use verdict::{Finding, Outcome, Pass, Verdict, Waiver};
+pub use verdict::{Finding, Outcome, Pass, Verdict, Waiver, help_ending};

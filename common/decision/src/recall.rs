@@ -159,7 +159,14 @@ impl Recall<'_> {
             _ => PolicyResult::Unknown(self.fault.clone()),
         };
         let exceptions = self.cluster.exceptions_to(&policy.name);
-        JudgedPolicy { policy: &policy.name, mode: applies.mode, result, signers, exceptions }
+        JudgedPolicy {
+            policy: &policy.name,
+            help: policy.help.as_deref(),
+            mode: applies.mode,
+            result,
+            signers,
+            exceptions,
+        }
     }
 
     fn check_signers(&self, policy: &PolicyOutline) -> RevocationCheck {

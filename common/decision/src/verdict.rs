@@ -54,6 +54,8 @@ pub struct Finding {
     pub newer_code: Option<String>,
     /// One line: cause, image and policy, then the detail, then what to do.
     pub message: String,
+    /// The message ends with this, which says where the policy's author offers help. It may be empty.
+    pub ending: String,
     pub outcome: Outcome,
     pub waiver: Option<Waiver>,
     /// When the exception that lets it through ends, if the team is to be told of that.
@@ -131,11 +133,27 @@ impl Finding {
             reason,
             newer_code: None,
             message,
+            ending: String::new(),
             outcome,
             waiver: None,
             deadline: None,
             has_revoked_signer: false,
         }
+    }
+
+    /// Ends the message with a policy's help, if it has any.
+    pub fn with_help(self, help: Option<&str>) -> Self {
+        let ending = help.map(help_ending).unwrap_or_default();
+        Self { message: self.message + &ending, ending, ..self }
+    }
+
+    /// Adds a sentence to the message, before its ending.
+    pub fn remark(&mut self, sentence: &str) {
+        self.message = format!("{} {}{}", self.before_ending(), one_line(sentence), self.ending);
+    }
+
+    fn before_ending(&self) -> &str {
+        self.message.strip_suffix(&self.ending).unwrap_or(&self.message)
     }
 
     /// Records the exception that lets it through, if there is one.
@@ -152,8 +170,9 @@ impl Finding {
     pub fn notice(&self) -> Option<String> {
         let (deadline, exception) = (self.deadline?, self.exception()?);
         // A CEL policy's message is its author's, and may have no full stop.
-        let message = self.message.trim_end_matches('.');
-        Some(format!("exception ends {deadline:.0}: {message}. Until then, {exception} covers this."))
+        let message = self.before_ending().trim_end_matches('.');
+        let ending = &self.ending;
+        Some(format!("exception ends {deadline:.0}: {message}. Until then, {exception} covers this.{ending}"))
     }
 
     pub fn involves_revocation(&self) -> bool {
@@ -180,6 +199,11 @@ impl Finding {
             Some(Waiver::BreakGlass) | None => None,
         }
     }
+}
+
+/// How a policy's help is put at the end of its messages.
+pub fn help_ending(help: &str) -> String {
+    format!(" Help: {help}")
 }
 
 impl Waiver {

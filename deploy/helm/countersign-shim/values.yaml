@@ -35,7 +35,8 @@ noInventory: false
 scan:
   # RBAC rules for CEL policies: `list` on what they match besides workloads, and `get` and `list` on
   # the params of native ones. Such as [{apiGroups: [""], resources: [services], verbs: [list]}].
-  # With `get` on a custom resource, the shim checks it when a Pod claims it as an excepted owner.
+  # With `get` on a custom resource, the shim reads its team label, and checks it when a Pod claims
+  # it as an excepted owner.
   extraRules: []
 
 # Events that the service has not yet stored.

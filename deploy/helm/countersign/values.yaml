@@ -55,6 +55,27 @@ route:
   enabled: false
   annotations: {}
 
+# The web page. With no `url` it is reached by `kubectl port-forward` alone.
+web:
+  # https://HOST, where people open it. Identity providers send them back to URL/callback.
+  url: ""
+  # These two end TLS for the host of `url`, and pass on the page alone, without /metrics.
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    # The Secret with the host's certificate. By default the controller's own is used.
+    tlsSecret: ""
+  httpRoute:
+    enabled: false
+    # A Gateway's HTTPS listener, such as [{name: shared, namespace: gateways, sectionName: https}].
+    parentRefs: []
+  # The address ranges of the proxies that end TLS. With an Ingress or an HTTPRoute, by default the private ones.
+  # With none, the Service NAME-web speaks TLS itself.
+  proxies: []
+  # A Secret with tls.crt and tls.key for that. By default the certificate is gRPC's.
+  tlsSecret: ""
+
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. By default the certificate is from the fleet's own CA.
   existingSecret: ""

@@ -102,6 +102,7 @@ pub fn workload(number: usize, image: &Image) -> InventoryItem {
 fn warning(number: usize, Image { running: image, .. }: &Image, time: Timestamp) -> Event {
     let finding = Finding {
         has_revoked_signer: false,
+        ending: String::new(),
         deadline: None,
         policy: POLICY.to_owned(),
         image: image.clone(),

@@ -189,8 +189,8 @@ impl Link {
             epoch: self.epoch.clone(),
             sequence: *sequence,
             changed,
-            removed: Vec::new(),
             whole,
+            ..SyncRequest::default()
         };
         let reply = InventoryServiceClient::new(self.connection.clone()).sync(request).await?.into_inner();
         ensure!(!reply.start_over, "the service has lost an inventory report");

@@ -23,6 +23,7 @@ impl PolicySet {
     ) -> ClusterPolicies {
         let outline = |policy: &ImagePolicy| PolicyOutline {
             name: policy.name.clone(),
+            help: policy.help.clone(),
             globs: policy.globs.clone(),
             resources: policy.resources.clone(),
             reads: policy.reads(),

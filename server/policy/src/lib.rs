@@ -13,10 +13,12 @@ mod fingerprint;
 mod image;
 mod overreach;
 mod plan;
+mod privileged;
 mod read;
 mod set;
 mod transition;
 mod trust;
+mod urls;
 mod vap;
 
 pub use batch::{Batch, SourceFile};
@@ -26,9 +28,10 @@ pub use check::{
 pub use conflicts::stray;
 pub use discovery::{Discovery, KnownAnchor};
 pub use documents::{
-    ClusterSettings, Demotion, Document, DocumentId, ImagePolicy, Kind, Language, Level, Mirror,
-    Prerequisite, Region, Registries, RegistrySettings, Revocation, Rollout, Wanted, Workloads, check_label,
-    check_name, parse_selector,
+    Channel, ChannelFormat, Claims, ClusterSettings, Demotion, Document, DocumentId, Grant, GrantedRole,
+    Hidden, IdentityProvider, ImagePolicy, Kind, Language, Level, Mirror, Prerequisite, Receiver, Region,
+    Registries, RegistrySettings, Revocation, Rollout, Topic, Wanted, Workloads, check_label, check_name,
+    check_team, has_audience, parse_selector,
 };
 pub use evidence::{Attestation, Details, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;
@@ -38,13 +41,14 @@ pub use image::{
 };
 pub use overreach::CLUSTER_NAME_LABEL;
 pub use plan::PolicyMode;
-pub use read::{Problem, Severity, read_manifests};
+pub use read::{Manifest, Problem, Severity, read_manifests};
 pub use set::PolicySet;
 pub use transition::{ClusterChange, Ending, Tightening, Transition};
 pub use trust::{
     Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,
     TufRepository,
 };
+pub use urls::{is_confidential, is_loopback};
 pub use vap::{
     Actions, Binding, Bound, CelPolicy, Failure, FailureKind, Intercept, NativePolicy, ParamRef, Request,
     ResourceName, ResourceRule, Review, Reviewed, ScanScope,

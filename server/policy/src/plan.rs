@@ -64,7 +64,7 @@ impl PolicySet {
         for policy in self.policies().filter(|policy| self.rollout(&policy.name).reaches(cluster)) {
             let scope = format!("{:?}", (&policy.globs, &policy.resources, self.staging(policy, cluster)));
             let access = self.access().policies.get(&policy.name);
-            policies.push((&policy.name, scope, policy.background, policy.terms(), access));
+            policies.push((&policy.name, &policy.help, scope, policy.background, policy.terms(), access));
         }
         let settings = self.settings(cluster);
         let settings = format!("{:?}", (&settings.namespaces, settings.workloads, settings.no_match));
@@ -94,6 +94,8 @@ impl PolicySet {
             Content::Exception(exception) => is_cel(&exception.policy),
             Content::Data(_) | Content::Param => self.params().contains(document.body()),
             Content::ImagePolicy(_)
+            | Content::IdentityProvider(_)
+            | Content::Channel(_)
             | Content::TrustRoot(_)
             | Content::Registry(..)
             | Content::Revocation(_) => false,

@@ -1,5 +1,6 @@
 //! All the documents of one revision, with their references followed and ready for deciding.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use serde_json::Value;
 
 use crate::access::Access;
 use crate::documents::{
-    ClusterSettings, Content, Demotion, Document, DocumentId, ImagePolicy, Prerequisite, Registries,
-    Revocation, Rollout,
+    Channel, ClusterSettings, Content, Demotion, Document, DocumentId, IdentityProvider, ImagePolicy,
+    Library, Prerequisite, Registries, Revocation, Rollout,
 };
 use crate::evidence::Signature;
 use crate::fingerprint::Fingerprint;
@@ -38,17 +39,35 @@ pub struct PolicySet {
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
     prerequisites: Vec<(DocumentId, Prerequisite)>,
+    identity_providers: Vec<Arc<IdentityProvider>>,
+    channels: Vec<Arc<Channel>>,
 }
 
 impl PolicySet {
     /// Fails if a document refers to one that is missing or unfit.
     pub fn new<'a>(documents: impl IntoIterator<Item = &'a Document>) -> Result<Self, Vec<Problem>> {
-        let all: Vec<&Document> = documents.into_iter().collect();
+        Self::link(documents.into_iter().collect(), None)
+    }
+
+    /// This is for files that are kept apart from their registry Secrets. Returns a warning for each that is missing.
+    pub fn with_any_logins<'a>(
+        documents: impl IntoIterator<Item = &'a Document>,
+    ) -> Result<(Self, Vec<Problem>), Vec<Problem>> {
+        let missing_logins = RefCell::default();
+        let set = Self::link(documents.into_iter().collect(), Some(&missing_logins))?;
+        Ok((set, missing_logins.into_inner()))
+    }
+
+    fn link(
+        all: Vec<&Document>,
+        missing_logins: Option<&RefCell<Vec<Problem>>>,
+    ) -> Result<Self, Vec<Problem>> {
         let (mut set, mut registries, mut problems) = (Self::default(), Registries::new(), Vec::new());
         let mut bindings: Vec<Arc<Binding>> = Vec::new();
         let mut demotions: Vec<Demotion> = Vec::new();
         for document in &all {
-            let Ok(linked) = document.link(&all).map_err(|errors| problems.extend(errors)) else { continue };
+            let linked = document.link(Library::of(&all, missing_logins));
+            let Ok(linked) = linked.map_err(|errors| problems.extend(errors)) else { continue };
             set.prerequisites.extend(
                 linked.prerequisites().iter().map(|prerequisite| (linked.id().clone(), prerequisite.clone())),
             );
@@ -77,6 +96,8 @@ impl PolicySet {
                 }),
                 Content::Revocation(revocation) => set.revocations.push(revocation),
                 Content::Binding(binding) => bindings.push(binding),
+                Content::IdentityProvider(provider) => set.identity_providers.push(provider),
+                Content::Channel(channel) => set.channels.push(channel),
                 Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
             }
         }
@@ -233,6 +254,14 @@ impl PolicySet {
     /// When the next exception ends.
     pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
         self.all_exceptions().map(|exception| exception.expires).filter(|expires| *expires > now).min()
+    }
+
+    pub fn identity_providers(&self) -> &[Arc<IdentityProvider>] {
+        &self.identity_providers
+    }
+
+    pub fn channels(&self) -> &[Arc<Channel>] {
+        &self.channels
     }
 
     pub fn registries(&self) -> &Arc<Registries> {

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
 use super::readiness::select_clusters;
-use super::{App, Result};
+use super::{Result, View};
 
 /// A share that rises by less in a week is taken to stand still. `reporting.pace` has the same.
 const LEAST_PACE: f64 = 0.05;
@@ -22,11 +22,11 @@ pub struct PacedAdoption {
     pub done_on: Option<Date>,
 }
 
-impl App {
+impl View<'_> {
     /// `clusters` is a label selector, as the user wrote it.
     pub async fn adoption(&self, dimension: &str, clusters: &str) -> Result<Vec<PacedAdoption>> {
         let (rows, earlier) = match clusters {
-            "" => (self.store.adoption(dimension).await?, self.store.earlier_adoption(dimension).await?),
+            "" => (self.counts_by(dimension).await?, self.earlier_counts_by(dimension).await?),
             selector => self.adoption_in(dimension, selector).await?,
         };
         let earlier: HashMap<_, _> = earlier.iter().map(|row| (&row.adoption.name, row)).collect();
@@ -38,6 +38,22 @@ impl App {
         Ok(rows.into_iter().map(with_pace).collect())
     }
 
+    pub(super) async fn counts_by(&self, dimension: &str) -> Result<Vec<Adoption>> {
+        Ok(match self.teams() {
+            None => self.store.adoption(dimension).await?,
+            Some(teams) => self.store.team_adoption(teams, dimension, None).await?,
+        })
+    }
+
+    /// History is kept by team, and not by anything else within one, so a team has no other pace.
+    async fn earlier_counts_by(&self, dimension: &str) -> Result<Vec<EarlierAdoption>> {
+        Ok(match (self.teams(), dimension) {
+            (None, _) | (Some(_), "team") => self.store.earlier_adoption(dimension).await?,
+            (Some(teams), "fleet") => self.store.earlier_team_adoption(teams).await?,
+            (Some(_), _) => Vec::new(),
+        })
+    }
+
     /// History is kept by cluster, and not by team or policy within one, so those have no pace here.
     async fn adoption_in(
         &self,
@@ -46,8 +62,11 @@ impl App {
     ) -> Result<(Vec<Adoption>, Vec<EarlierAdoption>)> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
-        let (_, clusters) = select_clusters(&snapshot, selector)?;
+        let (_, clusters) = select_clusters(&snapshot, &self.clusters().await?, selector)?;
         let ids: Vec<ClusterId> = clusters.iter().map(|cluster| cluster.id).collect();
+        if let Some(teams) = self.teams() {
+            return Ok((self.store.team_adoption(teams, dimension, Some(&ids)).await?, Vec::new()));
+        }
         let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
         let earlier = match dimension {
             "cluster" => self.store.earlier_adoption(dimension).await?,

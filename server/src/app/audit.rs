@@ -3,11 +3,12 @@
 use countersign_store::{AuditEntry, BreakGlassGrant, Filter};
 use jiff::Timestamp;
 
-use super::{App, Error, Result};
+use super::{Error, Result, View};
 
-impl App {
+impl View<'_> {
     /// Newest first.
     pub async fn audit(&self, since: Option<Timestamp>, limit: Option<u32>) -> Result<Vec<AuditEntry>> {
+        self.require_whole_fleet()?;
         Ok(self.store.audit(since, limit).await?)
     }
 
@@ -15,7 +16,7 @@ impl App {
         if filter.policy.is_some() {
             return Err(Error::input("break glass is for every policy; leave out --policy"));
         }
-        self.require_cluster(filter)?;
-        Ok(self.store.break_glass_grants(filter).await?)
+        self.require_cluster(filter).await?;
+        Ok(self.store.break_glass_grants(&self.narrow(filter)).await?)
     }
 }

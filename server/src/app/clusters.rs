@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use countersign_policy::{check_label, check_name};
-use countersign_store::{AuditedChange, Author, Cluster, ClusterId, Contact, Role};
+use countersign_store::{AuditedChange, Cluster, ClusterId, Contact, Role};
 use countersign_workload::Labels;
 
+use super::access::{Caller, Right};
 use super::documents::{Edit, EditOptions, Edited, Guard, Submitted};
-use super::tokens::{Access, Rotation, Validity};
-use super::{App, Error, Result};
+use super::tokens::{Access, Holder, Rotation, Validity};
+use super::{App, Error, Result, View};
 use crate::fleet::with_name_label;
 use crate::token;
 
@@ -16,12 +17,12 @@ impl App {
     /// `known_token` is the one in the join file, if the caller has one. Adding again then changes nothing.
     pub async fn add_cluster(
         &self,
-        author: &Author,
-        caller_role: Role,
+        caller: &Caller,
         name: String,
         labels: &Labels,
         known_token: String,
     ) -> Result<Access> {
+        let author = &caller.author(Right::Enrol)?;
         check_name(&name).map_err(|rule| Error::invalid(&name, rule))?;
         check_labels(labels)?;
         let subject = &with_labels(&name, labels);
@@ -34,7 +35,7 @@ impl App {
         let is_joined =
             self.fleet.now().token(token::hash(&known_token)).is_some_and(|known| known.role == role);
         // Without this check, an enrol token could speak for any cluster.
-        let is_own = caller_role == Role::Admin || (cluster.added_by == author.name && cluster.uid.is_none());
+        let is_own = caller.is_admin() || (cluster.added_by == author.name && cluster.uid.is_none());
         if !(is_joined || is_own) {
             return Err(Error::ClusterExists(name));
         }
@@ -45,24 +46,31 @@ impl App {
             return Ok(self.access(known_token));
         }
         // An enrol token must not keep a spare.
-        let overlap = if caller_role == Role::Admin { None } else { Some(Duration::ZERO) };
-        self.issue(author, "token add", token_name(&name), role, Validity { lifetime: None, overlap }).await
+        let overlap = if caller.is_admin() { None } else { Some(Duration::ZERO) };
+        self.issue(
+            author,
+            "token add",
+            Holder::of_cluster(token_name(&name), role),
+            Validity { lifetime: None, overlap },
+        )
+        .await
     }
 
     /// A cluster that was rebuilt loses its old token at once, and any Kubernetes cluster may take its place.
     pub async fn rotate_cluster(
         &self,
-        author: &Author,
+        caller: &Caller,
         name: &str,
         rotation: Rotation,
         is_rebuilt: bool,
     ) -> Result<Access> {
+        let author = &caller.author(Right::Administer)?;
         let cluster = self.cluster_named(name).await?;
         let overlap = if is_rebuilt { Duration::ZERO } else { rotation.overlap };
         let role = Role::Cluster(cluster.id);
         let action = if is_rebuilt { "cluster rotate --rebuilt" } else { "cluster rotate" };
         let validity = Validity { lifetime: rotation.lifetime, overlap: Some(overlap) };
-        let access = self.issue(author, action, token_name(name), role, validity).await?;
+        let access = self.issue(author, action, Holder::of_cluster(token_name(name), role), validity).await?;
         if is_rebuilt {
             self.store.bind_cluster(cluster.id, None).await?;
             self.fleet.catch_up().await;
@@ -89,18 +97,18 @@ impl App {
 
     pub async fn label_cluster(
         &self,
-        author: &Author,
+        caller: &Caller,
         name: &str,
         set: &Labels,
         remove: &[String],
         options: EditOptions,
     ) -> Result<Edited> {
+        let mut guard = Guard::new(self, caller, "cluster label", options)?;
         check_labels(set)?;
         for key in remove {
             check_label(key, "").map_err(|rule| Error::invalid(key, rule))?;
         }
         self.fleet.catch_up().await;
-        let mut guard = Guard::new(self, author, "cluster label", options);
         loop {
             let mut edit = Edit::begin(self).await?;
             let cluster = edit.clusters().await?.into_iter().find(|cluster| cluster.name == name);
@@ -111,13 +119,14 @@ impl App {
             let policies = edit.policies_with_only(&[])?;
             let Submitted::Done(edited) = guard.submit(edit, policies, Vec::new()).await? else { continue };
             if !options.dry_run && !edited.is_refused {
-                tracing::info!(author = author.name, ?set, ?remove, "labelled the cluster {name}");
+                tracing::info!(author = caller.principal.name, ?set, ?remove, "labelled the cluster {name}");
             }
             return Ok(edited);
         }
     }
 
-    pub async fn remove_cluster(&self, author: &Author, name: &str) -> Result<()> {
+    pub async fn remove_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
+        let author = &caller.author(Right::Administer)?;
         let cluster = self.cluster_named(name).await?;
         self.store
             .remove_cluster(cluster.id, AuditedChange { author, action: "cluster remove", subject: name })
@@ -127,15 +136,26 @@ impl App {
         Ok(())
     }
 
-    /// Lists each cluster with its shim's last contact, if it has had one.
-    pub async fn list_clusters(&self) -> Result<Vec<(Cluster, Option<Contact>)>> {
-        Ok(self.store.contacts().await?)
-    }
-
     /// Finds the cluster as the database has it now, whichever replica last changed it.
     async fn cluster_named(&self, name: &str) -> Result<Cluster> {
         self.fleet.catch_up().await;
         self.fleet.now().cluster_named(name).cloned().ok_or_else(|| Error::NoCluster(name.to_owned()))
+    }
+}
+
+impl View<'_> {
+    /// Lists each cluster with its shim's last contact, if it has had one.
+    pub async fn list_clusters(&self) -> Result<Vec<(Cluster, Option<Contact>)>> {
+        let visible = self.clusters().await?;
+        let mut clusters = self.store.contacts().await?;
+        clusters.retain(|(cluster, _)| visible.has(&cluster.name));
+        if self.teams().is_some() {
+            // It counts every team's events.
+            for contact in clusters.iter_mut().filter_map(|(_, contact)| contact.as_mut()) {
+                contact.events_dropped = 0;
+            }
+        }
+        Ok(clusters)
     }
 }
 

@@ -23,12 +23,30 @@ pub enum Error {
     OverRate,
     #[error("this cluster has its full share of requests in progress (--max-requests)")]
     OverShare,
+    #[error(
+        "the identity provider {0} does not answer as it should; an admin can see why with `countersign doctor`"
+    )]
+    ProviderUnavailable(String),
+    #[error("too many sign-ins are under way; try again")]
+    TooManySignIns,
     #[error("the service failed; see the service's log")]
     Internal,
 
     // The caller may not do it.
     #[error("the token is missing, has ended, or is not one of this fleet's")]
     UnknownToken,
+    #[error("the ID token is refused: {0}")]
+    IdTokenRefused(String),
+    #[error("no grant lets {0} in; ask an admin to add one to the IdentityProvider")]
+    NoGrant(String),
+    #[error("the sign-in failed: {0}")]
+    SignInFailed(String),
+    #[error("a planner may not change anything; add --dry-run")]
+    OnlyDryRuns,
+    #[error("a viewer with teams may not make this call, which is about the whole fleet")]
+    OnlyOwnTeams,
+    #[error("only a viewer with teams, or an admin, may ask for an exception")]
+    NeedsTeam,
     #[error("this call needs a cluster's token; use a join file from `countersign cluster add`")]
     NeedsClusterToken,
     #[error("a token with the role {0} may not make this call; use an admin's")]
@@ -48,7 +66,7 @@ pub enum Error {
     #[error("no cluster has the labels {0}; see `countersign cluster list`")]
     NoClusterWithLabels(String),
     #[error(
-        "the cluster {cluster} has no such namespace as {namespace:?}, or none with a workload or an event yet; check the name, or leave out --namespace"
+        "the cluster {cluster} has no such namespace as {namespace:?}, by what its shim has reported; check the name, or leave out --namespace"
     )]
     NoNamespace { cluster: String, namespace: String },
     #[error("no {kind} is named {name:?}; see `countersign get {kind}`")]
@@ -63,6 +81,10 @@ pub enum Error {
     NoRevision(i64),
     #[error("no version of a Secret named {0:?} is stored")]
     NoStoredSecret(String),
+    #[error("no IdentityProvider is named {0:?}")]
+    NoProvider(String),
+    #[error("no request is named {0:?}; see `countersign exceptions requests`")]
+    NoRequest(String),
     #[error("no token is named {0:?}; see `countersign token list`")]
     NoToken(String),
 
@@ -85,6 +107,14 @@ pub enum Error {
     Unsafe(Vec<String>),
     #[error("{0} is the last admin token; use `countersign token rotate {0} --overlap 0s --out FILE`")]
     LastAdminToken(String),
+    #[error(
+        "{place} has no namespace {namespace:?} that is {whose}; a namespace's own team label says whose it is"
+    )]
+    NotTeamsNamespace { place: String, namespace: String, whose: String },
+    #[error("you have made this request yourself, so another admin must approve it")]
+    OwnRequest,
+    #[error("the request {name} waits no longer: it is {status}")]
+    RequestClosed { name: String, status: &'static str },
 
     // Something changed while it was being done.
     #[error("the fleet's documents or labels changed meanwhile; run the command again")]

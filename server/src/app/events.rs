@@ -9,7 +9,7 @@ use countersign_workload::text::{one_line, shorten};
 use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{App, Error, Result};
+use super::{App, Error, Result, View};
 use crate::fleet::Snapshot;
 use crate::metrics::Metrics;
 use crate::record::sighting_of;
@@ -36,7 +36,9 @@ impl App {
         let work = async move { store_and_count(&store, &snapshot, &metrics, cluster, &report).await };
         tokio::spawn(work).await.map_err(Error::internal)?
     }
+}
 
+impl View<'_> {
     /// The events are read a page at a time, as the caller takes them.
     pub async fn list_events(
         &self,
@@ -44,6 +46,7 @@ impl App {
         limit: Option<u32>,
     ) -> Result<BoxStream<'static, Result<ListedEvent>>> {
         self.require_past_cluster(filter.place.cluster.as_deref()).await?;
+        let filter = EventFilter { place: self.narrow(&filter.place), ..filter };
         let start = (self.store.clone(), filter, None, limit.unwrap_or(u32::MAX));
         let pages = stream::try_unfold(start, |(store, filter, after, left)| async move {
             let page = store.events(&filter, after, left.min(PAGE_SIZE)).await?;

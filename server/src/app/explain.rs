@@ -5,20 +5,18 @@ use std::collections::BTreeSet;
 use countersign_decision::{Place, Reason, WorkloadName};
 use countersign_policy::{PolicySet, Selection};
 use countersign_proto::v1::Container;
-use countersign_store::{Cluster, EventFilter, Filter, StoredWorkload, WorkloadSearch};
+use countersign_store::{Cluster, EventFilter, Filter, WorkloadKey};
 use countersign_workload::{ImageRef, Labels, Spellings};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{App, Error, Result};
+use super::namespaces::{DEFAULT_NAMESPACE, Sight, closed_note};
+use super::view::Visible;
+use super::{Error, Result, View};
 use crate::engine::Purpose;
 use crate::fleet::Snapshot;
 use crate::wire::storable;
 use crate::workload::{Item, Judge, Judged, Parts};
-
-/// Every cluster has this namespace.
-const DEFAULT_NAMESPACE: &str = "default";
-const PAGE_LENGTH: u32 = 500;
 
 pub struct Explain {
     pub image: String,
@@ -32,42 +30,49 @@ pub struct Explain {
 pub enum Explanation {
     /// The image would not be judged at all, for this reason.
     Skipped(String),
-    /// Each note says where the answer could be different.
-    Judged { judged: Vec<Judged>, notes: Vec<String> },
+    /// Each note says where the answer could be different. Only these `policies` may be named.
+    Judged { judged: Vec<Judged>, notes: Vec<String>, policies: Visible },
 }
 
 /// What a cluster's inventory says of the place that is asked about.
 #[derive(Default)]
 struct Inventoried<'a> {
     is_namespace_missing: bool,
+    /// The namespace is not the team's, so its exceptions are not the team's to see.
+    is_closed: bool,
     /// The shim or the service runs in the namespace.
     is_exempt: bool,
     namespace_labels: Option<Labels>,
     workload: Option<Item<'a>>,
+    is_another_teams_workload: bool,
 }
 
-impl App {
+/// What the inventory has under a workload's name.
+pub(super) enum Namesake<'a> {
+    None,
+    InView(Box<Item<'a>>),
+    AnotherTeams,
+}
+
+impl View<'_> {
     pub async fn explain(&self, request: &Explain, due: Instant) -> Result<Explanation> {
         let snapshot = self.fleet.now();
         let policies = &snapshot.policies;
         let namespace = &request.namespace;
         let mut place = Place { namespace, ..Place::nowhere() };
-        let mut inventoried = Inventoried::default();
+        let mut inventoried = Inventoried { is_closed: self.teams().is_some(), ..Inventoried::default() };
         if let Some(name) = &request.cluster {
-            let cluster = snapshot.cluster_named(name).ok_or_else(|| Error::NoCluster(name.clone()))?;
+            let cluster = self.cluster(&snapshot, name).await?;
             place.cluster = &cluster.name;
             place.cluster_labels = &cluster.labels;
             // `explain` must answer while Postgres is away.
-            inventoried = self.look_up(&snapshot, cluster, request).await.unwrap_or_default();
+            inventoried = self.look_up(&snapshot, cluster, request).await.unwrap_or(inventoried);
         }
         let labels = inventoried.namespace_labels.as_ref();
-        if !policies.settings(place.cluster_labels).namespaces.covers(namespace, labels) {
-            return Ok(Explanation::Skipped(format!(
-                "the cluster's settings leave out the namespace {namespace}"
-            )));
-        }
-        if inventoried.is_exempt {
-            return Ok(Explanation::Skipped(format!("Countersign itself runs in the namespace {namespace}")));
+        if let Some(why) =
+            why_skipped(policies, place.cluster_labels, namespace, labels, inventoried.is_exempt)
+        {
+            return Ok(Explanation::Skipped(why));
         }
         if inventoried.is_namespace_missing {
             return Err(Error::NoNamespace {
@@ -77,14 +82,24 @@ impl App {
         }
 
         let mut notes = Vec::new();
-        if request.cluster.is_some() && labels.is_none() {
-            notes.push(format!(
-                "the labels of the namespace {namespace} are not known, so it is judged as having none"
-            ));
-        }
         let name_label = Labels::from([("kubernetes.io/metadata.name".to_owned(), namespace.clone())]);
         place.namespace_labels = Some(labels.unwrap_or(&name_label));
-        if let Some(workload) = &request.workload {
+        match (inventoried.is_closed, &request.cluster) {
+            (true, Some(_)) => {
+                notes.push(closed_note(namespace));
+                place.namespace_labels = None;
+            }
+            (true, None) => notes.push("give --cluster to have your namespace's exceptions count".to_owned()),
+            (false, Some(_)) if labels.is_none() => notes.push(format!(
+                "the labels of the namespace {namespace} are not known, so it is judged as having none"
+            )),
+            (false, _) => {}
+        }
+        if inventoried.is_closed {
+            place.namespace = "";
+        } else if let Some(workload) =
+            request.workload.as_ref().filter(|_| !inventoried.is_another_teams_workload)
+        {
             place.workload = workload;
         }
         match (&inventoried.workload, &request.workload) {
@@ -96,7 +111,7 @@ impl App {
         }
 
         let judge = Judge {
-            engine: &self.engine,
+            engine: &self.app.engine,
             policies,
             selection: Selection::All,
             purpose: Purpose::Request,
@@ -110,10 +125,31 @@ impl App {
             None => judge.image(place, Parts::bare_pod(), &request.image).await,
         };
         notes.extend(undecided_policies(&judged));
-        if request.workload.is_none() {
-            notes.extend(exceptions_for_workloads(policies, place, &judged));
+        if request.workload.is_none()
+            && let Ok(visible) = self.own_exceptions().await
+        {
+            notes.extend(exceptions_for_workloads(policies, place, &judged, &visible));
         }
-        Ok(Explanation::Judged { judged, notes })
+        let policies = if inventoried.is_closed { self.policies().await? } else { Visible::All };
+        Ok(Explanation::Judged { judged, notes, policies })
+    }
+
+    /// The kind may be written in any case, as with kubectl.
+    pub(super) async fn namesake<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        cluster: &Cluster,
+        namespace: &str,
+        WorkloadName { kind, name }: &WorkloadName,
+    ) -> Result<Namesake<'a>> {
+        let key = WorkloadKey { namespace: storable(namespace), kind: storable(kind), name: storable(name) };
+        Ok(match self.store.workload_named(cluster.id, &key).await? {
+            Some((_, team)) if !self.sees_team(&team) => Namesake::AnotherTeams,
+            Some((stored, _)) => {
+                Item::read(snapshot, &stored).map(Box::new).map_or(Namesake::None, Namesake::InView)
+            }
+            None => Namesake::None,
+        })
     }
 
     async fn look_up<'a>(
@@ -121,33 +157,34 @@ impl App {
         snapshot: &'a Snapshot,
         cluster: &Cluster,
         request: &Explain,
-    ) -> countersign_store::Result<Inventoried<'a>> {
-        let namespace = storable(&request.namespace);
-        let Some(neighbour) = self.store.workload_in(cluster.id, &namespace).await? else {
-            let is_namespace_missing = self.is_namespace_missing(cluster, namespace).await?;
-            return Ok(Inventoried { is_namespace_missing, ..Inventoried::default() });
+    ) -> Result<Inventoried<'a>> {
+        let namespace = match self.namespace(snapshot, cluster, &request.namespace).await? {
+            Sight::Known(namespace) => namespace,
+            Sight::Closed => return Ok(Inventoried { is_closed: true, ..Inventoried::default() }),
+            Sight::Unreported => {
+                let is_namespace_missing =
+                    self.is_namespace_missing(cluster, storable(&request.namespace)).await?;
+                return Ok(Inventoried { is_namespace_missing, ..Inventoried::default() });
+            }
         };
-        let neighbour = Item::read(snapshot, &neighbour).map(|item| item.reported);
         let mut inventoried = Inventoried {
-            is_exempt: neighbour.as_ref().is_some_and(|reported| reported.exempt),
-            namespace_labels: neighbour.map(|reported| reported.namespace_labels),
+            is_exempt: namespace.is_exempt,
+            namespace_labels: Some(namespace.labels),
             ..Inventoried::default()
         };
-        if let Some(name) = &request.workload
-            && let Some(stored) = self.find_workload(cluster, &namespace, name).await?
-        {
-            inventoried.workload = Item::read(snapshot, &stored);
+        if let Some(name) = &request.workload {
+            match self.namesake(snapshot, cluster, &request.namespace, name).await? {
+                Namesake::InView(item) => inventoried.workload = Some(*item),
+                Namesake::AnotherTeams => inventoried.is_another_teams_workload = true,
+                Namesake::None => {}
+            }
         }
         Ok(inventoried)
     }
 
-    /// Shims report workloads and not namespaces, so one with no workload is known only by its events.
+    /// A shim of version 0.1 reports no namespace that has no workload, so that is known only by its events.
     /// Of a cluster that sends no inventory, nothing can be said.
-    async fn is_namespace_missing(
-        &self,
-        cluster: &Cluster,
-        namespace: String,
-    ) -> countersign_store::Result<bool> {
+    async fn is_namespace_missing(&self, cluster: &Cluster, namespace: String) -> Result<bool> {
         if namespace == DEFAULT_NAMESPACE
             || !self.store.clusters_with_inventory().await?.contains(&cluster.id)
         {
@@ -161,32 +198,20 @@ impl App {
             .await?
             .is_empty())
     }
+}
 
-    /// The kind may be written in any case, as with kubectl.
-    async fn find_workload(
-        &self,
-        cluster: &Cluster,
-        namespace: &str,
-        name: &WorkloadName,
-    ) -> countersign_store::Result<Option<StoredWorkload>> {
-        let search = WorkloadSearch {
-            clusters: vec![cluster.id],
-            names: vec![storable(&name.name)],
-            namespaces: Vec::new(),
-        };
-        let mut after = 0;
-        loop {
-            let page = self.store.search_workloads(&search, after, PAGE_LENGTH).await?;
-            let Some(last) = page.last() else { return Ok(None) };
-            after = last.id;
-            for found in page {
-                if found.key.namespace == namespace && found.key.kind.eq_ignore_ascii_case(&name.kind) {
-                    let stored = |body| StoredWorkload { id: found.id, cluster_id: found.cluster_id, body };
-                    return Ok(found.body.map(stored));
-                }
-            }
-        }
+/// Says why nothing in a namespace is judged, if that is so.
+pub(super) fn why_skipped(
+    policies: &PolicySet,
+    cluster: &Labels,
+    namespace: &str,
+    labels: Option<&Labels>,
+    is_exempt: bool,
+) -> Option<String> {
+    if !policies.settings(cluster).namespaces.covers(namespace, labels) {
+        return Some(format!("the cluster's settings leave out the namespace {namespace}"));
     }
+    is_exempt.then(|| format!("Countersign itself runs in the namespace {namespace}"))
 }
 
 fn undecided_policies(judged: &[Judged]) -> BTreeSet<String> {
@@ -201,7 +226,12 @@ fn undecided_policies(judged: &[Judged]) -> BTreeSet<String> {
 }
 
 /// Names the exceptions that would lift a finding if the image were in a certain workload.
-fn exceptions_for_workloads(policies: &PolicySet, place: Place<'_>, judged: &[Judged]) -> BTreeSet<String> {
+fn exceptions_for_workloads(
+    policies: &PolicySet,
+    place: Place<'_>,
+    judged: &[Judged],
+    visible: &Visible,
+) -> BTreeSet<String> {
     let now = Timestamp::now();
     let mut notes = BTreeSet::new();
     for judged in judged {
@@ -213,7 +243,8 @@ fn exceptions_for_workloads(policies: &PolicySet, place: Place<'_>, judged: &[Ju
         for policy in liftable.filter_map(|finding| finding.policy.as_deref()) {
             for exception in policies.exceptions(policy) {
                 let Some(workload) = &exception.scope.workload else { continue };
-                if now < exception.expires
+                if visible.has(&exception.name)
+                    && now < exception.expires
                     && exception.is_for_cluster(place.cluster, place.cluster_labels)
                     && exception.scope.covers_workload(place.namespace, workload)
                     && exception.scope.covers_image(&image)

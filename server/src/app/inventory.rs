@@ -2,8 +2,10 @@
 
 use countersign_decision::Readers;
 use countersign_policy::Fingerprint;
-use countersign_proto::v1::{InventoryItem, Loan, LoginRequest, SyncRequest, SyncResponse, WorkloadId};
-use countersign_store::{ClusterId, InventoryReport, ReportedWorkload, WorkloadKey};
+use countersign_proto::v1::{
+    InventoryItem, Loan, LoginRequest, Namespace, SyncRequest, SyncResponse, WorkloadId,
+};
+use countersign_store::{ClusterId, InventoryReport, ReportedNamespace, ReportedWorkload, WorkloadKey};
 use prost::Message as _;
 
 use super::{App, Error, Result};
@@ -14,7 +16,8 @@ const REQUESTS_AT_ONCE: u32 = 64;
 
 impl App {
     pub async fn sync_inventory(&self, cluster: ClusterId, request: SyncRequest) -> Result<SyncResponse> {
-        let SyncRequest { epoch, sequence, mut changed, removed, whole } = request;
+        let SyncRequest { epoch, sequence, mut changed, removed, whole, namespaces, removed_namespaces } =
+            request;
         let snapshot = self.fleet.now();
         let labels = &snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?.labels;
         let readers = snapshot.policies.inventory_readers(labels);
@@ -26,6 +29,8 @@ impl App {
             sequence,
             changed: changed.iter().filter_map(row).collect(),
             removed: removed.iter().map(key).collect(),
+            namespaces: namespaces.iter().map(namespace_row).collect(),
+            removed_namespaces: removed_namespaces.iter().map(|name| storable(name)).collect(),
             is_whole: whole,
         };
         let Some((findings_version, rescan)) = self.store.sync_inventory(cluster, &report).await? else {
@@ -68,6 +73,11 @@ fn row(item: &InventoryItem) -> Option<ReportedWorkload> {
         break_glass: item.break_glass.as_deref().map(storable),
         body: item.encode_to_vec(),
     })
+}
+
+fn namespace_row(namespace: &Namespace) -> ReportedNamespace {
+    let labels = namespace.labels.iter().map(|(key, value)| (storable(key), storable(value))).collect();
+    ReportedNamespace { name: storable(&namespace.name), labels, is_exempt: namespace.exempt }
 }
 
 fn key(id: &WorkloadId) -> WorkloadKey {

@@ -1,9 +1,11 @@
-//! The use cases: what the service does for a command, a shim or the web page. Each is a method of
-//! [`App`], and fails with an [`Error`]. Nothing here knows how it was called.
+//! The use cases: what the service does for a command, a shim or the web page. Those that read are
+//! methods of [`View`], and the others of [`App`]. Each fails with an [`Error`], and none knows how it was called.
 
+pub mod access;
 mod admission;
 pub mod adoption;
 mod audit;
+pub mod check;
 mod clusters;
 pub mod doctor;
 pub mod documents;
@@ -14,6 +16,8 @@ pub mod explain;
 pub mod images;
 mod inventory;
 mod load;
+mod namespaces;
+mod notices;
 mod objects;
 mod passes;
 mod past_jobs;
@@ -24,8 +28,10 @@ mod rescan;
 pub mod revoke;
 pub mod rollouts;
 pub mod tokens;
+mod view;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_proto::v1::ServicePod;
 use countersign_store::Store;
@@ -34,10 +40,12 @@ use tokio::sync::watch;
 pub use error::{Error, Result};
 pub use load::Load;
 pub use objects::Evaluators;
+pub use view::View;
 
 use crate::engine::Engine;
 use crate::expiry::Expiry;
 use crate::fleet::Fleet;
+use crate::issuers::Issuers;
 use crate::metrics::Metrics;
 use crate::signers::Signers;
 
@@ -48,8 +56,11 @@ pub struct App {
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
     pub signers: Arc<Signers>,
+    pub issuers: Issuers,
     pub evaluators: Evaluators,
     pub load: Load,
+    /// A session of the web page lasts this long at most.
+    pub session_lifetime: Duration,
     /// Join files tell shims to find the service at this address.
     pub address: String,
     /// Shims look for this Pod, to find out whether the service runs in their cluster.

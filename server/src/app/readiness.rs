@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::past_jobs::JobTrial;
 use super::preview::Affected;
-use super::{App, Error, Result};
+use super::view::Visible;
+use super::{App, Error, Result, View};
 use crate::fleet::Snapshot;
 use crate::record;
 
@@ -26,19 +27,21 @@ pub struct NotedReadiness {
     pub notes: Vec<String>,
 }
 
-impl App {
+impl View<'_> {
     /// `clusters` is a label selector, as the user wrote it.
     pub async fn readiness(&self, policy: Option<&str>, clusters: &str) -> Result<Vec<NotedReadiness>> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
-        if let Some(policy) = policy.filter(|policy| snapshot.policies.is_scanned(policy).is_none()) {
+        if let Some(policy) = policy
+            && !self.has_policy(policy).await?
+        {
             return Err(Error::NoPolicy(policy.to_owned()));
         }
-        let (_, clusters) = select_clusters(&snapshot, clusters)?;
-        record::catch_up(&self.store).await;
-        self.settled_doubts(policy, &clusters, Instant::now() + LISTING_PATIENCE).await?;
+        let (_, clusters) = select_clusters(&snapshot, &self.clusters().await?, clusters)?;
+        record::catch_up(self.store).await;
+        self.app.settled_doubts(policy, &clusters, Instant::now() + LISTING_PATIENCE).await?;
         let names: HashSet<&String> = clusters.iter().map(|cluster| &cluster.name).collect();
-        let mut rows = self.store.readiness(policy).await?;
+        let mut rows = self.readiness_rows(policy).await?;
         rows.retain(|row| names.contains(&row.cluster));
         let mut notes = self.notes_on_one_offs(&snapshot, policy, &clusters).await?;
         let noted = |readiness: Readiness| NotedReadiness {
@@ -46,6 +49,14 @@ impl App {
             readiness,
         };
         Ok(rows.into_iter().map(noted).collect())
+    }
+
+    /// For a team, a policy is ready if nothing of the team's own is in the way.
+    pub(super) async fn readiness_rows(&self, policy: Option<&str>) -> Result<Vec<Readiness>> {
+        Ok(match self.teams() {
+            None => self.store.readiness(policy).await?,
+            Some(teams) => self.store.team_readiness(teams, policy).await?,
+        })
     }
 
     /// Returns, by policy and cluster, a line for each Pod or Job that ran once and would be denied.
@@ -56,7 +67,8 @@ impl App {
         clusters: &[&Cluster],
     ) -> Result<HashMap<[String; 2], Vec<String>>> {
         let ids: Vec<ClusterId> = clusters.iter().map(|cluster| cluster.id).collect();
-        let jobs = self.store.remembered_jobs(&ids).await?;
+        let mut jobs = self.store.remembered_jobs(&ids).await?;
+        jobs.retain(|remembered| self.sees_team(&remembered.job.team));
         let deadline = Instant::now() + LISTING_PATIENCE;
         let after = &snapshot.policies;
         let mut notes = HashMap::<_, Vec<String>>::new();
@@ -65,7 +77,7 @@ impl App {
                 break;
             }
             let trial =
-                JobTrial { app: self, snapshot, policy, after, namespaces: &LabelSelector::default() };
+                JobTrial { app: self.app, snapshot, policy, after, namespaces: &LabelSelector::default() };
             for Affected { cluster, namespace, kind, name, findings, .. } in
                 trial.failing_one_offs(&jobs, deadline).await
             {
@@ -76,7 +88,9 @@ impl App {
         }
         Ok(notes)
     }
+}
 
+impl App {
     /// Returns the reasons why these clusters are not ready, but for the workloads that would not restart.
     /// Until `give_up`, it waits for those that pass by themselves.
     pub(super) async fn settled_doubts(
@@ -118,12 +132,13 @@ impl App {
 /// Reads `--clusters`. Fails if it has labels that no cluster has.
 pub(super) fn select_clusters<'a>(
     snapshot: &'a Snapshot,
+    visible: &Visible,
     text: &str,
 ) -> Result<(LabelSelector, Vec<&'a Cluster>)> {
     let selector = parse_selector(text)
         .map_err(|rule| Error::input(format!("--clusters {text:?} is not valid: {rule}")))?;
-    let selected: Vec<_> =
-        snapshot.clusters.values().filter(|cluster| selector.matches(&cluster.labels)).collect();
+    let in_view = snapshot.clusters.values().filter(|cluster| visible.has(&cluster.name));
+    let selected: Vec<_> = in_view.filter(|cluster| selector.matches(&cluster.labels)).collect();
     if selected.is_empty() && !selector.0.is_empty() {
         return Err(Error::NoClusterWithLabels(text.to_owned()));
     }

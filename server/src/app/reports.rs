@@ -7,7 +7,7 @@ use countersign_store::{
 };
 use jiff::Timestamp;
 
-use super::{App, Error, Result};
+use super::{App, Error, Result, View};
 use crate::wire::storable;
 
 /// Adoption can be broken down by any of these. The first is the default.
@@ -33,23 +33,23 @@ pub struct Overview {
 /// Makes a filter of what a user typed. A part that is empty matches everything.
 pub fn filter(cluster: &str, namespace: &str, team: &str, policy: &str) -> Filter {
     let part = |text: &str| Some(storable(text)).filter(|text| !text.is_empty());
-    Filter { cluster: part(cluster), namespace: part(namespace), team: part(team), policy: part(policy) }
+    let teams = part(team).map(|team| vec![team]);
+    Filter { cluster: part(cluster), namespace: part(namespace), teams, policy: part(policy) }
 }
 
-impl App {
-    /// Fails if the filter names a cluster that the fleet does not have.
-    pub fn require_cluster(&self, filter: &Filter) -> Result<()> {
-        if let Some(name) = &filter.cluster
-            && self.fleet.now().cluster_named(name).is_none()
-        {
-            return Err(Error::NoCluster(name.clone()));
+impl View<'_> {
+    /// Fails if the filter names a cluster that is not in view.
+    pub async fn require_cluster(&self, filter: &Filter) -> Result<()> {
+        if let Some(name) = &filter.cluster {
+            self.cluster(&self.fleet.now(), name).await?;
         }
         Ok(())
     }
 
-    /// Fails if the fleet has never had a cluster of this name.
+    /// Fails if no cluster of this name has ever been in view. A team's past is not searched, so for a team
+    /// any name will do.
     pub(super) async fn require_past_cluster(&self, name: Option<&str>) -> Result<()> {
-        match name {
+        match name.filter(|_| self.teams().is_none()) {
             Some(name) if !self.store.has_had_cluster(name).await? => Err(Error::NoCluster(name.to_owned())),
             _ => Ok(()),
         }
@@ -61,6 +61,7 @@ impl App {
         state: &str,
         limit: Option<u32>,
     ) -> Result<Vec<OpenFinding>> {
+        let filter = &self.narrow(filter);
         Ok(match state {
             "passing" => self.store.workloads_in_state(filter, State::Passing, limit).await?,
             "uncovered" => self.store.workloads_in_state(filter, State::Uncovered, limit).await?,
@@ -68,63 +69,53 @@ impl App {
         })
     }
 
-    /// Says which of a filter's values nothing in the fleet has, so that a slip does not read as "nothing fails".
+    /// Says which of a filter's values nothing in view has, so that a slip does not read as "nothing fails".
     pub async fn check_filter(&self, filter: &Filter) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        for (dimension, value) in [("namespace", &filter.namespace), ("team", &filter.team)] {
-            if let Some(name) = value
-                && !self.store.has_place(dimension, name).await?
-            {
+        let namespaces = filter.namespace.iter().map(|name| ("namespace", name));
+        let teams = filter.teams.iter().flatten().map(|name| ("team", name));
+        for (dimension, name) in Vec::from_iter(namespaces.chain(teams)) {
+            if !self.has_place(dimension, name).await? {
+                let whose = if self.teams().is_some() { " of yours" } else { "" };
                 warnings.push(format!(
-                    "no workload has the {dimension} {name:?}; see `countersign adoption --by {dimension}`"
+                    "no workload{whose} has the {dimension} {name:?}; see `countersign adoption --by {dimension}`"
                 ));
             }
         }
         if let Some(policy) = &filter.policy
-            && self.fleet.now().policies.is_scanned(policy).is_none()
+            && !self.has_policy(policy).await?
         {
             warnings.push(Error::NoPolicy(policy.clone()).to_string());
         }
         Ok(warnings)
     }
 
-    /// Lists what fails in one cluster, for its shim. `with_deadlines` adds what is excepted, if the team is to
-    /// be told that this ends.
-    pub async fn own_findings(&self, cluster: ClusterId, with_deadlines: bool) -> Result<Vec<OpenFinding>> {
-        let snapshot = self.fleet.now();
-        let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
-        let filter = Filter { cluster: Some(cluster.name.clone()), ..Filter::default() };
-        let mut findings = self.findings(&filter, "failing", None).await?;
-        if with_deadlines && snapshot.policies.all_exceptions().next().is_some() {
-            let is_told = |finding: &OpenFinding| {
-                finding
-                    .exception_ends
-                    .is_some_and(|end| is_end_told(&finding.exception, end, Timestamp::now()))
-            };
-            findings.extend(self.findings(&filter, "excepted", None).await?.into_iter().filter(is_told));
-            // The shim makes a report of each run of one namespace.
-            findings.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-        }
-        Ok(findings)
-    }
-
     /// Returns how many workloads there are, and how many of them await a scan.
     pub async fn scan_progress(&self) -> Result<(i64, i64)> {
-        Ok(self.store.scan_progress().await?)
+        Ok(match self.teams() {
+            None => self.store.scan_progress().await?,
+            Some(teams) => self.store.team_scan_progress(teams).await?,
+        })
     }
 
     /// `most_images` limits the list of images to sign.
     pub async fn overview(&self, most_images: u32) -> Result<Overview> {
-        let store = &self.store;
         let (clusters, teams, readiness) =
-            tokio::try_join!(store.adoption("cluster"), store.adoption("team"), store.readiness(None))?;
-        let (mut trend, images, exceptions, quiet) = tokio::try_join!(
-            store.trend(TREND_DAYS),
-            store.images_to_sign(most_images),
-            store.exceptions(),
-            store.quiet_days()
-        )?;
-        let ((_, awaiting_scan), fleet) = tokio::try_join!(store.scan_progress(), store.adoption("fleet"))?;
+            tokio::try_join!(self.counts_by("cluster"), self.counts_by("team"), self.readiness_rows(None))?;
+        let (mut trend, images, quiet) = match self.teams() {
+            None => tokio::try_join!(
+                self.store.trend(TREND_DAYS),
+                self.store.images_to_sign(most_images),
+                self.store.quiet_days()
+            )?,
+            Some(teams) => tokio::try_join!(
+                self.store.team_trend(teams, TREND_DAYS),
+                self.store.team_images_to_sign(teams, most_images),
+                self.store.team_policies(teams)
+            )?,
+        };
+        let ((_, awaiting_scan), fleet, exceptions) =
+            tokio::try_join!(self.scan_progress(), self.counts_by("fleet"), self.exception_uses())?;
         let fleet = fleet.into_iter().next().map(|fleet| fleet.counts).unwrap_or_default();
 
         // Today's history lags by minutes, and the trend should agree with the other figures.
@@ -132,5 +123,35 @@ impl App {
         trend.retain(|day| day.name != today);
         trend.push(Adoption { name: today, counts: fleet.clone() });
         Ok(Overview { fleet, awaiting_scan, clusters, teams, trend, readiness, quiet, images, exceptions })
+    }
+
+    async fn has_place(&self, dimension: &str, name: &str) -> Result<bool> {
+        Ok(match self.teams() {
+            None => self.store.has_place(dimension, name).await?,
+            Some(_) => self.counts_by(dimension).await?.iter().any(|row| row.name == name),
+        })
+    }
+}
+
+impl App {
+    /// Lists what fails in one cluster, for its shim. `with_deadlines` adds what is excepted, if the team is to
+    /// be told that this ends.
+    pub async fn own_findings(&self, cluster: ClusterId, with_deadlines: bool) -> Result<Vec<OpenFinding>> {
+        let snapshot = self.fleet.now();
+        let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
+        let filter = Filter { cluster: Some(cluster.name.clone()), ..Filter::default() };
+        let mut findings = self.store.findings(&filter, "failing", None).await?;
+        if with_deadlines && snapshot.policies.all_exceptions().next().is_some() {
+            let is_told = |finding: &OpenFinding| {
+                finding
+                    .exception_ends
+                    .is_some_and(|end| is_end_told(&finding.exception, end, Timestamp::now()))
+            };
+            findings
+                .extend(self.store.findings(&filter, "excepted", None).await?.into_iter().filter(is_told));
+            // The shim makes a report of each run of one namespace.
+            findings.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        }
+        Ok(findings)
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use countersign_decision::{Outcome, Reason};
 use countersign_policy::{Document, DocumentId, Kind, PolicySet};
-use countersign_store::Author;
 use futures::TryStreamExt as _;
 use serde_json::Value;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::access::Caller;
 use super::documents::{Change, Edit};
 use super::preview::{Affected, Comparison, Moment, Preview, Subjects};
 use super::{App, Error, Result};
@@ -40,7 +40,8 @@ pub struct Hits {
 }
 
 impl App {
-    pub async fn revoke(&self, author: &Author, body: &Value, dry_run: bool) -> Result<Revoked> {
+    pub async fn revoke(&self, caller: &Caller, body: &Value, dry_run: bool) -> Result<Revoked> {
+        let author = &caller.author_of_change(dry_run)?;
         let document = Document::from_body(body).map_err(Error::UnfitDocuments)?;
         let id = document.id().clone();
         if id.kind != Kind::Revocation {

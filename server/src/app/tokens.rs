@@ -1,11 +1,13 @@
 //! Makes, rotates and withdraws tokens.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use countersign_policy::check_name;
+use countersign_policy::{check_name, check_team};
 use countersign_store::{AuditedChange, Author, Role, Token};
 use jiff::Timestamp;
 
+use super::access::{Caller, Principal, Right};
 use super::{App, Error, Result};
 use crate::token;
 
@@ -30,58 +32,86 @@ pub(super) struct Validity {
     pub overlap: Option<Duration>,
 }
 
-pub struct ListedToken {
+/// Whom a token is for.
+pub struct Holder {
     pub name: String,
     pub role: Role,
-    pub expires: Option<Timestamp>,
+    pub teams: BTreeSet<String>,
+}
+
+impl Holder {
+    /// Checks what a user has given.
+    pub fn new(name: String, role: &str, teams: Vec<String>) -> Result<Self> {
+        check_name(&name).map_err(|rule| Error::invalid(&name, rule))?;
+        let role = Role::named(role)
+            .ok_or_else(|| Error::invalid(role, "a role is admin, planner, viewer or enrol"))?;
+        for team in &teams {
+            check_team(team).map_err(|rule| Error::invalid(team, rule))?;
+        }
+        if role != Role::Viewer && !teams.is_empty() {
+            return Err(Error::input(
+                "only a viewer can be kept to teams; leave out --team, or use --role viewer",
+            ));
+        }
+        Ok(Self { name, role, teams: BTreeSet::from_iter(teams) })
+    }
+
+    pub(super) fn of_cluster(name: String, role: Role) -> Self {
+        Self { name, role, teams: BTreeSet::new() }
+    }
+
+    /// Names it in the audit trail.
+    fn subject(&self) -> String {
+        let teams = Vec::from_iter(self.teams.iter().map(String::as_str)).join(", ");
+        let of_teams = if teams.is_empty() { teams } else { format!(" of {teams}") };
+        format!("{} ({}{of_teams})", self.name, self.role.as_str())
+    }
 }
 
 impl App {
     pub async fn add_token(
         &self,
-        author: &Author,
-        name: String,
-        role: &str,
+        caller: &Caller,
+        holder: Holder,
         lifetime: Option<Duration>,
     ) -> Result<Access> {
-        check_name(&name).map_err(|rule| Error::invalid(&name, rule))?;
-        let role =
-            Role::named(role).ok_or_else(|| Error::invalid(role, "a role is admin, viewer or enrol"))?;
-        if self.role_of(&name).await.is_ok() {
-            return Err(Error::TokenExists(name));
+        let author = &caller.author(Right::Administer)?;
+        if self.holder_named(&holder.name).await.is_ok() {
+            return Err(Error::TokenExists(holder.name));
         }
-        self.issue(author, "token add", name, role, Validity { lifetime, overlap: None }).await
+        self.issue(author, "token add", holder, Validity { lifetime, overlap: None }).await
     }
 
     /// `replaced` is the token in the file that the new one will be written to.
     pub async fn rotate_token(
         &self,
-        author: &Author,
+        caller: &Caller,
         name: String,
         replaced: &str,
         rotation: Rotation,
     ) -> Result<Access> {
-        let role = self.role_of(&name).await?;
+        let author = &caller.author(Right::Administer)?;
+        let holder = self.holder_named(&name).await?;
         if let Some(other) = self.fleet.now().token(token::hash(replaced))
             && other.name != name
         {
             return Err(Error::FileHoldsOtherToken(other.name.clone()));
         }
-        if role.cluster().is_some() {
+        if holder.role.cluster().is_some() {
             return Err(Error::input("use `countersign cluster rotate` for a cluster's token"));
         }
         self.issue(
             author,
             "token rotate",
-            name,
-            role,
+            holder,
             Validity { lifetime: rotation.lifetime, overlap: Some(rotation.overlap) },
         )
         .await
     }
 
-    pub async fn revoke_token(&self, author: &Author, name: &str) -> Result<()> {
-        self.role_of(name).await?;
+    pub async fn revoke_token(&self, caller: &Caller, name: &str) -> Result<()> {
+        let author = &caller.author(Right::Administer)?;
+        self.holder_named(name).await?;
         let leaves_an_admin =
             self.fleet.now().live_tokens().any(|token| token.role == Role::Admin && token.name != name);
         if !leaves_an_admin {
@@ -94,15 +124,11 @@ impl App {
     }
 
     /// Lists the tokens that still work, in order of name.
-    pub fn list_tokens(&self) -> Vec<ListedToken> {
-        let listed = |token: &Token| ListedToken {
-            name: token.name.clone(),
-            role: token.role,
-            expires: token.expires,
-        };
-        let mut tokens: Vec<_> = self.fleet.now().live_tokens().map(listed).collect();
+    pub fn list_tokens(&self, principal: &Principal) -> Result<Vec<Token>> {
+        principal.require(Right::Administer)?;
+        let mut tokens: Vec<_> = self.fleet.now().live_tokens().cloned().collect();
         tokens.sort_by(|a, b| a.name.cmp(&b.name));
-        tokens
+        Ok(tokens)
     }
 
     /// `action` is the command, for the audit trail.
@@ -110,14 +136,14 @@ impl App {
         &self,
         author: &Author,
         action: &str,
-        name: String,
-        role: Role,
+        holder: Holder,
         Validity { lifetime, overlap }: Validity,
     ) -> Result<Access> {
         let expires = lifetime.map(expiry).transpose()?;
         let secret = token::generate();
-        let token = Token { hash: token::hash(&secret), name, role, expires };
-        let subject = &format!("{} ({})", token.name, role.as_str());
+        let subject = &holder.subject();
+        let Holder { name, role, teams } = holder;
+        let token = Token { hash: token::hash(&secret), name, role, teams, expires };
         self.store.add_token(&token, overlap, AuditedChange { author, action, subject }).await?;
         tracing::info!(author = author.name, role = role.as_str(), "made a token named {}", token.name);
         self.fleet.catch_up().await;
@@ -128,10 +154,11 @@ impl App {
         Access { address: self.address.clone(), ca: self.ca.borrow().clone(), token }
     }
 
-    async fn role_of(&self, name: &str) -> Result<Role> {
+    async fn holder_named(&self, name: &str) -> Result<Holder> {
         self.fleet.catch_up().await;
-        let role = self.fleet.now().live_tokens().find(|token| token.name == name).map(|token| token.role);
-        role.ok_or_else(|| Error::NoToken(name.to_owned()))
+        let token = self.fleet.now().live_tokens().find(|token| token.name == name).cloned();
+        let Token { name, role, teams, .. } = token.ok_or_else(|| Error::NoToken(name.to_owned()))?;
+        Ok(Holder { name, role, teams })
     }
 }
 

@@ -143,7 +143,7 @@ async fn list(remote: &Remote) -> anyhow::Result<Vec<Listed>> {
     Ok(listed.collect())
 }
 
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

@@ -122,6 +122,6 @@ fn show_doubts(edit: &EditResponse) {
             "warning: the labels of {workloads} are not collected yet, so more may be affected; once the policy is applied, see `countersign findings`"
         ));
     } else if edit.affected_incomplete {
-        output::note("warning: there was no time to judge every workload, so more may be affected");
+        output::note("warning: not every workload could be judged, so more may be affected");
     }
 }

@@ -58,7 +58,7 @@ struct Event {
 
 #[derive(Serialize)]
 pub(super) struct Finding {
-    policy: String,
+    pub policy: String,
     pub image: String,
     container: String,
     pub reason: String,

@@ -28,9 +28,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("revoke", &[("See what a leaked key has signed", "revoke --key cosign.pub --reason leaked --dry-run")]),
+    ("login", &[("With a config that has no token", "--config countersign.yaml login")]),
+    ("logout", &[("On a shared machine", "logout")]),
+    ("whoami", &[("Your name, role and teams", "whoami")]),
     (
         "token",
         &[
+            ("For one team's pipeline", "token add shop-ci --role viewer --team shop --out shop-ci.yaml"),
             ("For a teammate who only reads", "token add dana --role viewer --out dana.yaml"),
             ("Where the service runs, if the admin's token is lost", "token reset --out admin.yaml"),
         ],
@@ -89,6 +93,10 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("One team's deadlines", "exceptions --team checkout"),
             ("Those that have ended", "exceptions --past"),
+            (
+                "Ask for one",
+                "exceptions request --policy signed -n shop --workload Deployment/web --reason SHOP-12 --expires 14d",
+            ),
         ],
     ),
     ("rescan", &[("After signing an image", "rescan ghcr.io/acme/web --wait")]),
@@ -106,7 +114,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[("Review, then apply", "import --kubeconfig prod-1.kubeconfig --cluster prod-1 > prod-1.yaml")],
     ),
     ("doctor", &[("Exits with 1 if a check fails", "doctor")]),
-    ("config", &[("Where the service runs, to copy its admin's config", "config > admin.yaml")]),
+    (
+        "config",
+        &[
+            ("Where the service runs, to copy its admin's config", "config > admin.yaml"),
+            ("For the teams", "config --no-token > countersign.yaml"),
+        ],
+    ),
     (
         "completions",
         &[("For bash", "completions bash > ~/.local/share/bash-completion/completions/countersign")],
@@ -115,6 +129,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     (
         "check",
         &[
+            ("As production would judge it", "check --cluster prod-1 --resource deploy.yaml"),
             ("An image", "check -f policies/ ghcr.io/acme/web:v1"),
             ("A manifest", "check -f policies/ --resource deploy.yaml"),
         ],

@@ -5,13 +5,16 @@ use countersign_workload::text::shorten;
 
 use super::listing::ListArgs;
 use super::output::{self, Tabular};
-use super::{Answer, Remote, audit, reports};
+use super::{Answer, Remote, audit, reports, requests};
 
 /// A table shows this much of a scope, whose digests are long.
 const SCOPE_LENGTH: usize = 100;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(super) struct Args {
+    #[command(subcommand)]
+    command: Option<requests::Command>,
     /// List those that have expired, or were deleted or replaced, instead
     #[arg(long)]
     past: bool,
@@ -22,7 +25,13 @@ pub(super) struct Args {
     list: ListArgs,
 }
 
-pub(super) async fn run(remote: &Remote, Args { past, break_glass, list }: Args) -> anyhow::Result<Answer> {
+pub(super) async fn run(
+    remote: &Remote,
+    Args { command, past, break_glass, list }: Args,
+) -> anyhow::Result<Answer> {
+    if let Some(command) = command {
+        return requests::run(remote, command).await;
+    }
     let [cluster, namespace, team, policy] = list.filter();
     let request = ListExceptionsRequest { cluster, namespace, team, policy };
     if past {

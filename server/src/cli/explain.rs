@@ -30,17 +30,17 @@ pub(super) struct Args {
 
 #[derive(Serialize)]
 pub(super) struct Explained {
-    image: String,
+    pub image: String,
     /// The manifest that names the image.
     #[serde(skip_serializing_if = "Option::is_none")]
-    resource: Option<String>,
+    pub resource: Option<String>,
     /// What the tag resolved to, where a policy needed to know.
     digest: Option<String>,
     result: &'static str,
     #[serde(skip_serializing_if = "String::is_empty")]
-    skipped: String,
+    pub skipped: String,
     policies: Vec<PolicyExplanation>,
-    findings: Vec<Finding>,
+    pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     notes: Vec<String>,
 }
@@ -61,10 +61,10 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
         Format::Table => explained.print()?,
         _ => args.output.data(&explained)?,
     }
-    answer(&[explained])
+    answer(&[explained], Outcome::Deny)
 }
 
-fn parse_workload(text: &str) -> Result<WorkloadName, &'static str> {
+pub(super) fn parse_workload(text: &str) -> Result<WorkloadName, &'static str> {
     let Some((kind, name)) = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty())
     else {
         return Err("write KIND/NAME, such as Deployment/web");
@@ -75,17 +75,16 @@ fn parse_workload(text: &str) -> Result<WorkloadName, &'static str> {
     Ok(WorkloadName { kind: kind.to_owned(), name: name.to_owned() })
 }
 
-/// No, if an image is denied. If only faults deny, the job was not done.
-pub(super) fn answer(all: &[Explained]) -> anyhow::Result<Answer> {
-    let mut denials = all
-        .iter()
-        .flat_map(|explained| &explained.findings)
-        .filter(|finding| finding.result == Outcome::Deny.word())
-        .peekable();
-    if denials.peek().is_none() {
+/// No, if a finding is as bad as `fail_on`. If only faults are, the job was not done.
+pub(super) fn answer<'a>(
+    all: impl IntoIterator<Item = &'a Explained>,
+    fail_on: Outcome,
+) -> anyhow::Result<Answer> {
+    let mut failing = all.into_iter().flat_map(|explained| explained.failing(fail_on)).peekable();
+    if failing.peek().is_none() {
         return Ok(Answer::Yes);
     }
-    anyhow::ensure!(!denials.all(Finding::is_fault), "an image could not be checked");
+    anyhow::ensure!(!failing.all(Finding::is_fault), "an image could not be checked");
     Ok(Answer::No)
 }
 
@@ -98,6 +97,13 @@ impl Explained {
             findings.into_iter().map(Finding::from).collect(),
         );
         Self { image, resource, digest, result, skipped, policies, findings, notes }
+    }
+
+    /// Lists the findings that are as bad as `fail_on`, or worse.
+    pub fn failing(&self, fail_on: Outcome) -> impl Iterator<Item = &Finding> {
+        let is_bad =
+            move |finding: &&Finding| [Outcome::Deny.word(), fail_on.word()].contains(&finding.result);
+        self.findings.iter().filter(is_bad)
     }
 
     pub fn print(&self) -> anyhow::Result<()> {

@@ -3,8 +3,8 @@
 mod adoption;
 mod audit;
 mod check;
-mod check_objects;
 mod cluster;
+mod credentials;
 mod doctor;
 mod documents;
 mod edit;
@@ -19,11 +19,13 @@ mod images;
 mod import;
 mod lint;
 mod listing;
+mod login;
 mod message;
 mod output;
 mod progress;
 mod remote;
 mod reports;
+mod requests;
 mod revoke;
 mod rollout;
 mod times;
@@ -67,6 +69,12 @@ enum Command {
     Delete(documents::DeleteArgs),
     /// Stop trusting a key, an identity or a digest
     Revoke(revoke::Args),
+    /// Sign in through the fleet's identity provider
+    Login(login::Args),
+    /// Forget that login
+    Logout,
+    /// Say who the service takes you for
+    Whoami(output::OutputArgs),
     /// Make, rotate and withdraw tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -91,7 +99,7 @@ enum Command {
     Promote(rollout::PromoteArgs),
     /// Take a policy back to warn
     Demote(rollout::DemoteArgs),
-    /// List exceptions with what they cover, the soonest to expire first
+    /// List exceptions with what they cover, the soonest to expire first; ask for one, or answer
     Exceptions(exceptions::Args),
     /// Judge workloads again, with nothing taken from the cache
     Rescan(reports::RescanArgs),
@@ -108,12 +116,16 @@ enum Command {
     /// Check the service, its database, certificates, registries and clusters
     Doctor(output::OutputArgs),
     /// Print the config in use, with its token
-    Config,
+    Config {
+        /// Leave the token out, for those who sign in and for pipelines
+        #[arg(long)]
+        no_token: bool,
+    },
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Check policy files for mistakes (needs no service)
     Lint(lint::Args),
-    /// Judge images by policy files (needs no service)
+    /// Judge images or manifests as a cluster would, or by policy files
     Check(check::Args),
     /// Verify a Sigstore bundle for a file or digest (needs no service)
     VerifyBundle(verify_bundle::Args),
@@ -162,8 +174,8 @@ impl Cli {
     }
 
     async fn dispatch(self) -> anyhow::Result<Answer> {
-        let remote =
-            async || anyhow::Ok(Remote::open(self.config.as_deref(), &self.certificate)?.settle().await);
+        let remote = async || Remote::open(self.config.as_deref(), &self.certificate).await;
+        let as_written = async || Remote::open_as_written(self.config.as_deref(), &self.certificate).await;
         match self.command {
             Command::Serve(args) => serve::run(*args).await.map(|()| Answer::Yes),
             Command::Apply(args) => documents::apply(&remote().await?, args).await,
@@ -189,13 +201,20 @@ impl Cli {
             Command::Token(token::Command::Reset(args)) => {
                 token_reset::run(self.config.as_deref(), args).await
             }
+            Command::Login(args) => login::login(as_written().await?, &self.certificate, args).await,
+            Command::Logout => login::logout(&as_written().await?).await,
+            Command::Whoami(output) => login::whoami(&remote().await?, &output).await,
             Command::Doctor(output) => doctor::run(&remote().await?, &output).await,
             Command::Import(args) => {
                 let is_set_up = self.config.is_some() || Remote::config_file(None).is_ok();
                 import::run(if is_set_up { Some(remote().await?) } else { None }, args).await
             }
-            Command::Config => {
-                let access = countersign_client::Access::read(&Remote::config_file(self.config.as_deref())?)?;
+            Command::Config { no_token } => {
+                let mut access =
+                    countersign_client::Access::read_config(&Remote::config_file(self.config.as_deref())?)?;
+                if no_token {
+                    access.token.clear();
+                }
                 output::print(access.to_yaml().trim_end()).map(|()| Answer::Yes)
             }
             Command::Completions { shell } => {
@@ -207,7 +226,8 @@ impl Cli {
             Command::Explain(args) => explain::run(&remote().await?, args).await,
             Command::VerifyBundle(args) => verify_bundle::run(args),
             Command::RuleWorker { command } => Ok(countersign_rules::work(&command).map(|()| Answer::Yes)?),
-            Command::Check(args) => check::run(args).await,
+            Command::Check(args) if args.has_policy_files() => check::with_files(args).await,
+            Command::Check(args) => check::in_cluster(&remote().await?, args).await,
         }
     }
 }

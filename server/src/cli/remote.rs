@@ -4,21 +4,24 @@ use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use countersign_client::{Access, ClientCertificate, Connection};
 use countersign_proto::v1::CheckFilterRequest;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
 use tonic::{Code, Response, Status};
 
 use super::Refusal;
+use super::credentials::{self, Credential};
 use crate::serve::{ADMIN_FILE, default_data_dir};
 
 /// A little over the longest that the service works on a call.
 const CALL_TIME: Duration = Duration::from_secs(65);
 
 pub(super) struct Remote {
-    config: PathBuf,
-    address: String,
+    pub config: PathBuf,
+    pub access: Access,
+    /// This says where the token is from, for errors.
+    source: String,
     connection: Connection,
 }
 
@@ -37,15 +40,36 @@ impl Remote {
         Ok(config)
     }
 
-    pub fn open(config: Option<&Path>, certificate: &ClientCertificate) -> anyhow::Result<Self> {
+    /// Connects with the token that [`credentials::find`] finds.
+    pub async fn open(config: Option<&Path>, certificate: &ClientCertificate) -> anyhow::Result<Self> {
+        let remote = Self::open_as_written(config, certificate).await?;
+        match credentials::find(&remote).await? {
+            None => Ok(remote),
+            Some(Credential { token, source }) => {
+                Self { source, ..remote }.with_token(token, certificate).await
+            }
+        }
+    }
+
+    /// Connects with the config's own token, if it has one.
+    pub async fn open_as_written(
+        config: Option<&Path>,
+        certificate: &ClientCertificate,
+    ) -> anyhow::Result<Self> {
         let config = Self::config_file(config)?;
-        let access = Access::read(&config)?;
+        let access = Access::read_config(&config)?;
         let connection = access.connect_with(certificate)?;
-        Ok(Self { config, connection, address: access.address })
+        Ok(Self { source: config.display().to_string(), config, connection, access }.settle().await)
+    }
+
+    pub async fn with_token(self, token: String, certificate: &ClientCertificate) -> anyhow::Result<Self> {
+        let access = Access { token, ..self.access };
+        let connection = access.connect_with(certificate).with_context(|| self.source.clone())?;
+        Ok(Self { access, connection, ..self }.settle().await)
     }
 
     /// Moves on to a replica that answers, since a command is tried only once.
-    pub async fn settle(self) -> Self {
+    async fn settle(self) -> Self {
         for _ in 1..self.connection.replica_count() {
             let mut health = tonic_health::pb::health_client::HealthClient::new(self.connection());
             if health.check(tonic_health::pb::HealthCheckRequest::default()).await.is_ok() {
@@ -65,7 +89,7 @@ impl Remote {
     ) -> anyhow::Result<T> {
         match tokio::time::timeout(CALL_TIME, call).await {
             Ok(result) => result.map(Response::into_inner).map_err(|status| self.explain(&status)),
-            Err(_) => bail!("the service at {} did not answer", self.address),
+            Err(_) => bail!("the service at {} did not answer", self.access.address),
         }
     }
 
@@ -81,7 +105,7 @@ impl Remote {
         ensure!(
             self.call(is_supported).await?,
             "the service at {} does not know {flag} here; upgrade it",
-            self.address
+            self.access.address
         );
         Ok(())
     }
@@ -100,13 +124,13 @@ impl Remote {
         let (message, config) = (countersign_client::describe(status), self.config.display());
         // Only a status that was made on this side has a source.
         if status.source().is_some() {
-            return anyhow!("cannot reach the service at {} (from {config}): {message}", self.address);
+            return anyhow!("cannot reach the service at {} (from {config}): {message}", self.access.address);
         }
         match status.code() {
             Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition => {
                 Refusal(message).into()
             }
-            Code::Unauthenticated | Code::PermissionDenied => anyhow!("{config}: {message}"),
+            Code::Unauthenticated | Code::PermissionDenied => anyhow!("{}: {message}", self.source),
             _ => anyhow!("{message}"),
         }
     }

@@ -31,6 +31,14 @@ pub(super) fn parse_until(text: &str) -> Result<Timestamp, &'static str> {
         .map_or_else(|_| parse_moment(text), |day| start_of(day.tomorrow().map_err(|_| TIME_FORMS)?))
 }
 
+/// A span counts from now. A day stands for its start, as in an Exception.
+pub(super) fn parse_end(text: &str) -> Result<Timestamp, &'static str> {
+    let day = || start_of(parse_day(text).ok()?).ok();
+    let ahead = || Timestamp::now().checked_add(parse_time(text).ok()?).ok();
+    let end = text.parse().ok().or_else(day).or_else(ahead);
+    end.ok_or("write a day such as 2027-03-01, a time such as 2027-03-01T09:00:00Z, or a span such as 14d")
+}
+
 fn start_of(day: Date) -> Result<Timestamp, &'static str> {
     day.to_zoned_datetime(TimeZone::UTC).map(|start| start.timestamp()).map_err(|_| TIME_FORMS)
 }

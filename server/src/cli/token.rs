@@ -31,9 +31,12 @@ pub(super) enum RemoteCommand {
     /// Make a token, and write a file for --config with it
     Add {
         name: String,
-        /// A viewer only reads; enrol only adds clusters
-        #[arg(long, value_parser = ["admin", "viewer", "enrol"])]
+        /// A viewer only reads, a planner also makes dry runs, and enrol only adds clusters
+        #[arg(long, value_parser = ["admin", "planner", "viewer", "enrol"])]
         role: String,
+        /// Let a viewer see only this team; may be repeated
+        #[arg(long = "team", value_name = "NAME")]
+        teams: Vec<String>,
         #[command(flatten)]
         new: NewToken,
     },
@@ -86,13 +89,18 @@ pub(super) struct Destination<'a> {
 pub(super) async fn run(remote: &Remote, command: RemoteCommand) -> anyhow::Result<Answer> {
     let mut client = TokenServiceClient::new(remote.connection());
     match command {
-        RemoteCommand::Add { name, role, new } => {
+        RemoteCommand::Add { name, role, teams, new } => {
+            if !teams.is_empty() {
+                remote.require_support_for("--team").await?;
+            }
             let destination = Destination::prepare(&new.out, None)?;
             if destination.existing.is_some() {
                 return Err(taken(&new.out));
             }
-            let request =
-                new.message.attach(remote, AddTokenRequest { name, role, lifetime: new.expires }).await?;
+            let request = new
+                .message
+                .attach(remote, AddTokenRequest { name, role, teams, lifetime: new.expires })
+                .await?;
             let made = remote.call(client.add_token(request)).await?;
             destination.write(made, "Use it with: countersign --config")?;
         }
@@ -156,10 +164,10 @@ fn parse_span(text: &str) -> Result<ProtoDuration, &'static str> {
 }
 
 impl Tabular for Token {
-    const HEADER: &[&str] = &["NAME", "ROLE", "EXPIRES"];
+    const HEADER: &[&str] = &["NAME", "ROLE", "EXPIRES", "TEAMS"];
     const NONE: &str = "No tokens.";
 
     fn rows(&self) -> Vec<Vec<String>> {
-        vec![vec![self.name.clone(), self.role.clone(), output::stamp(self.expires)]]
+        vec![vec![self.name.clone(), self.role.clone(), output::stamp(self.expires), self.teams.join(",")]]
     }
 }

@@ -200,6 +200,11 @@ impl Engine {
         self.reach(policies).ping(registry).await
     }
 
+    /// Returns a client for a URL that is no registry's, under the same address guard.
+    pub fn guarded_http(&self, policies: &PolicySet, url: &url::Url) -> Result<reqwest::Client, Fault> {
+        self.client.guarded_http(url, policies.registries())
+    }
+
     fn reach_for(&self, policies: &PolicySet, purpose: Purpose, given: &Given) -> Reach {
         let scan_rate = match purpose {
             Purpose::Request | Purpose::Probe => None,

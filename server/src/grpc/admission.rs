@@ -38,7 +38,7 @@ impl AdmissionService for Api {
         let version = one_line(&shorten(&request.get_ref().shim_version, MAX_VERSION_LENGTH));
         let farewell = request.extensions().get().cloned().unwrap_or_default();
         let states = state::watch(&self.app, cluster, version, farewell);
-        Ok(Response::new(auth::while_valid(&self.app.fleet, auth::caller(&request)?, states)))
+        Ok(Response::new(auth::while_valid(&self.app.fleet, auth::principal(&request)?, states)))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {

@@ -21,12 +21,13 @@ impl AuditService for Api {
         &self,
         request: Request<ListAuditRequest>,
     ) -> Result<Response<Self::ListAuditStream>, Status> {
-        let caller = auth::caller(&request)?;
+        let principal = auth::principal(&request)?;
+        let view = self.view(&request)?;
         let ListAuditRequest { since, limit } = request.into_inner();
-        let entries = self.app.audit(convert::time(since)?, convert::limit(limit)).await?;
+        let entries = view.audit(convert::time(since)?, convert::limit(limit)).await?;
         Ok(Response::new(auth::while_valid(
             &self.app.fleet,
-            caller,
+            principal,
             stream::iter(entries).map(entry).map(Ok),
         )))
     }
@@ -35,8 +36,9 @@ impl AuditService for Api {
         &self,
         request: Request<ListExceptionsRequest>,
     ) -> Result<Response<ListPastExceptionsResponse>, Status> {
+        let view = self.view(&request)?;
         let ListExceptionsRequest { cluster, namespace, team, policy } = request.into_inner();
-        let ended = self.app.past_exceptions(&filter(&cluster, &namespace, &team, &policy)).await?;
+        let ended = view.past_exceptions(&filter(&cluster, &namespace, &team, &policy)).await?;
         Ok(Response::new(ListPastExceptionsResponse {
             items: ended.into_iter().map(past_exception).collect(),
         }))
@@ -46,8 +48,9 @@ impl AuditService for Api {
         &self,
         request: Request<ListExceptionsRequest>,
     ) -> Result<Response<ListBreakGlassResponse>, Status> {
+        let view = self.view(&request)?;
         let ListExceptionsRequest { cluster, namespace, team, policy } = request.into_inner();
-        let grants = self.app.break_glass_grants(&filter(&cluster, &namespace, &team, &policy)).await?;
+        let grants = view.break_glass_grants(&filter(&cluster, &namespace, &team, &policy)).await?;
         Ok(Response::new(ListBreakGlassResponse { items: grants.into_iter().map(grant).collect() }))
     }
 }

@@ -21,10 +21,9 @@ impl ClusterService for Api {
         &self,
         request: Request<AddClusterRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::author(&request)?;
-        let role = auth::caller(&request)?.role;
+        let caller = auth::caller(&request)?;
         let AddClusterRequest { name, labels, known_token } = request.into_inner();
-        let access = self.app.add_cluster(&author, role, name, &labels, known_token).await?;
+        let access = self.app.add_cluster(&caller, name, &labels, known_token).await?;
         Ok(Response::new(convert::access(access)))
     }
 
@@ -32,13 +31,13 @@ impl ClusterService for Api {
         &self,
         request: Request<RotateClusterRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let RotateClusterRequest { name, overlap, lifetime, rebuilt } = request.into_inner();
         let rotation = Rotation {
             overlap: convert::duration(overlap)?.unwrap_or_default(),
             lifetime: convert::duration(lifetime)?,
         };
-        let access = self.app.rotate_cluster(&author, &name, rotation, rebuilt).await?;
+        let access = self.app.rotate_cluster(&caller, &name, rotation, rebuilt).await?;
         Ok(Response::new(convert::access(access)))
     }
 
@@ -46,12 +45,12 @@ impl ClusterService for Api {
         &self,
         request: Request<LabelClusterRequest>,
     ) -> Result<Response<ClusterChanged>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let due = deadline::of(&request);
         let LabelClusterRequest { name, set, remove, dry_run, force, list_refusal } = request.into_inner();
         let edited = self
             .app
-            .label_cluster(&author, &name, &set, &remove, EditOptions { dry_run, force, due })
+            .label_cluster(&caller, &name, &set, &remove, EditOptions { dry_run, force, due })
             .await?;
         if edited.is_refused && !list_refusal {
             return Err(Error::Unsafe(edited.impact.blockers).into());
@@ -63,16 +62,17 @@ impl ClusterService for Api {
         &self,
         request: Request<RemoveClusterRequest>,
     ) -> Result<Response<ClusterChanged>, Status> {
-        let author = auth::author(&request)?;
-        self.app.remove_cluster(&author, &request.get_ref().name).await?;
+        let caller = auth::caller(&request)?;
+        self.app.remove_cluster(&caller, &request.get_ref().name).await?;
         Ok(Response::new(ClusterChanged::default()))
     }
 
     async fn list_clusters(
         &self,
-        _: Request<ListClustersRequest>,
+        request: Request<ListClustersRequest>,
     ) -> Result<Response<ListClustersResponse>, Status> {
-        let clusters = self.app.list_clusters().await?.into_iter().map(cluster).collect();
+        let view = self.view(&request)?;
+        let clusters = view.list_clusters().await?.into_iter().map(cluster).collect();
         Ok(Response::new(ListClustersResponse { clusters }))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use countersign_policy::SourceFile;
 use countersign_proto::{ProtoDuration, ProtoTime, from_timestamp, v1};
 use jiff::Timestamp;
 
@@ -45,6 +46,10 @@ pub(super) fn limit(limit: u32) -> Option<u32> {
 
 pub(super) fn duration(given: Option<ProtoDuration>) -> Result<Option<Duration>, Error> {
     given.map(Duration::try_from).transpose().map_err(|_| Error::input("a time cannot be negative"))
+}
+
+pub(super) fn files(files: Vec<v1::File>) -> Vec<SourceFile> {
+    files.into_iter().map(|v1::File { name, content }| SourceFile { name, content }).collect()
 }
 
 pub(super) fn access(Access { address, ca, token }: Access) -> v1::AddClusterResponse {

@@ -4,13 +4,17 @@ use countersign_proto::v1::doctor_service_server::DoctorService;
 use countersign_proto::v1::{self, DiagnoseRequest, DiagnoseResponse};
 use tonic::{Request, Response, Status};
 
-use super::Api;
+use super::{Api, auth};
 use crate::app::doctor::{Diagnosis, Health};
 
 #[tonic::async_trait]
 impl DoctorService for Api {
-    async fn diagnose(&self, _: Request<DiagnoseRequest>) -> Result<Response<DiagnoseResponse>, Status> {
-        let checks = self.app.diagnose().await.into_iter().map(diagnosis).collect();
+    async fn diagnose(
+        &self,
+        request: Request<DiagnoseRequest>,
+    ) -> Result<Response<DiagnoseResponse>, Status> {
+        let principal = auth::principal(&request)?;
+        let checks = self.app.diagnose(&principal).await?.into_iter().map(diagnosis).collect();
         Ok(Response::new(DiagnoseResponse { checks }))
     }
 }

@@ -1,6 +1,5 @@
 //! The calls that apply, delete, list and restore documents.
 
-use countersign_policy::SourceFile;
 use countersign_proto::to_timestamp;
 use countersign_proto::v1::change::Action;
 use countersign_proto::v1::document_service_server::DocumentService;
@@ -20,35 +19,33 @@ use crate::wire;
 #[tonic::async_trait]
 impl DocumentService for Api {
     async fn apply(&self, request: Request<ApplyRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let due = deadline::of(&request);
         let ApplyRequest { files, dry_run, owner, prune, force } = request.into_inner();
-        let files =
-            files.into_iter().map(|v1::File { name, content }| SourceFile { name, content }).collect();
-        let request = Apply { files, owner: convert::given(owner), prune };
-        let edited = self.app.apply(&author, request, EditOptions { dry_run, force, due }).await?;
+        let request = Apply { files: convert::files(files), owner: convert::given(owner), prune };
+        let edited = self.app.apply(&caller, request, EditOptions { dry_run, force, due }).await?;
         Ok(Response::new(edit_response(edited)))
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let due = deadline::of(&request);
         let RollbackRequest { revision, dry_run, force } = request.into_inner();
-        let edited = self.app.roll_back(&author, revision, EditOptions { dry_run, force, due }).await?;
+        let edited = self.app.roll_back(&caller, revision, EditOptions { dry_run, force, due }).await?;
         Ok(Response::new(edit_response(edited)))
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<EditResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let due = deadline::of(&request);
         let DeleteRequest { id, purge, dry_run, force } = request.into_inner();
         let options = EditOptions { dry_run, force, due };
         let v1::DocumentId { kind, namespace, name } = id.unwrap_or_default();
         let named = DocumentName { kind, namespace, name };
         let edited = if purge {
-            self.app.purge_secret(&author, &named, options).await?
+            self.app.purge_secret(&caller, &named, options).await?
         } else {
-            self.app.delete(&author, &named, options).await?
+            self.app.delete(&caller, &named, options).await?
         };
         Ok(Response::new(edit_response(edited)))
     }
@@ -57,8 +54,9 @@ impl DocumentService for Api {
         &self,
         request: Request<ListDocumentsRequest>,
     ) -> Result<Response<ListDocumentsResponse>, Status> {
+        let view = self.view(&request)?;
         let ListDocumentsRequest { kind, name } = request.into_inner();
-        let Listing { revision, documents } = self.app.list_documents(&kind, &name).await?;
+        let Listing { revision, documents } = view.list_documents(&kind, &name).await?;
         let documents = documents.into_iter().map(document).collect();
         Ok(Response::new(ListDocumentsResponse { revision, documents }))
     }
@@ -67,10 +65,11 @@ impl DocumentService for Api {
         &self,
         request: Request<ListRevisionsRequest>,
     ) -> Result<Response<ListRevisionsResponse>, Status> {
+        let view = self.view(&request)?;
         let ListRevisionsRequest { limit, revision: only } = request.into_inner();
         let revisions = match only {
-            Some(number) => vec![with_diffs(self.app.show_revision(number).await?)],
-            None => self.app.list_revisions(convert::limit(limit)).await?.into_iter().map(revision).collect(),
+            Some(number) => vec![with_diffs(view.show_revision(number).await?)],
+            None => view.list_revisions(convert::limit(limit)).await?.into_iter().map(revision).collect(),
         };
         Ok(Response::new(ListRevisionsResponse { revisions }))
     }

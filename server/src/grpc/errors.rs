@@ -15,11 +15,18 @@ fn code(error: &Error) -> Code {
         Error::DatabaseLocked
         | Error::DatabaseUnavailable
         | Error::ReplicaBehind
+        | Error::ProviderUnavailable(_)
         | Error::RevocationUnconfirmed { .. } => Code::Unavailable,
-        Error::OverRate | Error::OverShare => Code::ResourceExhausted,
+        Error::OverRate | Error::OverShare | Error::TooManySignIns => Code::ResourceExhausted,
         Error::Internal => Code::Internal,
-        Error::UnknownToken => Code::Unauthenticated,
-        Error::NeedsClusterToken | Error::WrongRole(_) | Error::JoinFileInUse(_) => Code::PermissionDenied,
+        Error::UnknownToken | Error::IdTokenRefused(_) => Code::Unauthenticated,
+        Error::NeedsClusterToken
+        | Error::WrongRole(_)
+        | Error::JoinFileInUse(_)
+        | Error::NoGrant(_)
+        | Error::OnlyDryRuns
+        | Error::OnlyOwnTeams
+        | Error::NeedsTeam => Code::PermissionDenied,
         Error::InvalidInput(_) => Code::InvalidArgument,
         Error::NoCluster(_)
         | Error::NoClusterWithLabels(_)
@@ -29,6 +36,8 @@ fn code(error: &Error) -> Code {
         | Error::PolicyNotInClusters(_)
         | Error::NoRevision(_)
         | Error::NoStoredSecret(_)
+        | Error::NoProvider(_)
+        | Error::NoRequest(_)
         | Error::NoToken(_) => Code::NotFound,
         Error::ClusterExists(_)
         | Error::ClusterHasOtherLabels(_)
@@ -37,6 +46,10 @@ fn code(error: &Error) -> Code {
         Error::UnfitDocuments(_)
         | Error::DocumentInUse { .. }
         | Error::Unsafe(_)
+        | Error::SignInFailed(_)
+        | Error::NotTeamsNamespace { .. }
+        | Error::OwnRequest
+        | Error::RequestClosed { .. }
         | Error::LastAdminToken(_) => Code::FailedPrecondition,
         Error::DocumentsChanged | Error::ScanOutdated => Code::Aborted,
     }

@@ -19,7 +19,8 @@ impl EventService for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Result<Response<Self::ListEventsStream>, Status> {
-        let caller = auth::caller(&request)?;
+        let principal = auth::principal(&request)?;
+        let view = self.view(&request)?;
         let request = request.into_inner();
         let filter = EventFilter {
             place: filter(&request.cluster, &request.namespace, &request.team, &request.policy),
@@ -30,9 +31,9 @@ impl EventService for Api {
             name: convert::searched(&request.name),
             image: convert::searched(&request.image),
         };
-        let events = self.app.list_events(filter, convert::limit(request.limit)).await?;
+        let events = view.list_events(filter, convert::limit(request.limit)).await?;
         let events = events.map_ok(from_row).map_err(Status::from);
-        Ok(Response::new(auth::while_valid(&self.app.fleet, caller, events)))
+        Ok(Response::new(auth::while_valid(&self.app.fleet, principal, events)))
     }
 }
 

@@ -1,29 +1,48 @@
-//! The call behind `explain`.
+//! The calls behind `explain` and `check --cluster`.
 
 use countersign_decision::WorkloadName;
 use countersign_proto::v1::explain_service_server::ExplainService;
-use countersign_proto::v1::{self, ExplainRequest, Outcome};
+use countersign_proto::v1::{self, CheckRequest, CheckResponse, ExplainRequest, Outcome};
 use tonic::{Request, Response, Status};
 
 use super::{Api, convert, deadline};
+use crate::app::check::{Check, CheckResult};
 use crate::app::explain::{Explain, Explanation};
 use crate::wire;
 
 #[tonic::async_trait]
 impl ExplainService for Api {
     async fn explain(&self, request: Request<ExplainRequest>) -> Result<Response<v1::Explanation>, Status> {
+        let view = self.view(&request)?;
         let due = deadline::of(&request);
         let ExplainRequest { image, cluster, namespace, workload_kind, workload_name } = request.into_inner();
         let workload = convert::given(workload_name).map(|name| WorkloadName { kind: workload_kind, name });
         let request = Explain { image, cluster: convert::given(cluster), namespace, workload };
-        Ok(Response::new(match self.app.explain(&request, due).await? {
+        Ok(Response::new(match view.explain(&request, due).await? {
             Explanation::Skipped(skipped) => {
                 v1::Explanation { outcome: Outcome::Allow.into(), skipped, ..v1::Explanation::default() }
             }
-            Explanation::Judged { judged, notes } => {
+            Explanation::Judged { judged, notes, policies } => {
                 let verdicts = judged.iter().map(|judged| &judged.verdict);
-                v1::Explanation { notes, ..wire::explanation(verdicts) }
+                let mut explanation = v1::Explanation { notes, ..wire::explanation(verdicts) };
+                policies.hide_other_policies(&mut explanation);
+                explanation
             }
         }))
+    }
+
+    async fn check(&self, request: Request<CheckRequest>) -> Result<Response<CheckResponse>, Status> {
+        let view = self.view(&request)?;
+        let due = deadline::of(&request);
+        let CheckRequest { cluster, namespace, images, manifests } = request.into_inner();
+        let request = Check {
+            cluster,
+            namespace: convert::given(namespace),
+            images,
+            manifests: convert::files(manifests),
+        };
+        let CheckResult { items, problems, notes } = view.check(request, due).await?;
+        let problems = problems.into_iter().map(wire::problem).collect();
+        Ok(Response::new(CheckResponse { items, problems, notes: Vec::from_iter(notes) }))
     }
 }

@@ -26,19 +26,25 @@ impl ImageService for Api {
         &self,
         request: Request<ListImagesRequest>,
     ) -> Result<Response<Self::ListImagesStream>, Status> {
-        let caller = auth::caller(&request)?;
+        let principal = auth::principal(&request)?;
+        let view = self.view(&request)?;
         let ListImagesRequest { filter, limit } = request.into_inner();
-        let images = self.app.images(&image_filter(filter)?, convert::limit(limit)).await?;
-        Ok(Response::new(auth::while_valid(&self.app.fleet, caller, stream::iter(images).map(image).map(Ok))))
+        let images = view.images(&image_filter(filter)?, convert::limit(limit)).await?;
+        Ok(Response::new(auth::while_valid(
+            &self.app.fleet,
+            principal,
+            stream::iter(images).map(image).map(Ok),
+        )))
     }
 
     async fn group_images(
         &self,
         request: Request<GroupImagesRequest>,
     ) -> Result<Response<GroupImagesResponse>, Status> {
+        let view = self.view(&request)?;
         let GroupImagesRequest { filter, by, limit } = request.into_inner();
         let by = convert::one_of(&by, &GROUPINGS)?;
-        let groups = self.app.image_groups(&image_filter(filter)?, by, convert::limit(limit)).await?;
+        let groups = view.image_groups(&image_filter(filter)?, by, convert::limit(limit)).await?;
         Ok(Response::new(GroupImagesResponse { groups: groups.into_iter().map(group).collect() }))
     }
 
@@ -46,17 +52,23 @@ impl ImageService for Api {
         &self,
         request: Request<ListRunsRequest>,
     ) -> Result<Response<Self::ListRunsStream>, Status> {
-        let caller = auth::caller(&request)?;
+        let principal = auth::principal(&request)?;
+        let view = self.view(&request)?;
         let ListRunsRequest { filter, day, limit } = request.into_inner();
-        let runs = self.app.runs_on(date(&day)?, image_filter(filter)?).await?;
+        let runs = view.runs_on(date(&day)?, image_filter(filter)?).await?;
         let runs = runs.take(convert::limit(limit).map_or(usize::MAX, |limit| limit as usize));
-        Ok(Response::new(auth::while_valid(&self.app.fleet, caller, runs.map_ok(run).map_err(Status::from))))
+        Ok(Response::new(auth::while_valid(
+            &self.app.fleet,
+            principal,
+            runs.map_ok(run).map_err(Status::from),
+        )))
     }
 
     async fn get_gaps(&self, request: Request<GetGapsRequest>) -> Result<Response<GetGapsResponse>, Status> {
+        let view = self.view(&request)?;
         let GetGapsRequest { cluster, day } = request.into_inner();
         let Gaps { silences, record_start, is_behind } =
-            self.app.gaps_on(date(&day)?, convert::searched(&cluster).as_deref()).await?;
+            view.gaps_on(date(&day)?, convert::searched(&cluster).as_deref()).await?;
         Ok(Response::new(GetGapsResponse {
             silences: silences.into_iter().map(silence).collect(),
             record_start: record_start.map(to_timestamp),
@@ -68,20 +80,23 @@ impl ImageService for Api {
         &self,
         request: Request<DiscoverRequest>,
     ) -> Result<Response<DiscoverResponse>, Status> {
-        let (images, awaiting_scan) = self.app.discover(&request.get_ref().globs).await?;
+        let (images, awaiting_scan) =
+            self.app.discover(&*auth::principal(&request)?, &request.get_ref().globs).await?;
         Ok(Response::new(DiscoverResponse { images: images.try_into().unwrap_or(i64::MAX), awaiting_scan }))
     }
 
     async fn get_discovery_progress(
         &self,
-        _: Request<GetDiscoveryProgressRequest>,
+        request: Request<GetDiscoveryProgressRequest>,
     ) -> Result<Response<DiscoveryProgress>, Status> {
-        let (waiting, faults) = self.app.discovery_progress().await?;
+        let view = self.view(&request)?;
+        let (waiting, faults) = view.discovery_progress().await?;
         Ok(Response::new(DiscoveryProgress { waiting, faults }))
     }
 
-    async fn suggest(&self, _: Request<SuggestRequest>) -> Result<Response<SuggestResponse>, Status> {
-        let (policies, rest) = self.app.suggest().await?;
+    async fn suggest(&self, request: Request<SuggestRequest>) -> Result<Response<SuggestResponse>, Status> {
+        let view = self.view(&request)?;
+        let (policies, rest) = view.suggest().await?;
         let policies = policies.into_iter().map(suggestion).collect();
         Ok(Response::new(SuggestResponse { policies, rest: rest.into_iter().map(leftover).collect() }))
     }

@@ -31,6 +31,6 @@ impl InventoryService for Api {
         request: Request<ListOwnFindingsRequest>,
     ) -> Result<Response<Findings>, Status> {
         let found = self.app.own_findings(auth::cluster(&request)?, request.get_ref().with_deadlines).await?;
-        Ok(Response::new(self.stream_findings(auth::caller(&request)?, found)))
+        Ok(Response::new(self.stream_findings(auth::principal(&request)?, found)))
     }
 }

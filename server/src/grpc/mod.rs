@@ -13,15 +13,18 @@ mod documents;
 mod errors;
 mod events;
 mod explain;
+mod identity;
 mod images;
 mod inventory;
 mod objects;
 mod passes;
 mod reports;
+mod requests;
 mod rollouts;
 mod state;
 mod tokens;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use countersign_proto::MAX_MESSAGE_BYTES;
@@ -32,24 +35,30 @@ use countersign_proto::v1::doctor_service_server::DoctorServiceServer;
 use countersign_proto::v1::document_service_server::DocumentServiceServer;
 use countersign_proto::v1::event_service_server::EventServiceServer;
 use countersign_proto::v1::explain_service_server::ExplainServiceServer;
+use countersign_proto::v1::identity_service_server::IdentityServiceServer;
 use countersign_proto::v1::image_service_server::ImageServiceServer;
 use countersign_proto::v1::inventory_service_server::InventoryServiceServer;
 use countersign_proto::v1::object_service_server::ObjectServiceServer;
 use countersign_proto::v1::pass_service_server::PassServiceServer;
 use countersign_proto::v1::report_service_server::ReportServiceServer;
+use countersign_proto::v1::request_service_server::RequestServiceServer;
 use countersign_proto::v1::rollout_service_server::RolloutServiceServer;
 use countersign_proto::v1::token_service_server::TokenServiceServer;
 use futures::Stream;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
-
+use tonic::Status;
+use tonic::body::Body;
 use tonic::service::Routes;
-use tower_http::validate_request::ValidateRequestHeader;
+use tower::ServiceExt as _;
 
 pub use connections::LONGEST_FAREWELL;
 
 use crate::app::App;
+
+/// This is for the calls that need no token.
+const MAX_OPEN_CALL_BYTES: usize = 64 << 10;
 
 /// Implements all the services.
 struct Api {
@@ -93,11 +102,29 @@ pub async fn serve(
         .add_service(RolloutServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ClusterServiceServer::from_arc(Arc::clone(&api)))
         .add_service(EventServiceServer::from_arc(Arc::clone(&api)))
-        .add_service(ExplainServiceServer::from_arc(Arc::clone(&api)))
+        .add_service(
+            ExplainServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            IdentityServiceServer::from_arc(Arc::clone(&api)).max_decoding_message_size(MAX_OPEN_CALL_BYTES),
+        )
+        .add_service(RequestServiceServer::from_arc(Arc::clone(&api)))
         .add_service(ImageServiceServer::from_arc(Arc::clone(&api)))
         .add_service(AuditServiceServer::from_arc(Arc::clone(&api)))
         .prepare();
-    let guarded = ValidateRequestHeader::custom(routes, auth::Gate(Arc::clone(&api.app.fleet)));
+    let guarded = tower::service_fn(move |request| answer(Arc::clone(&api), routes.clone(), request));
     // On a task of its own, so that no background work delays a new connection.
     Ok(tokio::spawn(connections::serve(guarded, incoming, shutdown)).await?)
+}
+
+async fn answer(
+    api: Arc<Api>,
+    routes: Routes,
+    request: http::Request<Body>,
+) -> Result<http::Response<Body>, Infallible> {
+    let (mut parts, body) = request.into_parts();
+    match auth::admit(&api.app, &mut parts).await {
+        Ok(()) => routes.oneshot(http::Request::from_parts(parts, body)).await,
+        Err(error) => Ok(Status::from(error).into_http()),
+    }
 }

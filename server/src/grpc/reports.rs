@@ -9,11 +9,12 @@ use countersign_proto::v1::{
     GetReadinessRequest, GetReadinessResponse, GetScanProgressRequest, ListExceptionsRequest,
     ListExceptionsResponse, ListFindingsRequest, ScanProgress,
 };
-use countersign_store::{Adoption, Counts, ExceptionUse, OpenFinding, Readiness, Token};
+use countersign_store::{Adoption, Counts, ExceptionUse, OpenFinding, Readiness};
 use futures::stream::{self, BoxStream, StreamExt as _};
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert};
+use crate::app::access::Principal;
 use crate::app::adoption::PacedAdoption;
 use crate::app::exceptions::ListedException;
 use crate::app::readiness::NotedReadiness;
@@ -29,8 +30,9 @@ impl ReportService for Api {
         &self,
         request: Request<GetAdoptionRequest>,
     ) -> Result<Response<GetAdoptionResponse>, Status> {
+        let view = self.view(&request)?;
         let by = convert::one_of(&request.get_ref().by, &DIMENSIONS)?;
-        let items = self.app.adoption(by, &request.get_ref().clusters).await?;
+        let items = view.adoption(by, &request.get_ref().clusters).await?;
         Ok(Response::new(GetAdoptionResponse { items: items.into_iter().map(adoption).collect() }))
     }
 
@@ -38,21 +40,23 @@ impl ReportService for Api {
         &self,
         request: Request<ListFindingsRequest>,
     ) -> Result<Response<Findings>, Status> {
-        let caller = auth::caller(&request)?;
+        let principal = auth::principal(&request)?;
+        let view = self.view(&request)?;
         let ListFindingsRequest { cluster, namespace, team, policy, state, limit } = request.into_inner();
         let state = convert::one_of(&state, &FINDING_STATES)?;
         let filter = filter(&cluster, &namespace, &team, &policy);
-        self.app.require_cluster(&filter)?;
-        let found = self.app.findings(&filter, state, convert::limit(limit)).await?;
-        Ok(Response::new(self.stream_findings(caller, found)))
+        view.require_cluster(&filter).await?;
+        let found = view.findings(&filter, state, convert::limit(limit)).await?;
+        Ok(Response::new(self.stream_findings(principal, found)))
     }
 
     async fn list_exceptions(
         &self,
         request: Request<ListExceptionsRequest>,
     ) -> Result<Response<ListExceptionsResponse>, Status> {
+        let view = self.view(&request)?;
         let ListExceptionsRequest { cluster, namespace, team, policy } = request.into_inner();
-        let items = self.app.exceptions(&filter(&cluster, &namespace, &team, &policy)).await?;
+        let items = view.exceptions(&filter(&cluster, &namespace, &team, &policy)).await?;
         Ok(Response::new(ListExceptionsResponse { items: items.into_iter().map(exception_use).collect() }))
     }
 
@@ -60,8 +64,9 @@ impl ReportService for Api {
         &self,
         request: Request<GetReadinessRequest>,
     ) -> Result<Response<GetReadinessResponse>, Status> {
+        let view = self.view(&request)?;
         let GetReadinessRequest { policy, clusters } = request.into_inner();
-        let items = self.app.readiness(convert::given(policy).as_deref(), &clusters).await?;
+        let items = view.readiness(convert::given(policy).as_deref(), &clusters).await?;
         Ok(Response::new(GetReadinessResponse { items: items.into_iter().map(readiness).collect() }))
     }
 
@@ -69,23 +74,25 @@ impl ReportService for Api {
         &self,
         request: Request<CheckFilterRequest>,
     ) -> Result<Response<CheckFilterResponse>, Status> {
+        let view = self.view(&request)?;
         let CheckFilterRequest { namespace, team, policy } = request.into_inner();
-        let warnings = self.app.check_filter(&filter("", &namespace, &team, &policy)).await?;
+        let warnings = view.check_filter(&filter("", &namespace, &team, &policy)).await?;
         Ok(Response::new(CheckFilterResponse { warnings }))
     }
 
     async fn get_scan_progress(
         &self,
-        _: Request<GetScanProgressRequest>,
+        request: Request<GetScanProgressRequest>,
     ) -> Result<Response<ScanProgress>, Status> {
-        let (workloads, awaiting_scan) = self.app.scan_progress().await?;
+        let view = self.view(&request)?;
+        let (workloads, awaiting_scan) = view.scan_progress().await?;
         Ok(Response::new(ScanProgress { workloads, awaiting_scan }))
     }
 }
 
 impl Api {
-    pub(super) fn stream_findings(&self, caller: Arc<Token>, found: Vec<OpenFinding>) -> Findings {
-        auth::while_valid(&self.app.fleet, caller, stream::iter(found).map(finding).map(Ok))
+    pub(super) fn stream_findings(&self, principal: Arc<Principal>, found: Vec<OpenFinding>) -> Findings {
+        auth::while_valid(&self.app.fleet, principal, stream::iter(found).map(finding).map(Ok))
     }
 }
 
@@ -113,7 +120,7 @@ fn readiness(NotedReadiness { readiness, notes }: NotedReadiness) -> v1::Readine
     v1::Readiness { policy, cluster, mode, ready, reasons, notes }
 }
 
-fn exception_use(ListedException { usage, scope, holders }: ListedException) -> v1::ExceptionUse {
+fn exception_use(ListedException { usage, scope, holders, .. }: ListedException) -> v1::ExceptionUse {
     let ExceptionUse { name, policy, reason, expires, expired, expiring, uses, last_used } = usage;
     let status = if expired {
         "expired"

@@ -17,30 +17,30 @@ use crate::app::rollouts::{Demote, ModeChange, Namespaces, Promote};
 #[tonic::async_trait]
 impl RolloutService for Api {
     async fn promote(&self, request: Request<PromoteRequest>) -> Result<Response<PromoteResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let due = deadline::of(&request);
         let PromoteRequest { policy, clusters, grandfather, dry_run, force, namespaces, team } =
             request.into_inner();
         let grandfather = grandfather.map(|time| SignedDuration::from_secs(time.seconds));
         let namespaces = one_choice(convert::given(namespaces).map(Namespaces::Selector), team)?;
         let request = Promote { policy, clusters, namespaces, grandfather, dry_run, force };
-        Ok(promote_response(self.app.promote(&author, &request, due).await?))
+        Ok(promote_response(self.app.promote(&caller, &request, due).await?))
     }
 
     async fn demote(&self, request: Request<DemoteRequest>) -> Result<Response<PromoteResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let DemoteRequest { policy, clusters, dry_run, namespace, team, duration } = request.into_inner();
         let namespaces = one_choice(convert::given(namespace).map(Namespaces::Named), team)?;
         let duration = duration.map(|time| SignedDuration::from_secs(time.seconds));
         let request = Demote { policy, clusters, namespaces, duration, dry_run };
-        Ok(promote_response(self.app.demote(&author, &request).await?))
+        Ok(promote_response(self.app.demote(&caller, &request).await?))
     }
 
     async fn revoke(&self, request: Request<RevokeRequest>) -> Result<Response<RevokeResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let RevokeRequest { document, dry_run } = request.into_inner();
         let body = serde_json::from_str(&document).map_err(|_| Error::input("the document is not JSON"))?;
-        let Revoked { revision, change, hits, unheard } = self.app.revoke(&author, &body, dry_run).await?;
+        let Revoked { revision, change, hits, unheard } = self.app.revoke(&caller, &body, dry_run).await?;
         Ok(Response::new(RevokeResponse {
             revision,
             changes: vec![convert::change(change)],
@@ -51,10 +51,11 @@ impl RolloutService for Api {
     }
 
     async fn rescan(&self, request: Request<RescanRequest>) -> Result<Response<RescanResponse>, Status> {
+        let principal = auth::principal(&request)?;
         let image = convert::given(request.into_inner().image).map(|image| image.parse::<ImageRef>());
         let image =
             image.transpose().map_err(|error| Error::input(format!("that is not an image: {error}")))?;
-        Ok(Response::new(RescanResponse { workloads: self.app.rescan(image).await? }))
+        Ok(Response::new(RescanResponse { workloads: self.app.rescan(&principal, image).await? }))
     }
 }
 

@@ -6,10 +6,11 @@ use countersign_proto::v1::{
     self, AddClusterResponse, AddTokenRequest, ListTokensRequest, ListTokensResponse, RevokeTokenRequest,
     RevokeTokenResponse, RotateTokenRequest,
 };
+use countersign_store::Token;
 use tonic::{Request, Response, Status};
 
 use super::{Api, auth, convert};
-use crate::app::tokens::{ListedToken, Rotation};
+use crate::app::tokens::{Holder, Rotation};
 
 #[tonic::async_trait]
 impl TokenService for Api {
@@ -17,9 +18,10 @@ impl TokenService for Api {
         &self,
         request: Request<AddTokenRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::author(&request)?;
-        let AddTokenRequest { name, role, lifetime } = request.into_inner();
-        let access = self.app.add_token(&author, name, &role, convert::duration(lifetime)?).await?;
+        let caller = auth::caller(&request)?;
+        let AddTokenRequest { name, role, lifetime, teams } = request.into_inner();
+        let holder = Holder::new(name, &role, teams)?;
+        let access = self.app.add_token(&caller, holder, convert::duration(lifetime)?).await?;
         Ok(Response::new(convert::access(access)))
     }
 
@@ -27,13 +29,13 @@ impl TokenService for Api {
         &self,
         request: Request<RotateTokenRequest>,
     ) -> Result<Response<AddClusterResponse>, Status> {
-        let author = auth::author(&request)?;
+        let caller = auth::caller(&request)?;
         let RotateTokenRequest { name, overlap, lifetime, replaced_token } = request.into_inner();
         let rotation = Rotation {
             overlap: convert::duration(overlap)?.unwrap_or_default(),
             lifetime: convert::duration(lifetime)?,
         };
-        let access = self.app.rotate_token(&author, name, &replaced_token, rotation).await?;
+        let access = self.app.rotate_token(&caller, name, &replaced_token, rotation).await?;
         Ok(Response::new(convert::access(access)))
     }
 
@@ -41,20 +43,26 @@ impl TokenService for Api {
         &self,
         request: Request<RevokeTokenRequest>,
     ) -> Result<Response<RevokeTokenResponse>, Status> {
-        let author = auth::author(&request)?;
-        self.app.revoke_token(&author, &request.get_ref().name).await?;
+        let caller = auth::caller(&request)?;
+        self.app.revoke_token(&caller, &request.get_ref().name).await?;
         Ok(Response::new(RevokeTokenResponse {}))
     }
 
     async fn list_tokens(
         &self,
-        _: Request<ListTokensRequest>,
+        request: Request<ListTokensRequest>,
     ) -> Result<Response<ListTokensResponse>, Status> {
-        let tokens = self.app.list_tokens().into_iter().map(token).collect();
+        let principal = auth::principal(&request)?;
+        let tokens = self.app.list_tokens(&principal)?.into_iter().map(token).collect();
         Ok(Response::new(ListTokensResponse { tokens }))
     }
 }
 
-fn token(ListedToken { name, role, expires }: ListedToken) -> v1::Token {
-    v1::Token { name, role: role.as_str().to_owned(), expires: expires.map(to_timestamp) }
+fn token(Token { name, role, teams, expires, .. }: Token) -> v1::Token {
+    v1::Token {
+        name,
+        role: role.as_str().to_owned(),
+        teams: Vec::from_iter(teams),
+        expires: expires.map(to_timestamp),
+    }
 }

@@ -18,6 +18,7 @@ pub fn by_policy(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
             let outcome = reviewed.outcome(failure);
             let message = one_line(&shorten(&failure.message, MESSAGE_LENGTH));
             let finding = Finding::about_object(policy, outcome, failure.kind.reason(), message);
+            let finding = finding.with_help(reviewed.help.as_deref());
             let found = scan_finding(&finding, reviewed.mode, reviewed.exception.as_deref());
             outcomes.add(policy, ScanFinding { denies_restart: outcome == Outcome::Deny, ..found });
         }

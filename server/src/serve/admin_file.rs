@@ -1,5 +1,6 @@
 //! `admin.yaml`, which the command line reads to reach the service.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -78,8 +79,13 @@ pub(super) async fn ensure(
 
 async fn add_admin(store: &Store, fleet: &Fleet) -> anyhow::Result<String> {
     let secret = token::generate();
-    let token =
-        Token { hash: token::hash(&secret), name: "admin".to_owned(), role: Role::Admin, expires: None };
+    let token = Token {
+        hash: token::hash(&secret),
+        name: "admin".to_owned(),
+        role: Role::Admin,
+        teams: BTreeSet::new(),
+        expires: None,
+    };
     store
         .add_token(
             &token,

@@ -45,7 +45,7 @@ pub struct ServeArgs {
     /// How many admission requests a second this replica takes from one cluster
     #[arg(long, env = "COUNTERSIGN_CLUSTER_RATE", default_value = "1000", value_name = "N")]
     pub(super) cluster_rate: NonZeroU32,
-    /// Where to serve the web page, /healthz, /readyz and /metrics
+    /// Where to serve /healthz, /readyz and /metrics, and the web page to loopback and to --web-proxy
     #[arg(long, env = "COUNTERSIGN_HTTP_LISTEN", default_value = "127.0.0.1:7080", value_name = "ADDR")]
     pub(super) http_listen: SocketAddr,
     #[command(flatten)]
@@ -58,6 +58,8 @@ pub struct ServeArgs {
     pub(super) scans: ScanArgs,
     #[command(flatten)]
     pub(super) tls: super::tls::TlsArgs,
+    #[command(flatten)]
+    pub(super) page: super::page::PageArgs,
 }
 
 #[derive(Clone, Copy, clap::Args)]

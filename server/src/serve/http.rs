@@ -1,5 +1,7 @@
 //! The plain HTTP port: probes, metrics and the web page. It answers only once a revision is loaded.
 
+use std::net::SocketAddr;
+
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
@@ -24,5 +26,5 @@ pub(super) async fn serve(
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(move || async move { exporter.render() }));
-    Ok(axum::serve(listener, routes).await?)
+    Ok(axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await?)
 }

@@ -3,6 +3,7 @@
 mod admin_file;
 mod args;
 mod http;
+mod page;
 mod private_postgres;
 mod tls;
 mod upkeep;
@@ -16,6 +17,7 @@ use countersign_store::{CaFiles, PgConnectOptions, Store};
 use countersign_support::metrics::Exporter;
 use countersign_support::pki::{CA_LIFETIME, Identity};
 use countersign_support::{files, process};
+use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +29,7 @@ use crate::app::{App, Evaluators, Load};
 use crate::engine::Engine;
 use crate::fleet::Fleet;
 use crate::grpc;
+use crate::issuers::Issuers;
 use crate::metrics::{Metrics, SERIES_LIMITS};
 use crate::scan::Scanner;
 use crate::signers::Signers;
@@ -67,6 +70,8 @@ async fn serve(
         process::bind(args.listen, "--listen").await?,
         process::bind(args.http_listen, "--http-listen").await?,
     );
+    let page_listener = OptionFuture::from(args.page.web_listen.map(|at| process::bind(at, "--web-listen")));
+    let page_listener = page_listener.await.transpose()?;
     let urls = args.advertised(listener.local_addr()?)?;
     let address = urls.iter().map(|url| url.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(",");
 
@@ -76,19 +81,23 @@ async fn serve(
     let ca = fleet_ca(&store).await?;
     let hosts = urls
         .iter()
+        .chain(&args.page.web_url)
         .filter_map(url::Url::host_str)
         .chain(["localhost", "127.0.0.1", "::1"])
         .map(str::to_owned);
     // Its key is only ever in memory, and each start makes a new one.
     let tls = tls::Tls::open(args.tls.clone(), ca.issue(hosts.collect(), CA_LIFETIME)?, ca.certificate)?;
     let trusted = tls.ca.borrow().clone();
+    let page_port = page_listener.map(|listener| args.page.port(listener, &tls)).transpose()?;
+    let host = urls.first().and_then(url::Url::host_str).unwrap_or("localhost");
+    let page_url = args.page.url(page_port.as_ref(), host, http_listener.local_addr()?)?;
 
     let exporter = Exporter::new(SERIES_LIMITS)?;
     let metrics = Metrics::new(&exporter.meter());
     crate::metrics::observe_expiries(&exporter.meter(), tls.expiries.subscribe());
     let fleet = Arc::new(Fleet::load(store.clone(), metrics.clone()).await?);
     let admin_file = admin_file::ensure(data_dir, first_token, &store, &fleet, &address, &trusted).await?;
-    tracing::info!("serving gRPC at {address} and the web page at http://{}", http_listener.local_addr()?);
+    tracing::info!("serving gRPC at {address} and the web page at {page_url}");
     tracing::info!("the admin's config is {}", admin_file.display());
 
     let engine = Arc::new(Engine::new(client, fetcher, Some(store.clone()), args.lifetimes, metrics.clone()));
@@ -109,13 +118,15 @@ async fn serve(
         engine: Arc::clone(&engine),
         metrics: metrics.clone(),
         signers: Arc::clone(&signers),
+        issuers: Issuers::default(),
+        session_lifetime: args.page.keep_session_for,
         address,
         pod: args.pod.clone(),
         ca: tls.ca.subscribe(),
         expiries: tls.expiries.subscribe(),
         load: Load::new(args.max_requests, args.cluster_rate),
     });
-    let pages = crate::web::routes(Arc::clone(&app));
+    let pages = crate::web::routes(Arc::clone(&app), args.page.entrance());
     let retention = upkeep::Retention {
         evidence: args.lifetimes.pass.max(args.lifetimes.failure),
         events: args.scans.keep_events_for,
@@ -124,6 +135,8 @@ async fn serve(
     // An edit blocks its task while it reads the documents, and so does folding, so each gets a task of its own.
     let ending_demotions = AbortOnDropHandle::new(tokio::spawn(upkeep::end_demotions(Arc::clone(&app))));
     let folding = AbortOnDropHandle::new(tokio::spawn(crate::record::keep_folding(store.clone())));
+    let notifying = crate::notify::run(Arc::clone(&app), page_url, args.scans.stale_after);
+    let notifying = AbortOnDropHandle::new(tokio::spawn(notifying));
     let drained = async {
         shutdown.cancelled().await;
         tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
@@ -131,7 +144,11 @@ async fn serve(
     tokio::select! {
         result = grpc::serve(Arc::clone(&app), tls.accept(listener), shutdown.clone()) => result,
         result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
+        result = page::serve(page_port, Arc::clone(&app)) => result,
         () = tls.keep_current() => Ok(()),
+        () = app.issuers.keep_current(&fleet) => Ok(()),
+        () = upkeep::end_withdrawn_sessions(&app) => Ok(()),
+        result = notifying => Ok(result?),
         () = fleet.follow() => Ok(()),
         () = scanner.run() => Ok(()),
         () = signers.keep_naming() => Ok(()),

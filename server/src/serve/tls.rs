@@ -1,4 +1,4 @@
-//! TLS for the gRPC port: a certificate from the fleet's CA, or the operator's own files.
+//! TLS for gRPC and the web page: a certificate from the fleet's CA, or the operator's own files.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -41,7 +41,19 @@ pub struct TlsArgs {
     client_ca: Option<PathBuf>,
 }
 
+/// What a port speaks inside TLS.
+#[derive(Clone, Copy)]
+struct Protocol {
+    name: &'static [u8],
+    /// The flags that give its certificate and key begin with this.
+    flags: &'static str,
+}
+
+const GRPC: Protocol = Protocol { name: b"h2", flags: "--tls" };
+const PAGE: Protocol = Protocol { name: b"http/1.1", flags: "--web-tls" };
+
 pub(super) struct Tls {
+    protocol: Protocol,
     args: TlsArgs,
     /// The certificate, its key and its CA, where the operator gives none.
     defaults: [String; 3],
@@ -60,12 +72,26 @@ impl Tls {
         Identity { certificate, key }: Identity,
         fleet_ca: String,
     ) -> anyhow::Result<Self> {
-        let defaults = [certificate, key, fleet_ca];
+        Self::open_for(GRPC, args, [certificate, key, fleet_ca])
+    }
+
+    /// `files` are the page's own certificate and key, if it has any. A browser is asked for no certificate.
+    pub fn for_page(&self, files: Option<(PathBuf, PathBuf)>) -> anyhow::Result<Self> {
+        let mut args = TlsArgs { client_ca: None, ..self.args.clone() };
+        if let Some((certificate, key)) = files {
+            args.tls_cert = Some(certificate);
+            args.tls_key = Some(key);
+        }
+        Self::open_for(PAGE, args, self.defaults.clone())
+    }
+
+    fn open_for(protocol: Protocol, args: TlsArgs, defaults: [String; 3]) -> anyhow::Result<Self> {
         let pems @ [_, _, ca, _] = &read(&args, &defaults)?;
         Ok(Self {
-            config: watch::Sender::new(configure(pems, args.client_ca.is_some())?),
+            config: watch::Sender::new(configure(protocol, pems, args.client_ca.is_some())?),
             ca: watch::Sender::new(ca.clone()),
             expiries: watch::Sender::new(expiries(pems)),
+            protocol,
             args,
             defaults,
         })
@@ -77,7 +103,7 @@ impl Tls {
         loop {
             let pems = read(&self.args, &self.defaults).ok();
             if let Some(pems @ [_, _, ca, _]) = pems.as_ref().filter(|_| pems != last) {
-                match configure(pems, self.args.client_ca.is_some()) {
+                match configure(self.protocol, pems, self.args.client_ca.is_some()) {
                     Ok(config) => {
                         self.config.send_replace(config);
                         self.ca.send_replace(ca.clone());
@@ -149,6 +175,7 @@ fn expiries([chain, _, ca, _]: &Pems) -> Vec<Expiry> {
 }
 
 fn configure(
+    Protocol { name, flags }: Protocol,
     [certificate, key, _, client_ca]: &Pems,
     checks_clients: bool,
 ) -> anyhow::Result<Arc<ServerConfig>> {
@@ -163,14 +190,15 @@ fn configure(
             .build()
             .context("--client-ca has no PEM certificate")?;
     }
-    let key =
-        PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("--tls-key has no PEM private key")?;
-    let chain = certificates(certificate).context("--tls-cert is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .ok()
+        .with_context(|| format!("{flags}-key has no PEM private key"))?;
+    let chain = certificates(certificate).with_context(|| format!("{flags}-cert is not PEM"))?;
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients)
         .with_single_cert(chain, key)
-        .context("--tls-cert does not go with --tls-key")?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
+        .with_context(|| format!("{flags}-cert does not go with {flags}-key"))?;
+    config.alpn_protocols = vec![name.to_vec()];
     Ok(Arc::new(config))
 }

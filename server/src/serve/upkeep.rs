@@ -48,7 +48,7 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
             countersign_store::Result::Ok(Figures {
                 clusters: store.adoption("cluster").await?,
                 policies: store.adoption("policy").await?,
-                readiness: store.readiness(None).await?,
+                readiness: store.ready_flags().await?,
                 denied_restarts: store.denied_restarts().await?,
                 scan_backlog: store.scan_progress().await?.1,
                 exceptions_expiring: store
@@ -76,6 +76,16 @@ pub(super) async fn end_demotions(app: Arc<App>) {
             tracing::warn!("cannot end a Demotion whose time is up, and will keep trying: {error}");
         }
         sleep(DEMOTION_INTERVAL).await;
+    }
+}
+
+pub(super) async fn end_withdrawn_sessions(app: &App) {
+    let mut changes = app.fleet.subscribe();
+    loop {
+        let revision = changes.borrow_and_update().revision;
+        // The error is in the log, and each request checks its own session anyway.
+        app.end_withdrawn_sessions().await.ok();
+        changes.wait_for(|snapshot| snapshot.revision != revision).await.map(drop).ok();
     }
 }
 
@@ -162,6 +172,7 @@ async fn prune_once(store: &Store, retention: Retention) -> countersign_store::R
     while in_time(store.prune_events(retention.events)).await? > 0 {}
     while in_time(store.prune_runs(retention.runs)).await? > 0 {}
     in_time(store.prune_images()).await?;
+    in_time(store.prune_sessions()).await?;
     in_time(store.close_preview(None)).await?;
     in_time(store.prune_receipts()).await
 }

@@ -1,13 +1,18 @@
 //! Each workload that does not pass, with its reason and its fix.
 
+use std::sync::Arc;
+
+use axum::Extension;
 use axum::extract::{Query, State};
 use axum::response::Html;
 use countersign_store::OpenFinding;
 use maud::html;
 use serde::Deserialize;
 
-use super::{Site, Unavailable, layout};
+use super::layout;
+use crate::app::access::Principal;
 use crate::app::reports::{FINDING_STATES, filter};
+use crate::app::{App, Result};
 
 const MOST_SHOWN: usize = 500;
 
@@ -22,9 +27,10 @@ pub(super) struct Asked {
 }
 
 pub(super) async fn page(
-    State(site): State<Site>,
+    State(app): State<Arc<App>>,
+    Extension(principal): Extension<Arc<Principal>>,
     Query(asked): Query<Asked>,
-) -> Result<Html<String>, Unavailable> {
+) -> Result<Html<String>> {
     let fields = [
         ("cluster", &asked.cluster),
         ("namespace", &asked.namespace),
@@ -33,7 +39,7 @@ pub(super) async fn page(
     ];
     let filter = filter(asked.cluster.trim(), asked.namespace.trim(), asked.team.trim(), asked.policy.trim());
     let state = FINDING_STATES.into_iter().find(|state| *state == asked.state).unwrap_or("failing");
-    let found = site.app.findings(&filter, state, Some(MOST_SHOWN as u32 + 1)).await?;
+    let found = app.view(&principal)?.findings(&filter, state, Some(MOST_SHOWN as u32 + 1)).await?;
 
     let content = html! {
         form.filter action="findings" {
@@ -67,7 +73,7 @@ pub(super) async fn page(
             }
         }
     };
-    Ok(layout::page("Findings", &content))
+    Ok(layout::page(&principal, "Findings", &content))
 }
 
 /// Says which verdict fails, and when that was last checked.

@@ -1,46 +1,45 @@
 //! The read-only web page. It is rendered here, and has no script.
 
 mod chart;
+mod events;
 mod findings;
 mod layout;
 mod overview;
 mod session;
+mod sign_in;
+mod transport;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use maud::html;
 
+pub use transport::Entrance;
+
 use crate::app::{self, App};
-use crate::fleet::Fleet;
 
 const CONTENT_POLICY: &str =
     "default-src 'none'; style-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-#[derive(Clone)]
-struct Site {
-    app: Arc<App>,
-    fleet: Arc<Fleet>,
-}
-
-/// The database could not be read.
-struct Unavailable;
-
-pub fn routes(app: Arc<App>) -> Router {
-    let site = Site { fleet: Arc::clone(&app.fleet), app };
+pub fn routes(app: Arc<App>, entrance: Entrance) -> Router {
     Router::new()
         .route("/", get(overview::page))
         .route("/findings", get(findings::page))
-        .route_layer(from_fn_with_state(site.clone(), session::require))
-        .route("/login", post(session::log_in))
-        .route("/logout", post(session::log_out))
+        .route("/events", get(events::page))
+        .route_layer(from_fn_with_state(Arc::clone(&app), session::require))
+        .route("/login", post(sign_in::with_token))
+        .route("/sign-in", get(sign_in::begin))
+        .route("/callback", get(sign_in::finish))
+        .route("/logout", post(session::sign_out))
+        .route_layer(from_fn(session::refuse_foreign_forms))
+        .route_layer(from_fn_with_state(entrance, transport::require_confidential))
         .route("/style.css", get(([(header::CONTENT_TYPE, "text/css")], include_str!("style.css"))))
         .layer(map_response(harden))
-        .with_state(site)
+        .with_state(app)
 }
 
 async fn harden(mut response: Response) -> Response {
@@ -48,21 +47,18 @@ async fn harden(mut response: Response) -> Response {
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
     ];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
-impl From<app::Error> for Unavailable {
-    /// The page only reads, so only the database can fail it, and the cause is in the log by now.
-    fn from(_: app::Error) -> Self {
-        Self
-    }
-}
-
-impl IntoResponse for Unavailable {
+/// A page that has got this far only reads, so only the database can fail it, and the cause is in the log by now.
+impl IntoResponse for app::Error {
     fn into_response(self) -> Response {
-        let body = html! { p.empty { "The service cannot read its database. Admission goes on; try this page again soon." } };
-        (StatusCode::SERVICE_UNAVAILABLE, layout::page("Unavailable", &body)).into_response()
+        let body = html! {
+            main { p.empty { "The service cannot read its database. Admission goes on; try this page again soon." } }
+        };
+        (StatusCode::SERVICE_UNAVAILABLE, layout::document("Unavailable", &body)).into_response()
     }
 }

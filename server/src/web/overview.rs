@@ -1,29 +1,41 @@
 //! The front page: how far the fleet has come, and where to work next.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Html;
 use countersign_store::{Adoption, Counts, ExceptionUse, ImageToSign, PolicyQuiet, Readiness};
 use countersign_workload::text::count;
 use maud::{Markup, html};
 
+use super::chart;
 use super::layout::{self, findings_link};
-use super::{Site, Unavailable, chart};
+use crate::app::access::Principal;
+use crate::app::exceptions::ListedRequest;
 use crate::app::reports::Overview;
+use crate::app::{App, Result};
 
 const LIST_LENGTH: usize = 10;
 /// Of clusters, and of teams.
 const TABLE_LENGTH: usize = 100;
 
-pub(super) async fn page(State(site): State<Site>) -> Result<Html<String>, Unavailable> {
+pub(super) async fn page(
+    State(app): State<Arc<App>>,
+    Extension(principal): Extension<Arc<Principal>>,
+) -> Result<Html<String>> {
+    let view = app.view(&principal)?;
+    let requests = view.requests(Some(LIST_LENGTH as u32)).await?;
     let Overview { fleet, awaiting_scan, clusters, teams, trend, readiness, quiet, images, exceptions } =
-        site.app.overview(LIST_LENGTH as u32).await?;
+        view.overview(LIST_LENGTH as u32).await?;
     let (clusters, more_clusters) = furthest_behind(clusters, "cluster");
     let (teams, more_teams) = furthest_behind(teams, "team");
 
     let content = html! {
-        @if clusters.is_empty() {
+        @if clusters.is_empty() && !principal.teams.is_empty() {
+            p.empty { "No workload is your team's yet. One is by its own team label, or else by its namespace's." }
+        } @else if clusters.is_empty() {
             p.empty { "No clusters yet. Add one with " code { "countersign cluster add NAME --out JOINFILE" } " and start its shim." }
         } @else {
             @if awaiting_scan > 0 { p.notice { (awaiting_scan) " of " (fleet.total) " workloads await a scan." } }
@@ -43,8 +55,9 @@ pub(super) async fn page(State(site): State<Site>) -> Result<Html<String>, Unava
                 section { h2 { "Exceptions that end within 7 days" } (expiring(&exceptions)) }
             }
         }
+        @if !requests.is_empty() { section #requests { h2 { "Requests for exceptions" } (latest_requests(&requests)) } }
     };
-    Ok(layout::page("Adoption", &content))
+    Ok(layout::page(&principal, "Adoption", &content))
 }
 
 /// Cuts a long list short, and gives a line that says so.
@@ -157,6 +170,21 @@ fn expiring(exceptions: &[ExceptionUse]) -> Markup {
                 }
             }
             @if soon.len() > LIST_LENGTH { p.muted { code { "countersign exceptions" } " lists all " (soon.len()) "." } }
+        }
+    }
+}
+
+fn latest_requests(requests: &[ListedRequest]) -> Markup {
+    html! {
+        table {
+            tr { th { "Request" } th { "Asks for" } th { "Status" } }
+            @for ListedRequest { stored, policy, scope, reason } in requests {
+                tr {
+                    td { (stored.name) small { (stored.requester) " for " (stored.team) } }
+                    td.wide { (policy) " until " (stored.expires.strftime("%F")) ": " (reason) small { (scope) } }
+                    td { (stored.status.as_str()) small { (stored.answered_by) " " (stored.answer) } }
+                }
+            }
         }
     }
 }

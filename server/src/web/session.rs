@@ -1,88 +1,103 @@
-//! Who may see the page: whoever has an admin's or a viewer's token, in a header or a cookie.
+//! Who may see the page: whoever has a session's cookie, or sends a token as a header.
 
-use axum::Form;
+use std::sync::Arc;
+
+use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse as _, Redirect, Response};
+use axum::response::{AppendHeaders, IntoResponse as _, Redirect, Response};
 use cookie::{Cookie, SameSite};
-use countersign_store::Role;
-use maud::html;
-use serde::Deserialize;
 
-use super::{Site, layout};
-use crate::token;
+use super::sign_in;
+use super::transport::Origin;
+use crate::app::access::{NewSession, Principal, Right};
+use crate::app::{App, Result};
 
-const COOKIE: &str = "countersign_token";
+const SESSION: &str = "countersign_session";
 
-#[derive(Deserialize)]
-pub(super) struct Login {
-    token: String,
-}
-
-pub(super) async fn require(State(site): State<Site>, request: Request, next: Next) -> Response {
-    if tokens(request.headers()).any(|token| site.admits(&token)) {
-        next.run(request).await
-    } else {
-        form(None)
-    }
-}
-
-fn tokens(headers: &HeaderMap) -> impl Iterator<Item = String> {
-    let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    let in_header = values(header::AUTHORIZATION).filter_map(|value| value.strip_prefix("Bearer "));
-    let cookies = values(header::COOKIE).flat_map(Cookie::split_parse).flatten();
-    let in_cookie = cookies.filter(|cookie| cookie.name() == COOKIE).map(|cookie| cookie.value().to_owned());
-    in_header.map(str::to_owned).chain(in_cookie)
-}
-
-pub(super) async fn log_in(
-    State(site): State<Site>,
-    headers: HeaderMap,
-    Form(login): Form<Login>,
-) -> Response {
-    let token = login.token.trim();
-    if !site.admits(token) {
-        return form(Some("That token cannot read this fleet."));
-    }
-    let mut cookie = session_cookie(token);
-    cookie.set_secure(headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https"));
-    go_home_with(&cookie)
-}
-
-pub(super) async fn log_out() -> Response {
-    let mut cookie = session_cookie("");
-    cookie.make_removal();
-    go_home_with(&cookie)
-}
-
-fn session_cookie(token: &str) -> Cookie<'_> {
-    Cookie::build((COOKIE, token)).http_only(true).same_site(SameSite::Lax).build()
-}
-
-fn go_home_with(cookie: &Cookie<'_>) -> Response {
-    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(".")).into_response()
-}
-
-impl Site {
-    fn admits(&self, token: &str) -> bool {
-        self.fleet
-            .now()
-            .token(token::hash(token))
-            .is_some_and(|token| matches!(token.role, Role::Admin | Role::Viewer))
-    }
-}
-
-fn form(problem: Option<&str>) -> Response {
-    let body = html! {
-        form.login method="post" action="login" {
-            h1 { "Countersign" }
-            label for="token" { "Token" }
-            input #token name="token" type="password" autocomplete="current-password" required autofocus;
-            @if let Some(problem) = problem { p.failing role="alert" { (problem) } }
-            button { "Sign in" }
-            p.muted { "Get one with " code { "countersign token add NAME --role viewer --out FILE" } "." }
-        }
+/// Puts the principal into the request, or else answers with the form for signing in.
+pub(super) async fn require(
+    State(app): State<Arc<App>>,
+    Extension(origin): Extension<Origin>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let Some(principal) = principal(&app, &origin, request.headers()).await? else {
+        let wanted = request.uri().path_and_query().map_or("", |wanted| wanted.as_str());
+        return Ok(sign_in::form(&app, &origin, wanted.trim_start_matches('/'), None));
     };
-    (StatusCode::UNAUTHORIZED, layout::document("Sign in", &body)).into_response()
+    request.extensions_mut().insert(Arc::new(principal));
+    Ok(next.run(request).await)
+}
+
+/// A browser says when another site has made it send a form.
+pub(super) async fn refuse_foreign_forms(request: Request, next: Next) -> Response {
+    let sender = request.headers().get("sec-fetch-site");
+    if request.method() == Method::POST
+        && sender.is_some_and(|sender| sender != "same-origin" && sender != "none")
+    {
+        return (StatusCode::FORBIDDEN, "This form was sent from another site.\n").into_response();
+    }
+    next.run(request).await
+}
+
+pub(super) async fn sign_out(
+    State(app): State<Arc<App>>,
+    Extension(origin): Extension<Origin>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    if let Some(secret) = origin.read_cookie(&headers, SESSION) {
+        app.end_session(&secret).await?;
+    }
+    Ok(go_on_with("", [origin.removal_of(SESSION)]))
+}
+
+pub(super) fn cookie(origin: &Origin, NewSession(secret): NewSession) -> Cookie<'static> {
+    origin.cookie(SESSION, secret)
+}
+
+/// Sends the browser to one of our pages. Whatever `next` is, it stays on this site.
+pub(super) fn go_on_with(next: &str, cookies: impl IntoIterator<Item = Cookie<'static>>) -> Response {
+    let next = if next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "" };
+    let cookies = cookies.into_iter().map(|cookie| (header::SET_COOKIE, cookie.to_string()));
+    (AppendHeaders(cookies), Redirect::to(&format!("./{next}"))).into_response()
+}
+
+async fn principal(app: &App, origin: &Origin, headers: &HeaderMap) -> Result<Option<Principal>> {
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    if let Some(bearer) = authorization.and_then(|value| value.strip_prefix("Bearer "))
+        && let Ok(principal) = app.authenticate(bearer).await
+    {
+        return Ok(principal.require(Right::View).is_ok().then_some(principal));
+    }
+    match origin.read_cookie(headers, SESSION) {
+        Some(secret) => app.session_principal(&secret).await,
+        None => Ok(None),
+    }
+}
+
+impl Origin {
+    pub(super) fn cookie(&self, name: &str, value: String) -> Cookie<'static> {
+        let cookie = Cookie::build((self.cookie_name(name), value));
+        cookie.path("/").http_only(true).secure(self.is_secure).same_site(SameSite::Lax).build()
+    }
+
+    pub(super) fn removal_of(&self, name: &str) -> Cookie<'static> {
+        let mut cookie = self.cookie(name, String::new());
+        cookie.make_removal();
+        cookie
+    }
+
+    pub(super) fn read_cookie(&self, headers: &HeaderMap, name: &str) -> Option<String> {
+        let name = self.cookie_name(name);
+        let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|value| value.to_str().ok());
+        let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+        cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+    }
+
+    /// With this prefix, no other host of the domain can set it.
+    fn cookie_name(&self, name: &str) -> String {
+        if self.is_secure { format!("__Host-{name}") } else { name.to_owned() }
+    }
 }

@@ -50,7 +50,17 @@ pub struct Judged {
 impl<'a> Judge<'a> {
     /// Judges an image in each of the objects that admission will see of its workload.
     pub async fn image(self, place: Place<'a>, parts: Parts, image: &str) -> Vec<Judged> {
-        self.for_workload(place, parts).image(image, &Given::default()).await
+        self.image_given(place, parts, image, &Given::default()).await
+    }
+
+    pub async fn image_given(
+        self,
+        place: Place<'a>,
+        parts: Parts,
+        image: &str,
+        given: &Given,
+    ) -> Vec<Judged> {
+        self.for_workload(place, parts).image(image, given).await
     }
 
     fn for_workload(self, place: Place<'a>, parts: Parts) -> WorkloadJudge<'a> {

@@ -136,11 +136,11 @@ impl Store {
     pub async fn break_glass_grants(&self, filter: &Filter) -> Result<Vec<BreakGlassGrant>> {
         let query = sqlx::query_scalar!(
             r#"SELECT to_json(g) AS "row!: Json<BreakGlassGrant>" FROM reporting.break_glass g
-               WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2) AND ($3::text IS NULL OR team = $3)
+               WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2) AND ($3::text[] IS NULL OR team = ANY($3))
                ORDER BY expires"#,
             filter.cluster,
             filter.namespace,
-            filter.team,
+            filter.teams.as_deref(),
         );
         self.rows(query).await
     }

@@ -152,7 +152,7 @@ impl Store {
                        FOR UPDATE SKIP LOCKED
                    )
                )
-               SELECT findings_version::text || CASE WHEN $1 IN (TABLE unplanned_clusters) THEN '/unplanned' ELSE '' END AS "version!"
+               SELECT findings_version::text || CASE WHEN EXISTS (SELECT FROM unplanned_clusters WHERE id = $1) THEN '/unplanned' ELSE '' END AS "version!"
                FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL"#,
             cluster.0,
             shim,

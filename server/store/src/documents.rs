@@ -21,7 +21,7 @@ pub struct StoredDocument {
 
 /// The current documents, which no one else can change until this is committed or dropped.
 pub struct DocumentEdit {
-    transaction: Transaction<'static, Postgres>,
+    pub(crate) transaction: Transaction<'static, Postgres>,
     pub revision: i64,
     pub documents: Vec<StoredDocument>,
 }

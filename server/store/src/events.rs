@@ -148,7 +148,7 @@ impl Store {
                FROM events e JOIN cluster_names c ON c.id = e.cluster_id
                WHERE ($1::text IS NULL OR c.name = $1)
                  AND ($2::text IS NULL OR e.namespace = $2)
-                 AND ($7::text IS NULL OR e.team = $7)
+                 AND ($7::text[] IS NULL OR e.team = ANY($7))
                  AND e.time >= coalesce($8, '-infinity'::timestamptz) AND e.time < coalesce($9, 'infinity'::timestamptz)
                  AND ($10::text IS NULL OR e.result = $10
                       OR ($10 = 'break-glass' AND e.result <> 'deny' AND e.findings @> '[{"exception": "break-glass"}]'))
@@ -166,7 +166,7 @@ impl Store {
             after.map(|cursor| SqlTime(cursor.time)) as _,
             after.map_or(0, |cursor| cursor.serial),
             i64::from(limit),
-            filter.place.team,
+            filter.place.teams.as_deref(),
             filter.since.map(SqlTime) as _,
             filter.until.map(SqlTime) as _,
             filter.result,

@@ -73,7 +73,7 @@ impl Store {
                FROM listed l LEFT JOIN images USING (repository, digest) ORDER BY workloads DESC, image COLLATE "C""#,
             filter.place.cluster,
             filter.place.namespace,
-            filter.place.team,
+            filter.place.teams.as_deref(),
             filter.place.policy,
             filter.state,
             filter.signer,
@@ -129,7 +129,7 @@ impl Store {
                ) g"#,
             filter.place.cluster,
             filter.place.namespace,
-            filter.place.team,
+            filter.place.teams.as_deref(),
             filter.place.policy,
             filter.state,
             filter.signer,
@@ -160,14 +160,14 @@ impl Store {
                    LEFT JOIN image_set_members m
                        ON m.image_set = w.image_set AND is_listed AND (r.policy IS NULL OR r.policy = ANY(m.policies))
                    WHERE ($1::text IS NULL OR c.name = $1) AND ($2::text IS NULL OR w.namespace = $2)
-                     AND ($3::text IS NULL OR w.team = $3) AND ($4::text IS NULL OR r.policy = $4)
+                     AND ($3::text[] IS NULL OR w.team = ANY($3)) AND ($4::text IS NULL OR r.policy = $4)
                      AND CASE WHEN $5 THEN r.state = 'passing' ELSE w.worst = 'uncovered' END
                      AND w.revision IS DISTINCT FROM -1 AND c.id NOT IN (SELECT id FROM cluster_staleness WHERE stale)
                    ORDER BY cluster, w.namespace, w.kind, w.name, policy, image LIMIT $6
                ) f"#,
             filter.cluster,
             filter.namespace,
-            filter.team,
+            filter.teams.as_deref(),
             filter.policy,
             state == State::Passing,
             limit.map(i64::from),
@@ -175,12 +175,10 @@ impl Store {
         self.rows(query).await
     }
 
-    /// A plan for any filter would read every workload, and compiling these queries takes longer than running them.
+    /// A plan for any filter would read every workload.
     async fn begin_listing(&self) -> Result<Transaction<'static, Postgres>> {
         let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query!(
-            "SELECT FROM set_config('plan_cache_mode', 'force_custom_plan', true) plan, set_config('jit', 'off', true) jit",
-        );
+        let query = sqlx::query!("SELECT FROM set_config('plan_cache_mode', 'force_custom_plan', true)",);
         query.execute(&mut *transaction).await?;
         Ok(transaction)
     }

@@ -1,7 +1,7 @@
 //! The workloads that shims report.
 
 use crate::locks::past_deadlocks;
-use crate::{ClusterId, Result, Store};
+use crate::{ClusterId, ReportedNamespace, Result, Store, namespaces};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkloadKey {
@@ -25,6 +25,8 @@ pub struct InventoryReport {
     pub sequence: i64,
     pub changed: Vec<ReportedWorkload>,
     pub removed: Vec<WorkloadKey>,
+    pub namespaces: Vec<ReportedNamespace>,
+    pub removed_namespaces: Vec<String>,
     pub is_whole: bool,
 }
 
@@ -111,6 +113,7 @@ impl Store {
             report.is_whole,
         );
         removed += query.execute(&mut *transaction).await?.rows_affected();
+        namespaces::save(&mut transaction, cluster, report).await?;
 
         let query = sqlx::query!(
             r#"INSERT INTO inventories AS i (cluster_id, epoch, sequence, whole_at, whole_epoch)
@@ -136,7 +139,9 @@ impl Store {
         cluster: ClusterId,
         report: &InventoryReport,
     ) -> Result<Option<(String, String)>> {
-        if !(report.is_whole && report.changed.is_empty() && report.removed.is_empty()) {
+        let has_workloads = !(report.changed.is_empty() && report.removed.is_empty());
+        let has_namespaces = !(report.namespaces.is_empty() && report.removed_namespaces.is_empty());
+        if !report.is_whole || has_workloads || has_namespaces {
             return Ok(None);
         }
         let query = sqlx::query!(
@@ -179,15 +184,21 @@ impl Store {
         Ok(query.fetch_all(&self.pool).await?)
     }
 
-    /// Any one workload of a namespace, which has the namespace's labels.
-    pub async fn workload_in(&self, cluster: ClusterId, namespace: &str) -> Result<Option<StoredWorkload>> {
-        let query = sqlx::query_as!(
-            StoredWorkload,
-            r#"SELECT id, cluster_id AS "cluster_id: ClusterId", body AS "body!" FROM workloads
-               WHERE cluster_id = $1 AND namespace = $2 AND body IS NOT NULL LIMIT 1"#,
+    /// The kind may be written in any case, as with kubectl. Also returns the workload's team.
+    pub async fn workload_named(
+        &self,
+        cluster: ClusterId,
+        key: &WorkloadKey,
+    ) -> Result<Option<(StoredWorkload, String)>> {
+        let query = sqlx::query!(
+            r#"SELECT id, body AS "body!", team FROM workloads
+               WHERE cluster_id = $1 AND namespace = $2 AND lower(kind) = lower($3) AND name = $4 AND body IS NOT NULL"#,
             cluster.0,
-            namespace,
+            key.namespace,
+            key.kind,
+            key.name,
         );
-        Ok(query.fetch_optional(&self.pool).await?)
+        let found = query.fetch_optional(&self.pool).await?;
+        Ok(found.map(|row| (StoredWorkload { id: row.id, cluster_id: cluster, body: row.body }, row.team)))
     }
 }

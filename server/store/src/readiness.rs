@@ -47,6 +47,14 @@ impl Store {
         self.rows(query).await
     }
 
+    /// Returns each policy and cluster, and whether it is ready there. That is much less work than the reasons.
+    pub async fn ready_flags(&self) -> Result<Vec<(String, String, bool)>> {
+        let query = sqlx::query!(
+            r#"SELECT policy AS "policy!", cluster AS "cluster!", ready AS "ready!" FROM reporting.readiness"#
+        );
+        Ok(query.map(|row| (row.policy, row.cluster, row.ready)).fetch_all(&self.pool).await?)
+    }
+
     pub async fn doubts(&self, policy: Option<&str>) -> Result<Vec<Doubts>> {
         let query = sqlx::query_as!(
             Doubts,

@@ -79,8 +79,15 @@ pub struct OpenFinding {
 pub struct Filter {
     pub cluster: Option<String>,
     pub namespace: Option<String>,
-    pub team: Option<String>,
+    /// With None, any team will do. With an empty list, none will.
+    pub teams: Option<Vec<String>>,
     pub policy: Option<String>,
+}
+
+impl Filter {
+    pub fn has_team(&self, team: &str) -> bool {
+        self.teams.as_ref().is_none_or(|teams| teams.iter().any(|own| own == team))
+    }
 }
 
 #[derive(Deserialize)]
@@ -141,16 +148,26 @@ impl Store {
             r#"SELECT to_json(f) AS "row!: Json<OpenFinding>"
                FROM (SELECT * FROM reporting.findings
                WHERE ($1::text IS NULL OR cluster = $1) AND ($2::text IS NULL OR namespace = $2)
-                 AND ($3::text IS NULL OR team = $3) AND ($4::text IS NULL OR policy = $4) AND state = $5
+                 AND ($3::text[] IS NULL OR team = ANY($3)) AND ($4::text IS NULL OR policy = $4) AND state = $5
                ORDER BY cluster, namespace, kind, name, policy, image LIMIT $6) f"#,
             filter.cluster,
             filter.namespace,
-            filter.team,
+            filter.teams.as_deref(),
             filter.policy,
             state,
             limit.map(i64::from),
         );
         self.rows(query).await
+    }
+
+    /// Pairs each of these exceptions with each team that relies on it now.
+    pub async fn relying_teams(&self, exceptions: &[&str]) -> Result<Vec<(String, String)>> {
+        let query = sqlx::query!(
+            r#"SELECT DISTINCT exception AS "exception!", team AS "team!" FROM reporting.findings
+               WHERE state = 'excepted' AND exception = ANY($1)"#,
+            exceptions as &[&str],
+        );
+        Ok(query.fetch_all(&self.pool).await?.into_iter().map(|row| (row.exception, row.team)).collect())
     }
 
     pub async fn images_to_sign(&self, limit: u32) -> Result<Vec<ImageToSign>> {

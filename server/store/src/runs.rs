@@ -80,14 +80,14 @@ impl Store {
                        FROM run_signatures s WHERE run = r.id AND s.since < $8 AND (s.until IS NULL OR s.until >= $7)
                    ) signed
                    WHERE r.id > $9 AND since < $8 AND (holders <> '{}' OR last_seen >= $7)
-                     AND ($1::text IS NULL OR c.name = $1) AND ($2::text IS NULL OR namespace = $2) AND ($3::text IS NULL OR team = $3)
+                     AND ($1::text IS NULL OR c.name = $1) AND ($2::text IS NULL OR namespace = $2) AND ($3::text[] IS NULL OR team = ANY($3))
                      AND ($4::text IS NULL OR $4 = ANY(policies)) AND ($5::text IS NULL OR state::text = $5)
                      AND ($6::text IS NULL OR has_signer)
                    ORDER BY r.id LIMIT $10
                ) listed"#,
             filter.place.cluster,
             filter.place.namespace,
-            filter.place.team,
+            filter.place.teams.as_deref(),
             filter.place.policy,
             filter.state,
             filter.signer,

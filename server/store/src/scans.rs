@@ -175,7 +175,7 @@ impl Store {
     pub async fn running_images(&self, cluster: ClusterId, revision: i64) -> Result<Vec<(Vec<u8>, bool)>> {
         let query = sqlx::query!(
             r#"SELECT DISTINCT running,
-                      NOT is_behind AND $2 = (SELECT revision FROM fleet) AND $1 NOT IN (TABLE unplanned_clusters) AS "holds!"
+                      NOT is_behind AND $2 = (SELECT revision FROM fleet) AND NOT EXISTS (SELECT FROM unplanned_clusters WHERE id = $1) AS "holds!"
                FROM workloads WHERE cluster_id = $1 AND running <> ''"#,
             cluster.0,
             revision,

@@ -81,7 +81,7 @@ impl Store {
         // The tables' statistics lag behind a first scan, and their indexes are always the way.
         let query = sqlx::query!(
             "SELECT FROM pg_advisory_xact_lock('sightings'::regclass::bigint) turn,
-                 set_config('enable_seqscan', 'off', true) scans, set_config('jit', 'off', true) jit",
+                 set_config('enable_seqscan', 'off', true) scans",
         );
         query.execute(&mut *transaction).await?;
         let query = sqlx::query_scalar!(

@@ -1,5 +1,6 @@
 //! Tokens and their roles.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,6 +9,9 @@ use sqlx::PgConnection;
 use crate::time::SqlTime;
 use crate::{AuditedChange, Author, ClusterId, Result, Store};
 
+/// A viewer with teams is stored under this role.
+const TEAM_VIEWER: &str = "team-viewer";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
 pub struct TokenHash(pub [u8; 32]);
@@ -15,6 +19,8 @@ pub struct TokenHash(pub [u8; 32]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Admin,
+    /// Reads the whole fleet and makes dry runs.
+    Planner,
     Viewer,
     /// Adds clusters, and nothing else.
     Enrol,
@@ -27,6 +33,8 @@ pub struct Token {
     /// A cluster's token is named `cluster/NAME`.
     pub name: String,
     pub role: Role,
+    /// A viewer with teams sees only those.
+    pub teams: BTreeSet<String>,
     pub expires: Option<Timestamp>,
 }
 
@@ -34,6 +42,7 @@ impl Role {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Admin => "admin",
+            Self::Planner => "planner",
             Self::Viewer => "viewer",
             Self::Enrol => "enrol",
             Self::Cluster(_) => "cluster",
@@ -42,7 +51,7 @@ impl Role {
 
     /// Any role but a cluster's.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Admin, Self::Viewer, Self::Enrol].into_iter().find(|role| role.as_str() == name)
+        [Self::Admin, Self::Planner, Self::Viewer, Self::Enrol].into_iter().find(|role| role.as_str() == name)
     }
 
     pub fn cluster(self) -> Option<ClusterId> {
@@ -58,17 +67,19 @@ impl Store {
         overlap: Option<Duration>,
         change: AuditedChange<'_>,
     ) -> Result<()> {
+        let teams: Vec<String> = token.teams.iter().cloned().collect();
         let query = sqlx::query!(
             "WITH ending AS (
                  UPDATE tokens SET expires = least(expires, now() + make_interval(secs => $6)) WHERE name = $2 AND $6::float8 IS NOT NULL
              )
-             INSERT INTO tokens (hash, name, role, cluster_id, expires) VALUES ($1, $2, $3, $4, $5)",
+             INSERT INTO tokens (hash, name, role, cluster_id, expires, teams) VALUES ($1, $2, $3, $4, $5, $7)",
             token.hash as TokenHash,
             token.name,
-            token.role.as_str(),
+            if token.teams.is_empty() { token.role.as_str() } else { TEAM_VIEWER },
             token.role.cluster().map(|cluster| cluster.0),
             token.expires.map(SqlTime) as _,
             overlap.map(|time| time.as_secs_f64()),
+            &teams,
         );
         self.audited_change(query, change).await
     }
@@ -106,17 +117,19 @@ impl Store {
 
 pub(crate) async fn all(connection: &mut PgConnection) -> Result<Vec<Token>> {
     let query = sqlx::query!(
-        r#"SELECT hash AS "hash: TokenHash", name, role, cluster_id AS "cluster_id?: ClusterId",
+        r#"SELECT hash AS "hash: TokenHash", name, role, teams, cluster_id AS "cluster_id?: ClusterId",
                   expires AS "expires?: SqlTime"
            FROM tokens WHERE expires IS NULL OR expires > now()"#,
     );
     let rows = query.fetch_all(connection).await?;
     // A role that a newer replica added grants nothing here.
     let tokens = rows.into_iter().filter_map(|row| {
+        let role = if row.role == TEAM_VIEWER { Some(Role::Viewer) } else { Role::named(&row.role) };
         Some(Token {
             hash: row.hash,
             name: row.name,
-            role: row.cluster_id.map(Role::Cluster).or_else(|| Role::named(&row.role))?,
+            role: row.cluster_id.map(Role::Cluster).or(role)?,
+            teams: BTreeSet::from_iter(row.teams),
             expires: row.expires.map(Into::into),
         })
     });

@@ -31,7 +31,7 @@ impl Http {
     }
 }
 
-fn builder() -> reqwest::ClientBuilder {
+pub(crate) fn builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIME)
@@ -50,10 +50,14 @@ pub(crate) async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
     Ok(request.send().await.map_err(reqwest::Error::without_url)?)
 }
 
-pub(crate) async fn read(mut response: Response, limit: u64) -> anyhow::Result<Vec<u8>> {
+pub(crate) async fn read(response: Response, limit: u64) -> anyhow::Result<Vec<u8>> {
     if !response.status().is_success() {
         bail!("{} answered {}", response.url().host_str().unwrap_or_default(), response.status());
     }
+    read_whatever_the_status(response, limit).await
+}
+
+pub(crate) async fn read_whatever_the_status(mut response: Response, limit: u64) -> anyhow::Result<Vec<u8>> {
     let mut content = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         content.extend_from_slice(&chunk);

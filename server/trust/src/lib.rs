@@ -1,7 +1,9 @@
-//! Fetches trust material: public keys from a KMS, Sigstore trusted roots through TUF, and rules by URL.
+//! Fetches trust material: public keys from a KMS, Sigstore trusted roots through TUF, rules by URL, and
+//! the keys and tokens of identity providers.
 
 mod http;
 mod kms;
+pub mod oidc;
 mod tuf;
 
 use std::time::Duration;

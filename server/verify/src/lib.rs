@@ -11,4 +11,4 @@ pub use budget::{Budget, Share};
 pub use config::config_files;
 pub use cosign::{Artifact, Search, Trusted, check_root, verify_bundle};
 pub use index::{config_digests, index_members};
-pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach};
+pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach, registry_at};

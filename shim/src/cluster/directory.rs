@@ -15,6 +15,7 @@ use kube::{Api, ResourceExt as _};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::cluster::custom_owners::CustomOwners;
 use crate::cluster::kubernetes::{built_in, is_name, resource};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ pub struct Directory {
     namespaces: Mutex<HashMap<String, Labels>>,
     /// By the uid of a ReplicaSet or the like.
     top_owners: moka::sync::Cache<String, Owner>,
+    pub custom_owners: CustomOwners,
 }
 
 /// Kinds that are seldom made by hand, and so are counted under what controls them.
@@ -46,7 +48,8 @@ impl Directory {
     pub fn new(kubernetes: kube::Client) -> Self {
         let top_owners =
             moka::sync::Cache::builder().max_capacity(MAX_OWNERS).time_to_live(OWNER_LIFETIME).build();
-        Self { kubernetes, namespaces: Mutex::default(), top_owners }
+        let custom_owners = CustomOwners::new(kubernetes.clone());
+        Self { kubernetes, namespaces: Mutex::default(), top_owners, custom_owners }
     }
 
     /// After an error the labels may be out of date, so each is asked for until a new watch has them.
@@ -92,6 +95,28 @@ impl Directory {
             }
             None => own,
         }
+    }
+
+    /// Says whose an object is: by the label of the custom resource that it counts under, else by its own,
+    /// else by its namespace's. `owner` is its top owner.
+    pub async fn team(
+        &self,
+        label: &str,
+        object: &Value,
+        owner: &Owner,
+        namespace: Option<&Labels>,
+    ) -> String {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let mut owner_labels = None;
+        if built_in(owner).is_none() && owner.kind != text("/kind") {
+            owner_labels = self.custom_owners.labels(text("/metadata/namespace"), owner).await;
+        }
+        let of_owner =
+            owner_labels.as_ref().and_then(|labels| labels.get(label)).filter(|team| !team.is_empty());
+        let own = object.pointer("/metadata/labels").and_then(|labels| labels.get(label)?.as_str());
+        let of_namespace = namespace.and_then(|labels| labels.get(label));
+        countersign_workload::team(of_owner.map(String::as_str).or(own), of_namespace.map(String::as_str))
+            .to_owned()
     }
 
     /// With the fields that the API server's own evaluator shows.

@@ -2,6 +2,7 @@
 
 pub mod call_check;
 pub mod certificate;
+pub mod custom_owners;
 pub mod directory;
 pub mod kubernetes;
 pub mod native;

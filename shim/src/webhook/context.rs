@@ -49,10 +49,8 @@ impl<'a> Context<'a> {
         );
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let name = text("/metadata/name").or(text("/metadata/generateName")).unwrap_or_default().to_owned();
-        let label = &state.settings.team_label;
-        let team = object.pointer("/metadata/labels").and_then(|labels| labels.get(label)?.as_str());
-        let of_namespace = namespace_labels.as_ref().and_then(|labels| labels.get(label));
-        let team = countersign_workload::team(team, of_namespace.map(String::as_str)).to_owned();
+        let team =
+            directory.team(&state.settings.team_label, object, &owner, namespace_labels.as_ref()).await;
         Self {
             break_glass: new.as_ref().and_then(break_glass::reason_in),
             break_glass_right: OnceCell::new(),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use countersign_decision::{Cause, Exception, Finding, Outcome, Place, Reason, WorkloadName};
 use countersign_proto::v1::Owner;
-use countersign_workload::text::one_line;
 use jiff::Timestamp;
 
 use super::context::Context;
@@ -54,7 +53,7 @@ impl Context<'_> {
         }
         match doubt {
             Doubt::Refuted(why) if self.is_named_by_exception(policy) => {
-                finding.message += &one_line(&format!(" The exception for its owner does not count: {why}."));
+                finding.remark(&format!("The exception for its owner does not count: {why}."));
             }
             Doubt::Unchecked(cause) if self.may_have_exception(policy) => {
                 let what = if finding.image.is_empty() { &self.name } else { &finding.image };

@@ -12,8 +12,9 @@ use kube::discovery::Scope;
 use kube::{Api, ResourceExt as _};
 use serde_json::{Value, json};
 
+use crate::cluster::custom_owners::discover;
 use crate::cluster::directory::counted_under;
-use crate::cluster::kubernetes::{built_in, cause, group_of, has_code, is_name, resource, selector_matches};
+use crate::cluster::kubernetes::{built_in, cause, has_code, is_name, resource, selector_matches};
 
 const CHECK_TIME: Duration = Duration::from_secs(3);
 
@@ -158,7 +159,9 @@ impl Lookups<'_> {
         {
             return Err(Doubt::Refuted(format!("{} is not in that API group", named(owner))));
         }
-        let (resource, scope) = self.discover(owner).await?;
+        let Some((resource, scope)) = discover(self.kubernetes, owner).await.map_err(unchecked)? else {
+            return Err(Doubt::Refuted(format!("the API group of {} has no such kind", named(owner))));
+        };
         if !is_path_segment(&owner.name) || !is_name(self.namespace) {
             return Err(missing(owner));
         }
@@ -172,19 +175,6 @@ impl Lookups<'_> {
             Err(error) if has_code(&error, 403) => Ok(()),
             Err(error) => Err(unchecked(error)),
         }
-    }
-
-    /// Looks in every version of the group, since an old reference may name one that has gone.
-    async fn discover(&self, owner: &Owner) -> Result<(ApiResource, Scope), Doubt> {
-        let no_such_kind = || Doubt::Refuted(format!("the API group of {} has no such kind", named(owner)));
-        let group = match kube::discovery::group(self.kubernetes, group_of(owner)).await {
-            Ok(group) => group,
-            Err(kube::Error::Discovery(_)) => return Err(no_such_kind()),
-            Err(error) => return Err(unchecked(error)),
-        };
-        let mut resources = group.resources_by_stability().into_iter();
-        let found = resources.find(|(resource, _)| resource.kind == owner.kind);
-        found.map(|(resource, abilities)| (resource, abilities.scope)).ok_or_else(no_such_kind)
     }
 }
 

@@ -11,36 +11,48 @@ use countersign_support::pki::Identity;
 use crate::support::*;
 
 const ADMINS: &[&str] = &["admin"];
-const VIEWERS: &[&str] = &["admin", "viewer"];
+/// A planner is let in only for a dry run.
+const PLANNERS: &[&str] = &["admin", "planner"];
+const FLEET_VIEWERS: &[&str] = &["admin", "planner", "viewer"];
+const VIEWERS: &[&str] = &["admin", "planner", "viewer", "team"];
+const TOKENS: &[&str] = &["admin", "planner", "viewer", "team", "enrol", "cluster"];
+const ANYONE: &[&str] = &["anyone"];
+const NOBODY: &[&str] = &[];
 const CLUSTERS: &[&str] = &["cluster"];
 /// Every call, and who may make it.
 const CALLS: &[(&str, &[&str])] = &[
     ("AdmissionService.Decide", CLUSTERS),
     ("AdmissionService.Report", CLUSTERS),
     ("AdmissionService.Watch", CLUSTERS),
-    ("AuditService.ListAudit", VIEWERS),
+    ("AuditService.ListAudit", FLEET_VIEWERS),
     ("AuditService.ListBreakGlass", VIEWERS),
     ("AuditService.ListPastExceptions", VIEWERS),
     ("ClusterService.AddCluster", &["admin", "enrol"]),
-    ("ClusterService.LabelCluster", ADMINS),
+    ("ClusterService.LabelCluster", PLANNERS),
     ("ClusterService.ListClusters", VIEWERS),
     ("ClusterService.RemoveCluster", ADMINS),
     ("ClusterService.RotateCluster", ADMINS),
     ("DoctorService.Diagnose", ADMINS),
-    ("DocumentService.Apply", ADMINS),
-    ("DocumentService.Delete", ADMINS),
+    ("DocumentService.Apply", PLANNERS),
+    ("DocumentService.Delete", PLANNERS),
     ("DocumentService.ListDocuments", VIEWERS),
-    ("DocumentService.ListRevisions", VIEWERS),
-    ("DocumentService.Rollback", ADMINS),
+    ("DocumentService.ListRevisions", FLEET_VIEWERS),
+    ("DocumentService.Rollback", PLANNERS),
     ("EventService.ListEvents", VIEWERS),
+    ("ExplainService.Check", VIEWERS),
     ("ExplainService.Explain", VIEWERS),
+    ("IdentityService.BeginLogin", ANYONE),
+    ("IdentityService.EndLogin", ANYONE),
+    ("IdentityService.GetIdToken", ANYONE),
+    ("IdentityService.ListProviders", ANYONE),
+    ("IdentityService.WhoAmI", TOKENS),
     ("ImageService.Discover", ADMINS),
-    ("ImageService.GetDiscoveryProgress", VIEWERS),
+    ("ImageService.GetDiscoveryProgress", FLEET_VIEWERS),
     ("ImageService.GetGaps", VIEWERS),
     ("ImageService.GroupImages", VIEWERS),
     ("ImageService.ListImages", VIEWERS),
     ("ImageService.ListRuns", VIEWERS),
-    ("ImageService.Suggest", VIEWERS),
+    ("ImageService.Suggest", FLEET_VIEWERS),
     ("InventoryService.ListOwnFindings", CLUSTERS),
     ("InventoryService.LendLogins", CLUSTERS),
     ("InventoryService.Sync", CLUSTERS),
@@ -54,26 +66,33 @@ const CALLS: &[(&str, &[&str])] = &[
     ("ReportService.GetScanProgress", VIEWERS),
     ("ReportService.ListExceptions", VIEWERS),
     ("ReportService.ListFindings", VIEWERS),
-    ("RolloutService.Demote", ADMINS),
-    ("RolloutService.Promote", ADMINS),
+    ("RequestService.AnswerRequest", ADMINS),
+    ("RequestService.ListRequests", VIEWERS),
+    ("RequestService.RequestException", &["admin", "team"]),
+    ("RolloutService.Demote", PLANNERS),
+    ("RolloutService.Promote", PLANNERS),
     ("RolloutService.Rescan", ADMINS),
-    ("RolloutService.Revoke", ADMINS),
+    ("RolloutService.Revoke", PLANNERS),
     ("TokenService.AddToken", ADMINS),
     ("TokenService.ListTokens", ADMINS),
     ("TokenService.RevokeToken", ADMINS),
     ("TokenService.RotateToken", ADMINS),
 ];
 
-fn grpcurl(fleet: &Fleet, token: &str, arguments: &[&str]) -> String {
-    let (mut command, home) = (Command::new(tools::find("grpcurl").unwrap()), fleet.service.home());
-    std::fs::write(home.join("ca.pem"), Access::read(&fleet.service.admin_file()).unwrap().ca).unwrap();
-    command.env_clear().current_dir(home).args(["-cacert", "ca.pem", "-max-time", "3"]);
-    if !token.is_empty() {
-        command.args(["-H", &format!("authorization: Bearer {token}")]);
-    }
-    let output = run(command.arg(fleet.service.address.to_string()).args(arguments), "").unwrap();
-    output.stdout + &output.stderr
-}
+/// Every route, and who may get it. The forms answer no GET.
+const ROUTES: &[(&str, &[&str])] = &[
+    ("/", VIEWERS),
+    ("/callback", NOBODY),
+    ("/events", VIEWERS),
+    ("/findings", VIEWERS),
+    ("/healthz", ANYONE),
+    ("/login", NOBODY),
+    ("/logout", NOBODY),
+    ("/metrics", ANYONE),
+    ("/readyz", ANYONE),
+    ("/sign-in", NOBODY),
+    ("/style.css", ANYONE),
+];
 
 fn token_in(fleet: &Fleet, file: &str) -> String {
     let path = fleet.service.home().join(file);
@@ -94,7 +113,9 @@ fn every_call_and_page_admits_exactly_its_roles() {
     let other = fleet.join("other");
     let callers = [
         ("admin", token_in(&fleet, "admin2")),
+        ("planner", fleet.add_token("planner", "--role planner")),
         ("viewer", token_in(&fleet, "viewer")),
+        ("team", fleet.add_token("team", "--role viewer --team checkout")),
         ("enrol", token_in(&fleet, "enrol")),
         ("cluster", token_in(&fleet, "cluster")),
         ("another cluster", Access::read(&other.shim.join_file()).unwrap().token),
@@ -102,31 +123,35 @@ fn every_call_and_page_admits_exactly_its_roles() {
         ("guess", "countersign_guess".to_owned()),
         ("none", String::new()),
     ];
-    assert_contains(&grpcurl(&fleet, "", &["grpc.health.v1.Health/Check"]), "SERVING");
-    let services = grpcurl(&fleet, "", &["list"]);
+    assert_contains(&fleet.grpcurl("", &[], &["grpc.health.v1.Health/Check"]), "SERVING");
+    let services = fleet.grpcurl("", &[], &["list"]);
     let served: String = services
         .lines()
         .filter(|name| name.starts_with("countersign."))
-        .map(|name| grpcurl(&fleet, "", &["list", name]))
+        .map(|name| fleet.grpcurl("", &[], &["list", name]))
         .collect();
     let served: BTreeSet<_> = served.lines().map(|call| call.trim_start_matches("countersign.v1.")).collect();
     assert_eq!(served, CALLS.iter().map(|(call, _)| *call).collect(), "give each call an entry");
+    assert_eq!(routes(), Vec::from_iter(ROUTES.iter().map(|(path, _)| *path)), "give each route an entry");
+    let dry_runs = calls().into_iter().filter(|(_, fields)| fields.contains(&"dry_run".to_owned()));
+    let planned =
+        CALLS.iter().filter(|(_, allowed)| *allowed == PLANNERS).map(|(call, _)| (*call).to_owned());
+    assert_eq!(BTreeSet::from_iter(dry_runs.map(|(call, _)| call)), planned.collect());
 
-    let client = http::client(None).unwrap();
     for (caller, token) in &callers {
+        let may = |allowed: &[&str]| allowed == ANYONE || allowed.contains(caller);
         for (call, allowed) in CALLS {
-            let reply = grpcurl(&fleet, token, &[&format!("countersign.v1.{call}")]);
-            let is_refused = reply.contains("Unauthenticated") || reply.contains("PermissionDenied");
-            assert_eq!(is_refused, !allowed.contains(caller), "{caller} at {call}: {reply}");
+            let request = match *call {
+                "RequestService.RequestException" => json!({"expires": "2000-01-01T00:00:00Z"}),
+                _ if *allowed == PLANNERS => json!({"dry_run": true}),
+                _ => json!({}),
+            };
+            let reply = fleet.call(token, call, &request);
+            assert_eq!(is_refused(&reply), !may(allowed), "{caller} at {call}: {reply}");
         }
-        let url = |path| format!("http://{}{path}", fleet.service.http_address);
-        let form = client.post(url("/login")).header("content-type", "application/x-www-form-urlencoded");
-        let signed_in = http::send(form.body(format!("token={token}"))).unwrap();
-        let cookie =
-            signed_in.headers.get("set-cookie").and_then(|cookie| cookie.to_str().ok()?.split(';').next());
-        for path in ["/", "/findings"] {
-            let page = http::send(client.get(url(path)).header("cookie", cookie.unwrap_or("a=b"))).unwrap();
-            assert_eq!(page.status.is_success(), VIEWERS.contains(caller), "{caller} at {path}");
+        let cookie = fleet.cookie_for(token);
+        for (path, allowed) in ROUTES {
+            assert_eq!(fleet.open(path, &cookie).status.is_success(), may(allowed), "{caller} at {path}");
         }
     }
 

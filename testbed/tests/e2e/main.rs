@@ -52,6 +52,7 @@ mod signatures;
 mod stored_data;
 mod support;
 mod tallies;
+mod teams;
 mod telemetry;
 mod trust;
 mod workloads;

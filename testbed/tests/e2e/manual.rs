@@ -27,6 +27,7 @@ fn commands(page: &str) -> Vec<(String, Vec<String>)> {
 
 /// Writes each YAML block that begins with a file's name, and the keys that the guides name.
 fn write_files(page: &str, fleet: &Fleet) {
+    std::fs::create_dir(fleet.service.home().join("policies")).unwrap();
     let write = |name: &str, content: &str| std::fs::write(fleet.service.home().join(name), content).unwrap();
     let keys = [("release.pub", &RELEASE.public_key), ("next.pub", &STRANGER.public_key)];
     keys.iter().for_each(|(name, key)| write(name, key));
@@ -52,9 +53,18 @@ fn run_a_pod(fleet: &Fleet, prod: &Member, web: &Image) {
     fleet.await_scan_of(3);
 }
 
-/// Runs them with a signed `ghcr.io/acme/web` in staging, and an unsigned `ghcr.io/acme/legacy` beside it in prod.
-/// `prepare` gets prod and the signed image.
 fn follow_after(page: &str, documents: &[Value], prepare: fn(&Fleet, &Member, &Image)) -> Fleet {
+    follow_as(page, documents, prepare, Fleet::try_cli)
+}
+
+/// Runs them with a signed `ghcr.io/acme/web` in staging, and an unsigned `ghcr.io/acme/legacy` beside it in prod.
+/// `prepare` gets prod and the signed image, and `user` the arguments of each `countersign`.
+fn follow_as(
+    page: &str,
+    documents: &[Value],
+    prepare: impl FnOnce(&Fleet, &Member, &Image),
+    user: impl Fn(&Fleet, &str) -> Output,
+) -> Fleet {
     let fleet = Fleet::start(documents);
     let (web, legacy, here) =
         (fleet.signed("acme/web"), fleet.unsigned("acme/legacy"), fleet.proxy.address.to_string());
@@ -90,8 +100,11 @@ fn follow_after(page: &str, documents: &[Value], prepare: fn(&Fleet, &Member, &I
         let (line, file) =
             command.split_once(" > ").map_or((command.as_str(), None), |(line, file)| (line, Some(file)));
         let line = line.replace("ghcr.io", &here).replace("2027-03-01", &today).replace('\'', "");
+        let line = line.replace("--namespace shop", &format!("--namespace {}", prod.namespace));
         let output = match line.split_once(' ').unwrap() {
-            ("countersign", arguments) => fleet.try_cli(arguments),
+            ("countersign", arguments) => user(&fleet, arguments),
+            // The `user` has this variable.
+            ("export", "COUNTERSIGN_CONFIG=countersign.yaml") => continue,
             ("kubectl", arguments) => prod.kubectl(arguments).0,
             // The test's own flags keep cosign offline.
             ("cosign", arguments) if arguments == format!("sign --key next.key {}", web.tagged()) => {
@@ -106,7 +119,9 @@ fn follow_after(page: &str, documents: &[Value], prepare: fn(&Fleet, &Member, &I
             std::fs::write(fleet.service.home().join(file), &output.stdout).unwrap();
         }
         let said = format!("{}{}", output.stderr, output.stdout).replace(&here, "ghcr.io");
-        let is_refusal = command.contains("--dry-run") && said.contains("Deployment/legacy");
+        let is_refusal = command.contains("promote")
+            && command.contains("--dry-run")
+            && said.contains("Deployment/legacy");
         assert_eq!(output.code, Some(is_refusal.into()), "{command}: {said}");
         shown.iter().flat_map(|line| line.split('…')).for_each(|part| assert_contains(&said, part.trim()));
     }
@@ -158,6 +173,49 @@ fn a_rotated_or_leaked_key_is_replaced_and_all_can_restart() {
 fn an_audit_is_answered() {
     let fleet = follow_after("docs/audit.md", &[signed("warn")], run_a_pod);
     assert_contains(&std::fs::read_to_string(fleet.service.home().join("ran.csv")).unwrap(), "\"migrate\"");
+}
+
+#[test]
+fn a_team_signs_in_sees_what_fails_checks_a_manifest_and_asks_for_time() {
+    let mut provider = None;
+    let prepare = |fleet: &Fleet, prod: &Member, _: &Image| {
+        prod.kubectl(&format!("label namespace {} team=checkout", prod.namespace)).admitted();
+        eventually("the team", || fleet.cli("findings --team checkout").contains("legacy"));
+        provider = Some(fleet.start_provider());
+        fleet.share_config();
+    };
+    let developer = |fleet: &Fleet, command: &str| match command {
+        "login" => Output { code: Some(0), stdout: fleet.log_in(), stderr: String::new() },
+        _ => fleet.cli_with(&[("COUNTERSIGN_CONFIG", "countersign.yaml".to_owned())], command),
+    };
+    let fleet = follow_as("docs/for-teams.md", &[signed("warn")], prepare, developer);
+    assert_eq!(fleet.json("exceptions requests")[0]["requester"], "sso:alice@acme.test");
+}
+
+#[test]
+fn a_pull_request_previews_and_its_merge_applies() {
+    let github = GitHub::start(token_key());
+    let prepare = |fleet: &Fleet, _: &Member, _: &Image| {
+        let file = fleet.service.home().join("github.yaml");
+        let text = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(file, text.replace("https://token.actions.githubusercontent.com", &github.server.url))
+            .unwrap();
+    };
+    let job = |fleet: &Fleet, command: &str| {
+        fleet.cli_with(
+            &github.job(if command.ends_with("--dry-run") { "pull_request" } else { "push" }),
+            command,
+        )
+    };
+    let fleet = follow_as("docs/gitops.md", &[], prepare, job);
+    fleet.await_failing(&["prod/legacy"]);
+    let unmerged =
+        fleet.cli_with(&github.job("pull_request"), "--config countersign.yaml delete policy signed");
+    assert_exit(&unmerged, 2, "a planner may not change anything");
+    assert_contains(
+        &read("deploy/workflows/apply-policies.yaml"),
+        "apply -f policies/ --owner platform-repo --prune --dry-run",
+    );
 }
 
 #[test]

@@ -78,6 +78,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: countersign-shim}
 subjects:
   - {kind: ServiceAccount, name: countersign-shim, namespace: {{ .Release.Namespace | quote }}}
+{{- if not .Values.noInventory }}
+---
+# Kubernetes adds these rules to `view`, and so to `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: countersign-reports-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    {{- include "countersign-shim.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [wgpolicyk8s.io]
+    resources: [policyreports]
+    verbs: [get, list, watch]
+  - apiGroups: [openreports.io]
+    resources: [reports]
+    verbs: [get, list, watch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -49,3 +49,10 @@ topologySpreadConstraints:
 {{- end }}
 {{- $hosts | uniq | toJson }}
 {{- end }}
+
+{{/* The ranges that may pass on the web page's requests, with commas between. */}}
+{{- define "countersign.webProxies" -}}
+{{- $private := list "10.0.0.0/8" "100.64.0.0/10" "172.16.0.0/12" "192.168.0.0/16" "fc00::/7" }}
+{{- $hasRoute := or .Values.web.ingress.enabled .Values.web.httpRoute.enabled }}
+{{- .Values.web.proxies | default ($hasRoute | ternary $private list) | join "," }}
+{{- end }}

@@ -53,6 +53,17 @@ spec:
             - --tls-key=/etc/countersign/tls/tls.key
             - --tls-ca=/etc/countersign/tls/ca.crt
             {{- end }}
+            {{- if (.Values.web).url }}
+            - --web-listen=0.0.0.0:7081
+            - {{ printf "--web-url=%s" (.Values.web).url | quote }}
+            {{- with include "countersign.webProxies" . }}
+            - {{ printf "--web-proxy=%s" . | quote }}
+            {{- end }}
+            {{- if (.Values.web).tlsSecret }}
+            - --web-tls-cert=/etc/countersign/web/tls.crt
+            - --web-tls-key=/etc/countersign/web/tls.key
+            {{- end }}
+            {{- end }}
             {{- if .Values.dockerConfig.existingSecret }}
             - --docker-config=/etc/countersign/docker/config.json
             {{- end }}
@@ -85,6 +96,10 @@ spec:
               containerPort: 7443
             - name: http
               containerPort: 7080
+            {{- if (.Values.web).url }}
+            - name: web
+              containerPort: 7081
+            {{- end }}
           # The port answers only after the migrations, which get ten minutes.
           startupProbe:
             httpGet: {path: /healthz, port: http}
@@ -112,6 +127,9 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - {name: tls, mountPath: /etc/countersign/tls, readOnly: true}
             {{- end }}
+            {{- if (.Values.web).tlsSecret }}
+            - {name: web, mountPath: /etc/countersign/web, readOnly: true}
+            {{- end }}
             {{- if .Values.dockerConfig.existingSecret }}
             - {name: docker, mountPath: /etc/countersign/docker, readOnly: true}
             {{- end }}
@@ -129,6 +147,11 @@ spec:
               - {key: {{ .Values.adminToken.key | quote }}, path: token}
         {{- with .Values.tls.existingSecret }}
         - name: tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with (.Values.web).tlsSecret }}
+        - name: web
           secret:
             secretName: {{ quote . }}
         {{- end }}

@@ -24,7 +24,7 @@ spec:
       port: {{ .Values.service.port }}
       targetPort: grpc
 ---
-# The web page and /metrics have no TLS, so they stay off the load balancer.
+# /metrics has no TLS and needs no token, so it stays off the load balancer.
 apiVersion: v1
 kind: Service
 metadata:

@@ -7,7 +7,7 @@ use countersign_workload::Repository;
 
 use super::library::Library;
 use super::rule::{Level, Rule};
-use super::{Kind, signer};
+use super::signer;
 use crate::check::{Anchors, Criteria, Location, SignatureFormat, Signer, WantedAttestation};
 use crate::fingerprint::Fingerprint;
 use crate::read::{Cursor, Fields};
@@ -181,7 +181,7 @@ fn read_location(at: &Cursor<'_>, library: &Library<'_>) -> Option<Location> {
     };
     let read_logins = |at: Cursor<'_>| {
         let reference = at.fields(&["name"])?;
-        let logins = library.data(Kind::Secret, &reference, |data| data.logins().map(Arc::new))?;
+        let logins = Arc::new(library.logins(&reference)?);
         Some((reference.get("name")?.text()?.to_owned(), logins))
     };
     let secrets = fields.get("signaturePullSecrets").and_then(|at| at.list(read_logins)).unwrap_or_default();

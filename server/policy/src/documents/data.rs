@@ -16,6 +16,16 @@ pub(super) const HIDDEN: &str = "(hidden)";
 #[derive(Clone, Default)]
 pub(crate) struct Data(BTreeMap<String, Vec<u8>>);
 
+/// A value from a Secret, which `Debug` does not show.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Hidden<T>(pub T);
+
+impl<T> fmt::Debug for Hidden<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
 impl Data {
     /// Also gives the fields to store. A Secret's `stringData` is folded into `data`, as Kubernetes does.
     pub(super) fn read(kind: Kind, top: &Fields<'_>) -> (Self, Map<String, Value>) {
@@ -44,6 +54,10 @@ impl Data {
         let keys = || self.0.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         let value = self.0.get(key).ok_or_else(|| format!("it has no entry {key:?}, only: {}", keys()))?;
         std::str::from_utf8(value).map_err(|_| format!("its entry {key:?} is not text"))
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
     }
 
     /// The only entry, or else the one named `usual`.

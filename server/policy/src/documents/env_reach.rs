@@ -44,6 +44,17 @@ struct Reading<'a> {
 }
 
 pub(super) fn can_read_env(language: Language, text: &str) -> bool {
+    let roots: &[&str] = if language == Language::Cel { &["input", "spec"] } else { &["input"] };
+    can_read_env_from(roots, language, text)
+}
+
+/// This is for an expression of a ValidatingAdmissionPolicy.
+pub(crate) fn expression_can_read_env(text: &str) -> bool {
+    can_read_env_from(&["object", "oldObject"], Language::Cel, text)
+}
+
+/// `roots` are the names under which the rule is given objects.
+fn can_read_env_from(roots: &[&'static str], language: Language, text: &str) -> bool {
     let Some(tokens) = tokens(language, text) else { return true };
     // An escape in a string could spell the word.
     if tokens.iter().any(|token| unquoted(token) == "env" || token.contains("\\u") || token.contains("\\x")) {
@@ -54,11 +65,23 @@ pub(super) fn can_read_env(language: Language, text: &str) -> bool {
         let has_pattern = tokens.windows(2).any(|pair| pair == ["]", ":"]);
         return has_pattern || tokens.iter().any(|token| matches!(*token, "for" | "import"));
     }
-    let mut holders = HashMap::from([("input", Holder::Object)]);
-    if language == Language::Cel {
-        holders.insert("spec", Holder::Object);
+    if may_hide_text(text, &tokens) {
+        return true;
     }
+    let holders = roots.iter().map(|root| (*root, Holder::Object)).collect();
     Reading { tokens, holders }.can_read()
+}
+
+/// [`tokens`] knows neither strings of several lines nor raw ones, and could take what follows them for a comment.
+fn may_hide_text(text: &str, tokens: &[&str]) -> bool {
+    let has_long_string = ["\"\"\"", "'''"].iter().any(|quotes| text.contains(quotes));
+    let has_open_string = tokens.iter().any(|token| matches!(*token, "\"" | "'" | "`"));
+    let is_raw = |prefix: &str| ["r", "br", "rb"].contains(&prefix.to_lowercase().as_str());
+    let escapes_quote = |string: &str| string.contains("\\'") || string.contains("\\\"");
+    let has_raw_quote = tokens
+        .windows(2)
+        .any(|pair| matches!(pair, [prefix, string] if is_raw(prefix) && escapes_quote(string)));
+    has_long_string || has_open_string || has_raw_quote
 }
 
 impl<'a> Reading<'a> {
@@ -120,7 +143,7 @@ impl<'a> Reading<'a> {
                     at += 3;
                     continue;
                 }
-                ("[", key, "]") if unquoted(key) != key => (unquoted(key), 3),
+                ("[", key, "]") if unquoted(key) != key && !key.contains('\\') => (unquoted(key), 3),
                 ("[", ..) => return Reference::Unknown,
                 _ => return Reference::Holds(holder, at),
             };
@@ -200,6 +223,10 @@ mod tests {
             (Rego, "deny { some c in input.spec.containers; some field in c }"),
             (Rego, "import input.spec as s\ndeny { s }"),
             (Cel, "spec.containers.all(c, c.all(field, c[field] != ''))"),
+            (Cel, r"spec.containers[0]['\145nv'].size() == 1"),
+            (Cel, "'''\n//''' == '' || spec.containers[0].env[0].value == 'a'"),
+            (Cel, r"r'\' == '//' || spec.containers[0].env[0].value == 'a'"),
+            (Rego, "deny { x := `\n#`; input.spec.containers[0].env[0].value }"),
             (Cel, "spec.containers.map(c, c).size() == 1"),
             (Cel, "'%s'.format([spec]).contains('x')"),
             (Cue, "spec: containers: [...{env: [...{value: !~\"x\"}]}]"),

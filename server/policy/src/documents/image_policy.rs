@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use countersign_decision::Mode;
-use countersign_workload::{Glob, ImageGlobs, Reads, ResourceMatch, WorkloadKind};
+use countersign_workload::{Glob, ImageGlobs, Reads, Registry, ResourceMatch, WorkloadKind};
 
 use super::authority::{Authority, Trust};
 use super::library::Library;
@@ -18,6 +18,7 @@ use crate::trust::{Source, Supply};
 #[derive(Debug)]
 pub struct ImagePolicy {
     pub name: String,
+    pub help: Option<String>,
     pub globs: ImageGlobs,
     pub mode: Mode,
     pub background: bool,
@@ -93,6 +94,15 @@ impl ImagePolicy {
         self.needs_signatures() && self.static_passes().next().is_none()
     }
 
+    /// Lists the registries other than an image's own in which it looks for signatures.
+    pub(crate) fn signature_registries(&self) -> impl Iterator<Item = &Registry> {
+        let locations = self.authorities.iter().flat_map(|authority| match &authority.trust {
+            Trust::Signed(signed) => signed.criteria.locations.as_slice(),
+            Trust::Pass | Trust::Fail { .. } => &[],
+        });
+        locations.filter_map(|location| Some(location.repository.as_ref()?.registry()))
+    }
+
     /// Whether it has a keyless authority with no identities.
     pub(crate) fn trusts_anyone(&self) -> bool {
         let is_open =
@@ -138,6 +148,7 @@ impl ImagePolicy {
             basis: Fingerprint::join(parts),
             sources,
             name: name.to_owned(),
+            help: super::read_help(top),
             globs: ImageGlobs { included: globs?, excluded },
             mode,
             background,

@@ -16,6 +16,8 @@ pub enum Kind {
     Demotion,
     Exception,
     Revocation,
+    IdentityProvider,
+    Channel,
     Secret,
     ConfigMap,
     ValidatingAdmissionPolicy,
@@ -27,7 +29,7 @@ pub enum Kind {
 const OUR_GROUPS: [&str; 3] = ["policy.sigstore.dev/", "countersign.dev/", "admissionregistration.k8s.io/"];
 
 impl Kind {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 14] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
@@ -36,6 +38,8 @@ impl Kind {
         Self::Demotion,
         Self::Exception,
         Self::Revocation,
+        Self::IdentityProvider,
+        Self::Channel,
         Self::Secret,
         Self::ConfigMap,
         Self::ValidatingAdmissionPolicy,
@@ -52,6 +56,8 @@ impl Kind {
             Self::Demotion => "Demotion",
             Self::Exception => "Exception",
             Self::Revocation => "Revocation",
+            Self::IdentityProvider => "IdentityProvider",
+            Self::Channel => "Channel",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
             Self::ValidatingAdmissionPolicy => "ValidatingAdmissionPolicy",
@@ -70,7 +76,9 @@ impl Kind {
             | Self::Rollout
             | Self::Demotion
             | Self::Exception
-            | Self::Revocation => &["countersign.dev/v1"],
+            | Self::Revocation
+            | Self::IdentityProvider
+            | Self::Channel => &["countersign.dev/v1"],
             Self::Secret | Self::ConfigMap => &["v1"],
             Self::ValidatingAdmissionPolicy | Self::ValidatingAdmissionPolicyBinding => {
                 &["admissionregistration.k8s.io/v1", "admissionregistration.k8s.io/v1beta1"]
@@ -81,6 +89,15 @@ impl Kind {
 
     pub fn is_policy(self) -> bool {
         matches!(self, Self::ClusterImagePolicy | Self::ValidatingAdmissionPolicy)
+    }
+
+    /// Whether no param may be of a kind with this name. A stored one may be Knative's `Channel`, say.
+    fn has_reserved_name(self) -> bool {
+        !matches!(self, Self::Demotion | Self::IdentityProvider | Self::Channel)
+    }
+
+    pub(super) fn has_references(self) -> bool {
+        matches!(self, Self::ClusterImagePolicy | Self::Registry | Self::IdentityProvider | Self::Channel)
     }
 
     pub(super) fn has_namespace(self) -> bool {
@@ -107,6 +124,8 @@ impl Kind {
             Self::Demotion => &["demotions"],
             Self::Exception => &["exceptions"],
             Self::Revocation => &["revocations"],
+            Self::IdentityProvider => &["identityproviders", "provider", "providers"],
+            Self::Channel => &["channels"],
             Self::Secret => &["secrets"],
             Self::ConfigMap => &["configmaps", "cm"],
             Self::ValidatingAdmissionPolicy => &["validatingadmissionpolicies", "vap"],
@@ -122,7 +141,9 @@ impl Kind {
         let (name, api_version) = (at.text()?, top.get("apiVersion").and_then(|at| at.text()));
         let is_ours = |version: &str| {
             OUR_GROUPS.iter().any(|group| version.starts_with(group))
-                || Self::ALL.iter().any(|kind| kind.as_str().eq_ignore_ascii_case(name))
+                || Self::ALL
+                    .iter()
+                    .any(|kind| kind.has_reserved_name() && kind.as_str().eq_ignore_ascii_case(name))
         };
         if let Some(api_version) = api_version.filter(|version| {
             !is_ours(version) && name.len() <= 63 && name.chars().all(|c| c.is_ascii_alphanumeric())

@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use countersign_workload::Logins;
+
 use super::data::Data;
 use super::rule::Language;
 use super::{Content, Document, Kind, check_name};
 use crate::fingerprint::Fingerprint;
-use crate::read::{Cursor, Fields, Problem};
+use crate::read::{Cursor, Fields, Problem, Severity};
 use crate::trust::{Material, Source, Supply};
 
 /// Where policy-controller keeps what its policies refer to.
@@ -18,6 +20,8 @@ const USUAL_NAMESPACE: &str = "cosign-system";
 pub(crate) struct Library<'a> {
     documents: Option<&'a [&'a Document]>,
     prerequisites: RefCell<Vec<Prerequisite>>,
+    /// Where this is set, a Secret with registry logins may be missing, and is noted here.
+    missing_logins: Option<&'a RefCell<Vec<Problem>>>,
 }
 
 /// Something that only I/O can check, with the place that asks for it.
@@ -62,8 +66,8 @@ impl Prerequisite {
 }
 
 impl<'a> Library<'a> {
-    pub fn of(documents: &'a [&'a Document]) -> Self {
-        Self { documents: Some(documents), prerequisites: RefCell::default() }
+    pub fn of(documents: &'a [&'a Document], missing_logins: Option<&'a RefCell<Vec<Problem>>>) -> Self {
+        Self { documents: Some(documents), prerequisites: RefCell::default(), missing_logins }
     }
 
     pub fn is_linked(&self) -> bool {
@@ -102,6 +106,21 @@ impl<'a> Library<'a> {
             }
             _ => Some(T::default()),
         }
+    }
+
+    /// Follows a reference to a Secret with registry logins.
+    pub fn logins(&self, reference: &Fields<'_>) -> Option<Logins> {
+        let at = reference.require("name")?;
+        let name = at.text()?;
+        let is_given = |found: &&Document| found.id.kind == Kind::Secret && found.id.name == name;
+        if let Some(missing) = self.missing_logins
+            && !self.documents.unwrap_or_default().iter().any(is_given)
+        {
+            let message = format!("Secret/{name} is not given, so your own Docker config is used");
+            missing.borrow_mut().push(Problem { severity: Severity::Warning, message, ..at.place() });
+            return Some(Logins::default());
+        }
+        self.data(Kind::Secret, reference, Data::logins)
     }
 
     /// Follows a `trustRootRef`.

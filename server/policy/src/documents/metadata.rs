@@ -1,12 +1,15 @@
 //! `metadata`, and Kubernetes' rules for names and labels.
 
 use countersign_workload::Labels;
+use countersign_workload::text::{one_line, shorten};
 use serde::Serialize;
 
 use super::Kind;
 use crate::read::{Cursor, Fields};
 
 const BACKGROUND: &str = "countersign.dev/background";
+const HELP: &str = "countersign.dev/help";
+const HELP_LENGTH: usize = 200;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The four that people write, then those that `kubectl get` adds.
@@ -63,14 +66,27 @@ pub(super) fn read(at: &Cursor<'_>, kind: Kind) -> Option<Metadata> {
 
 /// From `spec.background`, or from the annotation for files that other tools must accept too.
 pub(crate) fn read_background(top: &Fields<'_>, spec: &Fields<'_>) -> bool {
-    let annotation =
-        top.get("metadata").and_then(|at| at.mapping()?.get("annotations")?.mapping()?.get(BACKGROUND));
+    let annotation = annotation(top, BACKGROUND);
     let annotated = annotation.as_ref().and_then(|at| at.choice(&[("true", true), ("false", false)]));
     let field = spec.get("background").and_then(|at| at.boolean());
     if field.zip(annotated).is_some_and(|(field, annotated)| field != annotated) {
         spec.absent("background").error(format!("the annotation {BACKGROUND} says otherwise; remove one"));
     }
     field.or(annotated).unwrap_or(true)
+}
+
+/// A stored policy may have any text here, so none is refused.
+pub(crate) fn read_help(top: &Fields<'_>) -> Option<String> {
+    let at = annotation(top, HELP)?;
+    let help = one_line(at.text()?.trim());
+    if help.chars().count() > HELP_LENGTH {
+        at.warn(format!("messages show only {HELP_LENGTH} characters of this; give a link"));
+    }
+    Some(shorten(&help, HELP_LENGTH)).filter(|help| !help.is_empty())
+}
+
+fn annotation<'a>(top: &Fields<'a>, name: &str) -> Option<Cursor<'a>> {
+    top.get("metadata")?.mapping()?.get("annotations")?.mapping()?.get(name)
 }
 
 pub(super) fn read_texts(at: &Cursor<'_>) -> Option<Labels> {
@@ -102,6 +118,14 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
         return Ok(());
     }
     Err("a name is up to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end")
+}
+
+/// A team's name is a label's value.
+pub fn check_team(team: &str) -> Result<(), &'static str> {
+    if !team.is_empty() && check_label("team", team).is_ok() {
+        return Ok(());
+    }
+    Err("a team is up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end")
 }
 
 pub fn check_label(key: &str, value: &str) -> Result<(), &'static str> {

@@ -1,10 +1,12 @@
 //! The documents that can be applied, and what they have in common.
 
 mod authority;
+mod channel;
 mod data;
 mod demotion;
 mod env_reach;
 mod exception;
+mod identity_provider;
 mod image_policy;
 mod kind;
 mod library;
@@ -26,14 +28,18 @@ use countersign_workload::Registry;
 use serde_json::{Map, Value, json};
 
 pub(crate) use authority::{Authority, RequiredAttestation, Signed, Trust};
+pub use channel::{Channel, ChannelFormat, Receiver, Topic};
 use data::Data;
+pub use data::Hidden;
 pub use demotion::Demotion;
+pub(crate) use env_reach::expression_can_read_env;
+pub use identity_provider::{Claims, Grant, GrantedRole, IdentityProvider, has_audience};
 pub use image_policy::ImagePolicy;
 pub use kind::Kind;
 pub(crate) use library::Library;
 pub use library::{Prerequisite, Wanted};
-pub(crate) use metadata::read_background;
-pub use metadata::{check_label, check_name};
+pub use metadata::{check_label, check_name, check_team};
+pub(crate) use metadata::{read_background, read_help};
 pub use registry::{Mirror, Registries, RegistrySettings};
 pub use revocation::Revocation;
 pub use rollout::{Region, Rollout};
@@ -82,6 +88,8 @@ pub(crate) enum Content {
     Demotion(Demotion),
     Revocation(Arc<Revocation>),
     Exception(Arc<Exception>),
+    IdentityProvider(Arc<IdentityProvider>),
+    Channel(Arc<Channel>),
 }
 
 impl Document {
@@ -129,12 +137,12 @@ impl Document {
     }
 
     /// Reads it again with its references followed. Gives only errors: warnings were given before.
-    pub(crate) fn link(&self, all: &[&Self]) -> Result<Self, Vec<Problem>> {
-        if !matches!(self.content, Content::ImagePolicy(_) | Content::Registry(..)) {
+    pub(crate) fn link(&self, library: Library<'_>) -> Result<Self, Vec<Problem>> {
+        if !self.id.kind.has_references() {
             return Ok(self.clone());
         }
         let report = Report::new(&self.file);
-        let linked = Self::read(Arc::clone(&self.node), &report, Library::of(all));
+        let linked = Self::read(Arc::clone(&self.node), &report, library);
         linked.ok_or_else(|| report.into_problems().into_iter().filter(Problem::is_error).collect())
     }
 
@@ -177,6 +185,10 @@ impl Document {
                 Content::Param
             }
             Kind::Revocation => Content::Revocation(Arc::new(Revocation::read(&name, &top)?)),
+            Kind::IdentityProvider => {
+                Content::IdentityProvider(Arc::new(IdentityProvider::read(&name, &top, &library)?))
+            }
+            Kind::Channel => Content::Channel(Arc::new(Channel::read(&name, &top, &library)?)),
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
             Kind::Demotion => Content::Demotion(Demotion::read(&top)?),
             Kind::Exception => {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use countersign_workload::{Logins, Registry, Repository};
 
-use super::Kind;
 use super::library::Library;
 use crate::read::{Cursor, Fields};
 use crate::trust::Certificates;
@@ -63,7 +62,7 @@ impl RegistrySettings {
             mirrors: mirrors.and_then(|at| at.non_empty_list(read_mirror)).unwrap_or_default(),
             mirrors_only,
             ca: ca.map(|ca| ca.der().to_vec()).unwrap_or_default(),
-            logins: logins.and_then(|reference| library.data(Kind::Secret, &reference, |data| data.logins())),
+            logins: logins.and_then(|reference| library.logins(&reference)),
             token_hosts: spec.get("tokenHosts").and_then(|at| at.list(|at| at.parse())).unwrap_or_default(),
             requests_per_second: spec.get("requestsPerSecond").and_then(rate),
         };

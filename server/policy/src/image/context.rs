@@ -81,6 +81,7 @@ impl Question<'_> {
         });
         json!({
             "name": policy.name,
+            "help": policy.help,
             "mode": mode.as_str(),
             "terms": policy.terms().to_string(),
             "access": self.policies.access().policies.get(&policy.name).map(ToString::to_string),

@@ -104,6 +104,7 @@ fn judge<'a>(walk: &mut Walk<'a>, applies: &Applies<&'a ImagePolicy>) -> (Policy
     }
     let judged = JudgedPolicy {
         policy: &policy.name,
+        help: policy.help.as_deref(),
         mode,
         result: result
             .as_ref()

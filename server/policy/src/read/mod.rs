@@ -10,4 +10,4 @@ pub(crate) use node::Node;
 pub(crate) use problem::Report;
 pub use problem::{Problem, Severity};
 pub(crate) use source::parse;
-pub use source::read_manifests;
+pub use source::{Manifest, read_manifests};

@@ -11,14 +11,25 @@ use super::problem::{Problem, Report, Severity};
 const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 2_000_000;
 
+/// A Kubernetes object, and where it begins.
+#[derive(Clone)]
+pub struct Manifest {
+    pub file: String,
+    pub line: u64,
+    pub object: Value,
+}
+
 /// The Kubernetes objects in a file, whatever their kinds. Of a repeated key the last counts, as for kubectl.
-pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Value>, Vec<Problem>> {
+pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Manifest>, Vec<Problem>> {
     let report = Report::new(file);
     let nodes = parse_with(content, &report, DuplicateKeyPolicy::LastWins);
     if report.error_count() > 0 {
         return Err(report.into_problems());
     }
-    Ok(nodes.iter().map(Node::to_json).collect())
+    Ok(nodes
+        .iter()
+        .map(|node| Manifest { file: file.to_owned(), line: node.line, object: node.to_json() })
+        .collect())
 }
 
 /// The documents in a file, with lists opened and empty documents left out.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use countersign_decision::{Exception, Mode};
+use countersign_decision::{Exception, Mode, help_ending};
+use countersign_workload::text::one_line;
 use countersign_workload::{LabelSelector, Labels};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
@@ -134,6 +135,9 @@ impl PolicySet {
         }
         let mut spec = bound.policy.spec.as_object().cloned().unwrap_or_default();
         spec.remove("background");
+        if let Some(help) = &bound.policy.help {
+            end_messages_with(&mut spec, &help_ending(help));
+        }
         if !exceptions.is_empty() {
             let mut conditions =
                 spec.get("matchConditions").and_then(Value::as_array).cloned().unwrap_or_default();
@@ -159,6 +163,22 @@ impl PolicySet {
             regions.sort_by_key(|(_, mode)| *mode != Mode::Enforce);
             regions.into_iter().map(move |(region, mode)| (binding.as_ref(), region, mode))
         })
+    }
+}
+
+/// The API server takes a validation's `messageExpression`, else its `message`, else words of its own.
+fn end_messages_with(spec: &mut Map<String, Value>, ending: &str) {
+    let validations = spec.get_mut("validations").and_then(Value::as_array_mut).into_iter().flatten();
+    for validation in validations.filter_map(Value::as_object_mut) {
+        let text = |field| Some(validation.get(field)?.as_str()?.trim()).filter(|text| !text.is_empty());
+        let expression = one_line(text("expression").unwrap_or_default());
+        let message =
+            text("message").map_or_else(|| format!("failed expression: {expression}"), str::to_owned);
+        // The line break ends any comment, and a JSON string is a CEL string too.
+        let computed =
+            text("messageExpression").map(|computed| format!("({computed}\n) + {}", json!(ending)));
+        validation.insert("message".to_owned(), format!("{message}{ending}").into());
+        validation.extend(computed.map(|computed| ("messageExpression".to_owned(), computed.into())));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use countersign_cel::Program;
 
+use crate::documents::expression_can_read_env;
 use crate::read::{Cursor, Problem};
 
 const NAMES: [&str; 6] = ["object", "oldObject", "request", "namespaceObject", "authorizer", "params"];
@@ -21,6 +22,7 @@ pub(super) struct Compiler {
     pub reads_old_object: bool,
     pub reads_namespace: bool,
     pub reads_spec: bool,
+    pub reads_env: bool,
     pub asks_authorizer: bool,
     /// Why only the cluster's own API server can evaluate the policy.
     pub native_only: Option<Problem>,
@@ -55,7 +57,9 @@ impl Compiler {
         }
         self.asks_authorizer |= asks_authorizer;
         self.reads_old_object |= program.may_read("oldObject", None);
-        self.reads_spec |= ["object", "oldObject"].iter().any(|name| program.may_read(name, Some("spec")));
+        let reads_spec = ["object", "oldObject"].iter().any(|name| program.may_read(name, Some("spec")));
+        self.reads_spec |= reads_spec;
+        self.reads_env |= reads_spec && expression_can_read_env(text);
         self.reads_namespace |= program.may_read("namespaceObject", None);
         Some(Expression { text: text.to_owned(), program })
     }

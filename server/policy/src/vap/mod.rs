@@ -41,7 +41,8 @@ impl Bound {
     pub(crate) fn terms_with(&self, params: &[Value]) -> Fingerprint {
         let bindings = Vec::from_iter(self.bindings.iter().map(|binding| (&binding.name, &binding.spec)));
         let params = self.own_params(params);
-        Fingerprint::of(&(&self.policy.spec, self.policy.background, self.is_native, bindings, params))
+        let CelPolicy { spec, background, help, .. } = &*self.policy;
+        Fingerprint::of(&(spec, background, help, self.is_native, bindings, params))
     }
 
     /// Picks the params of its kind. They are in order of their text, whatever order they came in.
@@ -82,6 +83,11 @@ impl Bound {
             && self.policy.native_only.is_none()
             && !has_secret_params
             && self.policy.constraints.has_operation(operations)
+    }
+
+    /// Whether only its cluster has what it needs, such as its params or an authorizer.
+    pub fn needs_its_cluster(&self) -> bool {
+        self.is_native && !self.has_stand_in
     }
 
     pub fn may_match(&self, group: &str, resource: &str) -> bool {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::expression::{Compiler, Expression};
 use super::matching::{Match, ResourceRule};
-use crate::documents::{check_label, read_background};
+use crate::documents::{check_label, read_background, read_help};
 use crate::read::{Cursor, Fields, Problem};
 
 const REASONS: [&str; 4] = ["Invalid", "Forbidden", "Unauthorized", "RequestEntityTooLarge"];
@@ -25,6 +25,7 @@ const FIELDS: [&str; 8] = [
 #[derive(Debug)]
 pub struct CelPolicy {
     pub name: String,
+    pub help: Option<String>,
     pub background: bool,
     /// `failurePolicy: Fail`.
     pub fails_closed: bool,
@@ -33,6 +34,8 @@ pub struct CelPolicy {
     pub reads_namespace: bool,
     /// Whether it can read the `spec` of the object or of the old one.
     pub reads_spec: bool,
+    /// Whether it can read a container's literal `env` values.
+    pub(crate) reads_env: bool,
     pub asks_authorizer: bool,
     pub(crate) native_only: Option<Problem>,
     pub(super) reads_old_object: bool,
@@ -97,6 +100,7 @@ impl CelPolicy {
             reads_old_object: false,
             reads_namespace: false,
             reads_spec: false,
+            reads_env: false,
             asks_authorizer: false,
             native_only: None,
         };
@@ -119,6 +123,8 @@ impl CelPolicy {
         }
         Some(Self {
             name: name.to_owned(),
+            help: read_help(top),
+            reads_env: compiler.reads_env,
             background: compiler.background,
             reads_namespace: compiler.reads_namespace,
             reads_spec: compiler.reads_spec,

@@ -24,6 +24,7 @@ pub struct Review<'a> {
 /// What one binding made of the request.
 pub struct Reviewed {
     pub policy: String,
+    pub help: Option<String>,
     pub binding: String,
     pub mode: Mode,
     pub actions: Actions,
@@ -143,6 +144,7 @@ impl Review<'_> {
         let actions = binding.actions(mode);
         Some(Reviewed {
             policy: policy.name.clone(),
+            help: policy.help.clone(),
             binding: binding.name.clone(),
             actions,
             terms: BindingTerms {
@@ -184,7 +186,7 @@ impl Reviewed {
         self.failures.iter().map(|failure| {
             let (outcome, message) = (self.outcome(failure), self.message(failure));
             let finding = Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message);
-            finding.excepted_by(self.exception.as_deref(), self.now)
+            finding.with_help(self.help.as_deref()).excepted_by(self.exception.as_deref(), self.now)
         })
     }
 

@@ -1,8 +1,10 @@
 //! `doctor`: checks what the service depends on, and says how to fix what it finds.
 
+mod channels;
 mod clusters;
 mod database;
 mod policies;
+mod providers;
 mod sources;
 
 use std::fmt::Display;
@@ -11,7 +13,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
 
-use super::App;
+use super::access::{Principal, Right};
+use super::{App, Result};
 use crate::expiry::Expiry;
 
 const CHECK_TIME: Duration = Duration::from_secs(8);
@@ -43,23 +46,39 @@ pub enum Health {
 }
 
 impl App {
-    pub async fn diagnose(&self) -> Vec<Diagnosis> {
+    pub async fn diagnose(&self, principal: &Principal) -> Result<Vec<Diagnosis>> {
+        principal.require(Right::Administer)?;
         let snapshot = self.fleet.now();
         let version = env!("CARGO_PKG_VERSION");
         let service = Check::new("service", &self.address)
             .ok(format!("version {version}, revision {}", snapshot.revision));
-        let (database, trust, registries, refused, exceptions, clusters) = tokio::join!(
+        let (database, trust, registries, refused, exceptions, providers, channels, clusters) = tokio::join!(
             database::all(&self.store),
             sources::trust(self, &snapshot),
             sources::registries(self, &snapshot),
             policies::refused(self, &snapshot),
             policies::wide_exceptions(self, &snapshot),
+            providers::all(self, &snapshot),
+            channels::all(self, &snapshot),
             timeout(CHECK_TIME, clusters::all(&self.store, snapshot.revision)),
         );
         let certificates =
             self.expiries.borrow().iter().map(|expiry| certificate(expiry, Timestamp::now())).collect();
-        let clusters = clusters.ok().and_then(Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
-        [vec![service], database, certificates, trust, registries, refused, exceptions, clusters].concat()
+        let clusters =
+            clusters.ok().and_then(countersign_store::Result::ok).unwrap_or_else(|| vec![unread("cluster")]);
+        Ok([
+            vec![service],
+            database,
+            certificates,
+            trust,
+            registries,
+            refused,
+            exceptions,
+            providers,
+            channels,
+            clusters,
+        ]
+        .concat())
     }
 }
 

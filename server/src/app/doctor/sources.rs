@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_policy::Hidden;
 use countersign_store::RegistryTrouble;
+use countersign_verify::registry_at;
 use countersign_workload::{Glob, Registry};
 use futures::future::join_all;
 use tokio::time::timeout;
@@ -41,7 +43,12 @@ pub(super) async fn registries(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis>
     }
 
     let mut registries: BTreeSet<Registry> = troubles.keys().cloned().collect();
-    registries.extend(snapshot.policies.registries().keys().cloned());
+    // A Registry that only lets a channel past the address guard has no registry behind it.
+    let receivers = snapshot.policies.channels().iter().filter_map(|channel| channel.receiver.as_ref());
+    let receivers: BTreeSet<Registry> =
+        receivers.filter_map(|Hidden(receiver)| registry_at(&receiver.url)).collect();
+    registries
+        .extend(snapshot.policies.registries().keys().filter(|host| !receivers.contains(host)).cloned());
     for policy in snapshot.policies.policies().filter(|policy| policy.needs_signatures()) {
         registries.extend(policy.globs.included.iter().filter_map(Glob::registry));
     }

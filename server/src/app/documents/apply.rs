@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use countersign_policy::{Batch, Document, Kind, PolicySet, Problem, SourceFile, check_name, stray};
-use countersign_store::Author;
 use jiff::Timestamp;
 use tokio::task::{block_in_place, spawn_blocking};
 
+use super::planning::keep_stored_secrets;
 use super::{Change, Edit, EditOptions, Edited, Guard, Submitted};
+use crate::app::access::Caller;
 use crate::app::exceptions::ClusterScopedKinds;
 use crate::app::{App, Error, Result};
 
@@ -19,23 +20,27 @@ pub struct Apply {
 }
 
 impl App {
-    pub async fn apply(&self, author: &Author, request: Apply, options: EditOptions) -> Result<Edited> {
+    pub async fn apply(&self, caller: &Caller, request: Apply, options: EditOptions) -> Result<Edited> {
+        let mut guard = Guard::new(self, caller, "apply", options)?;
         let Apply { files, owner, prune } = request;
         let owner = owner.as_deref();
         check_owner(owner, prune)?;
-        let batch = spawn_blocking(move || Batch::read(&files)).await.map_err(Error::internal)?;
-        let documents = &batch.documents;
+        let mut batch = spawn_blocking(move || Batch::read(&files)).await.map_err(Error::internal)?;
         let mut problems = batch.problems.clone();
+        if !caller.is_admin() {
+            self.fleet.catch_up().await;
+            problems.extend(keep_stored_secrets(&mut batch.documents, &self.fleet.now()));
+        }
+        let documents = &batch.documents;
         if batch.is_valid() {
             // Fetching can take a while, so it is done before the fleet's documents are locked.
-            problems.extend(self.unmet_prerequisites(documents).await);
+            problems.extend(self.unmet_prerequisites(documents, caller.is_admin()).await);
         }
         if problems.iter().any(Problem::is_error) {
             return Ok(self.refusal(problems));
         }
         let kinds = ClusterScopedKinds::needed_for(self, documents).await?;
 
-        let mut guard = Guard::new(self, author, "apply", options);
         loop {
             let mut edit = Edit::begin(self).await?;
             if prune {
@@ -76,7 +81,7 @@ impl App {
     }
 
     /// Fetches only what the batch newly needs, so that a source that is down does not block other edits.
-    async fn unmet_prerequisites(&self, batch: &[Document]) -> Vec<Problem> {
+    async fn unmet_prerequisites(&self, batch: &[Document], may_fetch: bool) -> Vec<Problem> {
         let snapshot = self.fleet.now();
         let stored = snapshot.documents.iter().map(|(document, _)| document);
         let merged: BTreeMap<_, _> = stored.chain(batch).map(|document| (document.id(), document)).collect();
@@ -86,7 +91,8 @@ impl App {
         let met: HashSet<_> =
             snapshot.policies.prerequisites().iter().map(|(_, prerequisite)| prerequisite.key()).collect();
         let needed = after.prerequisites().iter().map(|(_, prerequisite)| prerequisite);
-        let new: Vec<_> = needed.filter(|prerequisite| !met.contains(&prerequisite.key())).collect();
+        let mut new: Vec<_> = needed.filter(|prerequisite| !met.contains(&prerequisite.key())).collect();
+        new.retain(|prerequisite| may_fetch || prerequisite.source().is_none());
         self.engine.unmet(new.into_iter()).await
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use countersign_policy::{DocumentId, Kind, check_name};
-use countersign_store::Author;
 
 use super::{Edit, EditOptions, Edited, Guard, Submitted, not_found};
+use crate::app::access::Caller;
 use crate::app::{App, Error, Result};
 
 /// A document as a user names it.
@@ -20,11 +20,11 @@ pub struct DocumentName {
 impl App {
     pub async fn delete(
         &self,
-        author: &Author,
+        caller: &Caller,
         named: &DocumentName,
         options: EditOptions,
     ) -> Result<Edited> {
-        let mut guard = Guard::new(self, author, "delete", options);
+        let mut guard = Guard::new(self, caller, "delete", options)?;
         loop {
             let mut edit = Edit::begin(self).await?;
             let id = named.find_among(edit.after.keys())?;
@@ -43,10 +43,11 @@ impl App {
     /// Deletes the Secret if it is in force, and then erases it. If it stops between the two, it can be run again.
     pub async fn purge_secret(
         &self,
-        author: &Author,
+        caller: &Caller,
         named: &DocumentName,
         options: EditOptions,
     ) -> Result<Edited> {
+        let author = &caller.author_of_change(options.dry_run)?;
         if named.kind.parse() != Ok(Kind::Secret) {
             return Err(Error::input("only a Secret can be purged; leave out --purge"));
         }
@@ -63,7 +64,7 @@ impl App {
         let is_in_force = edit.after.contains_key(&id);
         let revision = edit.abandon();
         let deleted = match is_in_force {
-            true => self.delete(author, &exact, options).await?,
+            true => self.delete(caller, &exact, options).await?,
             false => Edited { revision, ..Edited::default() },
         };
         if options.dry_run || deleted.is_refused {

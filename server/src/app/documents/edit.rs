@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use countersign_policy::{CLUSTER_NAME_LABEL, Document, DocumentId, PolicySet, Problem};
-use countersign_store::{AuditedChange, Author, Cluster, DocumentEdit, StoredDocument};
+use countersign_store::{
+    AuditedChange, Author, Cluster, DocumentEdit, Notice, RequestAnswer, StoredDocument,
+};
 use tokio::task::block_in_place;
 
 use crate::app::clusters::with_labels;
-use crate::app::{App, Error, Result};
+use crate::app::{App, Error, Result, notices};
 use crate::fleet::{read_stored, with_name_label};
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
@@ -43,6 +45,8 @@ pub struct Edit {
     pub after: Documents,
     /// This cluster gets the labels that it has here.
     pub relabelled: Option<Cluster>,
+    /// Channels hear of these if the edit is committed.
+    pub notices: Vec<Notice>,
 }
 
 pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents> {
@@ -68,7 +72,7 @@ impl Edit {
     pub async fn begin(app: &App) -> Result<Self> {
         let lock = app.store.edit_documents().await?;
         let before = read_owned(&lock.documents)?;
-        Ok(Self { lock, after: before.clone(), before, relabelled: None })
+        Ok(Self { lock, after: before.clone(), before, relabelled: None, notices: Vec::new() })
     }
 
     pub fn revision(&self) -> i64 {
@@ -138,6 +142,16 @@ impl Edit {
         diff(self.stored(id), self.after.get(id).map(|owned| &owned.document))
     }
 
+    /// Returns false if the request waits no longer.
+    pub async fn answer_request(&mut self, answer: &RequestAnswer<'_>) -> Result<bool> {
+        Ok(self.lock.answer_request(answer).await?)
+    }
+
+    /// Records a change that makes no revision.
+    pub async fn record(&mut self, change: AuditedChange<'_>) -> Result<()> {
+        Ok(self.lock.record(change).await?)
+    }
+
     /// Gives up the lock and changes nothing. Returns the fleet's revision.
     pub fn abandon(self) -> i64 {
         self.revision()
@@ -146,6 +160,9 @@ impl Edit {
     /// Returns the fleet's revision.
     pub async fn commit(mut self, app: &App, author: &Author, action: &str) -> Result<i64> {
         let was = self.revision();
+        let revocations = notices::revocations(&self, author);
+        self.notices.extend(revocations);
+        self.lock.add_notices(&self.notices).await?;
         if let Some(Cluster { id, name, mut labels, .. }) = self.relabelled.take() {
             labels.remove(CLUSTER_NAME_LABEL);
             self.lock.label_cluster(id, &labels).await?;

@@ -12,8 +12,11 @@ use countersign_store::{Author, ClusterId};
 use countersign_workload::Labels;
 use tokio::time::Instant;
 
+use super::planning::withheld_preview;
 use super::proposals::Proposals;
 use super::{Change, Edit, Edited};
+use crate::app::access::Caller;
+use crate::app::notices;
 use crate::app::preview::{Affected, Impact, Proposal, Trial};
 use crate::app::{App, Error, Result};
 use crate::fleet::Snapshot;
@@ -35,7 +38,8 @@ pub struct EditOptions {
 
 pub(in crate::app) struct Guard<'a> {
     app: &'a App,
-    author: &'a Author,
+    author: Author,
+    is_admin: bool,
     action: &'a str,
     options: EditOptions,
     /// This is a preview that found nothing in the way, with the fleet that it was of.
@@ -72,8 +76,17 @@ impl FleetState {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(app: &'a App, author: &'a Author, action: &'a str, options: EditOptions) -> Self {
-        Self { app, author, action, options, cleared: None, revoked: Vec::new() }
+    pub fn new(app: &'a App, caller: &Caller, action: &'a str, options: EditOptions) -> Result<Self> {
+        let author = caller.author_of_change(options.dry_run)?;
+        Ok(Self {
+            app,
+            author,
+            is_admin: caller.is_admin(),
+            action,
+            options,
+            cleared: None,
+            revoked: Vec::new(),
+        })
     }
 
     /// Makes the edit, refuses it, or in a dry run only previews it. `after` has its policies.
@@ -89,9 +102,20 @@ impl<'a> Guard<'a> {
         let may_deny = !state.tightened.is_empty();
         let cleared = self.cleared.take().filter(|(previewed, _)| *previewed == state);
 
+        if !self.is_admin
+            && let Some(impact) = withheld_preview(&proposals.now, may_deny)
+        {
+            let is_refused = !force && !impact.blockers.is_empty();
+            return Ok(Submitted::Done(Edited {
+                is_refused,
+                ..self.outcome(edit.abandon(), changes, &proposals.now, impact)
+            }));
+        }
+
         if !dry_run && (!may_deny || force || cleared.is_some()) {
             let snapshot = self.app.fleet.now();
-            let revision = edit.commit(self.app, self.author, self.action).await?;
+            edit.notices.extend(notices::enforcement_ended(&proposals.now, &self.author, self.action));
+            let revision = edit.commit(self.app, &self.author, self.action).await?;
             let impact = match cleared {
                 Some((_, impact)) => impact,
                 None if may_deny => self.list_denials(&proposals, &snapshot).await,
@@ -133,7 +157,7 @@ impl<'a> Guard<'a> {
     async fn revoke_first(&mut self, mut edit: Edit, revocations: &[DocumentId]) -> Result<()> {
         self.revoked.extend(edit.changes(revocations, false));
         edit.keep_only(revocations);
-        edit.commit(self.app, self.author, self.action).await?;
+        edit.commit(self.app, &self.author, self.action).await?;
         Ok(())
     }
 

@@ -4,16 +4,18 @@ use countersign_policy::Document;
 use countersign_store::{Revision, RevisionChange, RevisionVersion};
 
 use super::edit::diff;
-use crate::app::{App, Error, Result};
+use crate::app::{Error, Result, View};
 
-impl App {
+impl View<'_> {
     /// Newest first.
     pub async fn list_revisions(&self, limit: Option<u32>) -> Result<Vec<Revision>> {
+        self.require_whole_fleet()?;
         Ok(self.store.revisions(None, limit).await?)
     }
 
     /// Returns the revision with a diff for each of its changes. No diff shows a Secret's values.
     pub async fn show_revision(&self, number: i64) -> Result<(Revision, Vec<String>)> {
+        self.require_whole_fleet()?;
         let revision =
             self.store.revisions(Some(number), None).await?.pop().ok_or(Error::NoRevision(number))?;
         let versions = self.store.revision_versions(number).await?;

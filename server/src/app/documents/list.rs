@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::delivery::{delivery, problems};
 use super::not_found;
-use crate::app::{App, Result};
+use crate::app::{Result, View};
 
 pub struct Listing {
     /// This is the fleet's revision.
@@ -25,19 +25,26 @@ pub struct ListedDocument {
     pub problems: Vec<String>,
 }
 
-impl App {
-    /// An empty `kind` or `name` matches every document.
+impl View<'_> {
+    /// An empty `kind` or `name` matches every document. A team sees its policies and its own Exceptions,
+    /// since the other kinds name all teams' namespaces.
     pub async fn list_documents(&self, kind: &str, name: &str) -> Result<Listing> {
         let snapshot = self.fleet.now();
         let policies = &snapshot.policies;
         let has_cel = policies.cel_policies().next().is_some();
         let standings =
             if has_cel { self.store.object_standings().await.unwrap_or_default() } else { Vec::new() };
+        let (visible_policies, own_exceptions) = tokio::try_join!(self.policies(), self.own_exceptions())?;
+        let is_visible = |id: &DocumentId| match id.kind {
+            Kind::Exception => own_exceptions.has(&id.name),
+            kind if kind.is_policy() => visible_policies.has(&id.name),
+            _ => self.teams().is_none(),
+        };
 
         let mut documents = Vec::new();
         for (document, revision) in snapshot.documents.iter() {
             let id = document.id();
-            if !is_wanted(id, kind, name) {
+            if !is_wanted(id, kind, name) || !is_visible(id) {
                 continue;
             }
             let bound = match id.kind {
@@ -52,7 +59,11 @@ impl App {
                 revision: *revision,
                 has_rollout: id.kind.is_policy() && policies.rollout(&id.name).changes_anything(),
                 delivery: bound.map(|bound| delivery(bound, &standings)),
-                problems: bound.map(|bound| problems(bound, &standings)).unwrap_or_default(),
+                // What clusters say of a policy may name any team's objects.
+                problems: bound
+                    .filter(|_| self.teams().is_none())
+                    .map(|bound| problems(bound, &standings))
+                    .unwrap_or_default(),
             });
         }
         if documents.is_empty() && !kind.is_empty() && (!name.is_empty() || kind.parse::<Kind>().is_err()) {

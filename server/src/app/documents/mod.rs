@@ -7,6 +7,7 @@ mod edit;
 mod guard;
 mod history;
 mod list;
+mod planning;
 mod proposals;
 mod rollback;
 

@@ -1,19 +1,20 @@
 //! `rollback`: makes a new revision with the documents of an earlier one.
 
 use countersign_policy::{DocumentId, Kind, Problem, Severity};
-use countersign_store::{Author, StoredDocument};
+use countersign_store::StoredDocument;
 use jiff::Timestamp;
 
 use super::edit::{Edit, read_owned};
 use super::{EditOptions, Edited, Guard, Submitted};
+use crate::app::access::Caller;
 use crate::app::exceptions::{ClusterScopedKinds, still_in_effect};
 use crate::app::{App, Error, Result};
 
 impl App {
-    pub async fn roll_back(&self, author: &Author, to: i64, options: EditOptions) -> Result<Edited> {
-        let kinds = ClusterScopedKinds::read(self).await?;
+    pub async fn roll_back(&self, caller: &Caller, to: i64, options: EditOptions) -> Result<Edited> {
         let action = format!("rollback {to}");
-        let mut guard = Guard::new(self, author, &action, options);
+        let mut guard = Guard::new(self, caller, &action, options)?;
+        let kinds = ClusterScopedKinds::read(self).await?;
         loop {
             let mut edit = Edit::begin(self).await?;
             let mut problems = restore(&mut edit, to).await?;

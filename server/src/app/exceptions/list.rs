@@ -4,18 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use countersign_decision::{Exception, WorkloadName};
 use countersign_policy::Document;
-use countersign_store::{ExceptionUse, Filter, PastException, WorkloadSearch};
+use countersign_store::{ExceptionUse, Filter, PastException};
 use countersign_workload::wildcard_match;
 
-use crate::app::{App, Result};
+use super::holders::Holders;
+use super::share::{NOT_SHOWN, Share, Shares};
+use crate::app::view::Visible;
+use crate::app::{Result, View};
 use crate::fleet::Snapshot;
-
-const PAGE_LENGTH: u32 = 2000;
 
 pub struct ListedException {
     pub usage: ExceptionUse,
     pub scope: String,
     pub holders: Holders,
+    share: Share,
 }
 
 /// One version of an Exception that is in force no longer.
@@ -26,40 +28,38 @@ pub struct EndedException {
     pub version: PastException,
 }
 
-#[derive(Default)]
-pub struct Holders {
-    /// These are the teams of the workloads that it names, or that rely on it.
-    pub teams: BTreeSet<String>,
-    /// These rely on it now, each as CLUSTER/NAMESPACE/KIND/NAME.
-    pub workloads: BTreeSet<String>,
-}
-
-impl App {
+impl View<'_> {
     /// The soonest to expire comes first. The filter also narrows each one's workloads.
     pub async fn exceptions(&self, filter: &Filter) -> Result<Vec<ListedException>> {
         self.fleet.catch_up().await;
-        self.require_cluster(filter)?;
+        self.require_cluster(filter).await?;
         let snapshot = self.fleet.now();
         let exceptions =
             snapshot.policies.all_exceptions().filter(|exception| may_match(&snapshot, exception, filter));
         let exceptions: HashMap<&str, &Exception> =
             exceptions.map(|exception| (exception.name.as_str(), exception)).collect();
 
-        let mut holders = self.named_by(&snapshot, exceptions.values().copied().collect()).await?;
-        for finding in self.store.findings(filter, "excepted", None).await? {
-            let holders = holders.entry(finding.exception).or_default();
-            holders.teams.insert(finding.team);
-            holders
-                .workloads
-                .insert([finding.cluster, finding.namespace, finding.kind, finding.name].join("/"));
+        let mut holders = self.app.named_by(&snapshot, exceptions.values().copied().collect()).await?;
+        self.app.add_reliance(&mut holders, &self.narrow(filter)).await?;
+        if self.teams().is_some() {
+            // That others rely on one decides how much of it is shown.
+            self.app.add_relying_teams(&mut holders, &Vec::from_iter(exceptions.keys().copied())).await?;
         }
+        let shares = Shares::of(self, &snapshot).await?;
+        let uses = match self.teams() {
+            None => self.store.exceptions().await?,
+            Some(teams) => self.store.team_exception_uses(teams).await?,
+        };
 
         let mut listed = Vec::new();
-        for usage in self.store.exceptions().await? {
+        for mut usage in uses {
             let Some(exception) = exceptions.get(usage.name.as_str()) else { continue };
-            let holders = holders.remove(&usage.name).unwrap_or_default();
-            if filter.team.as_ref().is_none_or(|team| holders.teams.contains(team)) {
-                listed.push(ListedException { usage, scope: describe(exception), holders });
+            let mut holders = holders.remove(&usage.name).unwrap_or_default();
+            let share = shares.in_exception(exception, &holders.teams);
+            let Some(scope) = shown_scope(exception, share, &mut usage.reason) else { continue };
+            holders.teams.retain(|team| self.sees_team(team));
+            if is_of_any(&holders.teams, filter) {
+                listed.push(ListedException { usage, scope, holders, share });
             }
         }
         Ok(listed)
@@ -69,55 +69,70 @@ impl App {
     pub async fn past_exceptions(&self, filter: &Filter) -> Result<Vec<EndedException>> {
         self.require_past_cluster(filter.cluster.as_deref()).await?;
         let snapshot = self.fleet.now();
-        let ended = |version: PastException| {
-            let document = Document::from_body(&version.body).ok()?;
-            let exception =
-                document.exception().filter(|exception| may_match(&snapshot, exception, filter))?;
-            let is_teams = filter.team.as_ref().is_none_or(|team| version.teams.contains(team));
-            let (name, policy) = (exception.name.clone(), exception.policy.clone());
-            is_teams.then(|| EndedException { name, policy, scope: describe(exception), version })
-        };
         let versions = self.store.past_exceptions().await?;
-        Ok(tokio::task::block_in_place(|| versions.into_iter().filter_map(ended).collect()))
+        let read = |version: PastException| {
+            let exception = Document::from_body(&version.body).ok()?.exception()?.clone();
+            may_match(&snapshot, &exception, filter).then_some((exception, version))
+        };
+        let versions: Vec<_> =
+            tokio::task::block_in_place(|| versions.into_iter().filter_map(read).collect());
+        let mut named = HashMap::new();
+        if self.teams().is_some() {
+            named = self
+                .app
+                .named_by(&snapshot, versions.iter().map(|(exception, _)| exception).collect())
+                .await?;
+        }
+
+        let shares = Shares::of(self, &snapshot).await?;
+        let mut ended = Vec::new();
+        for (exception, mut version) in versions {
+            let mut teams = BTreeSet::from_iter(version.teams.iter().cloned());
+            teams.extend(named.get(&exception.name).into_iter().flat_map(|holders| holders.teams.clone()));
+            let share = shares.in_exception(&exception, &teams);
+            let Some(scope) = shown_scope(&exception, share, &mut version.reason) else { continue };
+            version.teams.retain(|team| self.sees_team(team));
+            if is_of_any(&version.teams, filter) {
+                ended.push(EndedException { name: exception.name, policy: exception.policy, scope, version });
+            }
+        }
+        Ok(ended)
     }
 
-    /// Finds the teams of the workloads that exceptions name. One that has expired is still its team's.
-    async fn named_by(
-        &self,
-        snapshot: &Snapshot,
-        exceptions: Vec<&Exception>,
-    ) -> Result<HashMap<String, Holders>> {
-        let mut search = WorkloadSearch {
-            clusters: snapshot.clusters.keys().copied().collect(),
-            ..WorkloadSearch::default()
-        };
-        let mut by_workload = HashMap::<&WorkloadName, Vec<&Exception>>::new();
-        for exception in exceptions {
-            if let Some(workload) = &exception.scope.workload {
-                search.add(&exception.scope);
-                by_workload.entry(workload).or_default().push(exception);
-            }
+    /// Lists the exceptions in view, without the work of finding their holders where that can be spared.
+    pub(in crate::app) async fn exception_uses(&self) -> Result<Vec<ExceptionUse>> {
+        if self.teams().is_none() {
+            return Ok(self.store.exceptions().await?);
         }
-        let mut holders = HashMap::<String, Holders>::new();
-        let mut after = 0;
-        while !search.finds_nothing() {
-            let page = self.store.search_workloads(&search, after, PAGE_LENGTH).await?;
-            let Some(last) = page.last() else { break };
-            after = last.id;
-            for found in page {
-                let Some(cluster) = snapshot.clusters.get(&found.cluster_id) else { continue };
-                let workload = WorkloadName { kind: found.key.kind, name: found.key.name };
-                for exception in by_workload.get(&workload).into_iter().flatten() {
-                    if exception.scope.covers_workload(&found.key.namespace, &workload)
-                        && exception.is_for_cluster(&cluster.name, &cluster.labels)
-                    {
-                        holders.entry(exception.name.clone()).or_default().teams.insert(found.team.clone());
-                    }
-                }
-            }
-        }
-        Ok(holders)
+        Ok(self.exceptions(&Filter::default()).await?.into_iter().map(|listed| listed.usage).collect())
     }
+
+    /// Names the exceptions that may be seen whole.
+    pub(in crate::app) async fn own_exceptions(&self) -> Result<Visible> {
+        if self.teams().is_none() {
+            return Ok(Visible::All);
+        }
+        let listed = self.exceptions(&Filter::default()).await?.into_iter();
+        Ok(Visible::Only(
+            listed.filter(|listed| listed.share == Share::Whole).map(|listed| listed.usage.name).collect(),
+        ))
+    }
+}
+
+/// Returns the scope as it may be shown, and hides the reason with it. None if nothing may be shown.
+fn shown_scope(exception: &Exception, share: Share, reason: &mut String) -> Option<String> {
+    match share {
+        Share::Nothing => None,
+        Share::Part => {
+            NOT_SHOWN.clone_into(reason);
+            Some(NOT_SHOWN.to_owned())
+        }
+        Share::Whole => Some(describe(exception)),
+    }
+}
+
+fn is_of_any<'a>(teams: impl IntoIterator<Item = &'a String>, filter: &Filter) -> bool {
+    filter.teams.is_none() || teams.into_iter().any(|team| filter.has_team(team))
 }
 
 /// Holds an exception against all of a filter but its team.
@@ -137,7 +152,7 @@ fn may_match(snapshot: &Snapshot, exception: &Exception, filter: &Filter) -> boo
 }
 
 /// Says what an exception covers, as `FIELD=VALUES` for each field that it has.
-fn describe(Exception { clusters, cluster_selector, scope, .. }: &Exception) -> String {
+pub(super) fn describe(Exception { clusters, cluster_selector, scope, .. }: &Exception) -> String {
     let workload = scope.workload.iter().map(|WorkloadName { kind, name }| format!("{kind}/{name}"));
     let fields = [
         ("clusters", clusters.join(",")),

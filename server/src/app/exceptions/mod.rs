@@ -1,11 +1,15 @@
 //! Lists Exceptions, and checks them against the fleet: for one that anyone could use, and for one that nothing can.
 
+mod holders;
 mod list;
+mod requests;
+mod share;
 mod unmatched;
 
 use countersign_policy::{Document, PolicySet, Problem, Severity};
 
 pub use list::{EndedException, ListedException};
+pub use requests::{ExceptionRequest, ListedRequest, Requested};
 
 use super::documents::Edit;
 use super::{App, Result};

@@ -6,7 +6,8 @@ use countersign_store::InventoryReference;
 use countersign_workload::{Glob, ImageRef, Spellings};
 use tokio::time::{Instant, sleep};
 
-use crate::app::{App, Error, Result};
+use crate::app::access::{Principal, Right};
+use crate::app::{App, Error, Result, View};
 
 /// A workload's images are known once it is scanned, which takes a moment after its cluster has joined.
 const SCAN_PATIENCE: Duration = Duration::from_secs(10);
@@ -14,7 +15,8 @@ const SCAN_POLL: Duration = Duration::from_millis(250);
 
 impl App {
     /// Returns how many images will be looked up, and how many workloads await a scan.
-    pub async fn discover(&self, globs: &[String]) -> Result<(usize, i64)> {
+    pub async fn discover(&self, principal: &Principal, globs: &[String]) -> Result<(usize, i64)> {
+        principal.require(Right::Administer)?;
         let parse =
             |text: &String| text.parse::<Glob>().map_err(|error| Error::invalid(text, &error.to_string()));
         let globs = globs.iter().map(parse).collect::<Result<Vec<_>>>()?;
@@ -33,11 +35,6 @@ impl App {
         Ok((wanted.len(), awaiting_scan))
     }
 
-    /// Returns how many images wait to be looked up, and for how many others that has met a fault.
-    pub async fn discovery_progress(&self) -> Result<(i64, i64)> {
-        Ok(self.store.lookup_progress().await?)
-    }
-
     /// Returns how many workloads still await one.
     async fn await_scan(&self) -> Result<i64> {
         let give_up = Instant::now() + SCAN_PATIENCE;
@@ -48,5 +45,13 @@ impl App {
             }
             sleep(SCAN_POLL).await;
         }
+    }
+}
+
+impl View<'_> {
+    /// Returns how many images wait to be looked up, and for how many others that has met a fault.
+    pub async fn discovery_progress(&self) -> Result<(i64, i64)> {
+        self.require_whole_fleet()?;
+        Ok(self.store.lookup_progress().await?)
     }
 }

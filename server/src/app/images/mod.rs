@@ -15,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use suggest::{Leftover, Suggestion};
 
-use super::{App, Error, Result};
+use super::{App, Error, Result, View};
 use crate::record;
 
 pub const GROUPINGS: [&str; 3] = ["repository", "registry", "signer"];
@@ -31,11 +31,11 @@ pub struct Gaps {
     pub is_behind: bool,
 }
 
-impl App {
+impl View<'_> {
     pub async fn images(&self, filter: &ImageFilter, limit: Option<u32>) -> Result<Vec<ListedImage>> {
-        self.require_cluster(&filter.place)?;
-        self.name_signers().await?;
-        Ok(self.store.images(filter, limit).await?)
+        self.require_cluster(&filter.place).await?;
+        self.app.name_signers().await?;
+        Ok(self.store.images(&self.narrow_images(filter), limit).await?)
     }
 
     /// `by` is one of [`GROUPINGS`].
@@ -45,9 +45,9 @@ impl App {
         by: &str,
         limit: Option<u32>,
     ) -> Result<Vec<ImageGroup>> {
-        self.require_cluster(&filter.place)?;
-        self.name_signers().await?;
-        Ok(self.store.image_groups(filter, by, limit).await?)
+        self.require_cluster(&filter.place).await?;
+        self.app.name_signers().await?;
+        Ok(self.store.image_groups(&self.narrow_images(filter), by, limit).await?)
     }
 
     /// The runs are read a page at a time, as the caller takes them.
@@ -58,9 +58,9 @@ impl App {
     ) -> Result<BoxStream<'static, Result<ListedRun>>> {
         let period = period_of(day)?;
         self.require_past_cluster(filter.place.cluster.as_deref()).await?;
-        self.name_signers().await?;
-        record::catch_up(&self.store).await;
-        let start = (self.store.clone(), filter, period, 0);
+        self.app.name_signers().await?;
+        record::catch_up(self.store).await;
+        let start = (self.store.clone(), self.narrow_images(&filter), period, 0);
         let pages = stream::try_unfold(start, |(store, filter, period, after)| async move {
             let page = store.runs(&filter, &period, after, PAGE_LENGTH).await?;
             let Some(last) = page.last().map(|run| run.id) else { return Result::Ok(None) };
@@ -71,13 +71,22 @@ impl App {
 
     pub async fn gaps_on(&self, day: Date, cluster: Option<&str>) -> Result<Gaps> {
         let period = period_of(day)?;
+        let visible = self.clusters().await?;
+        let mut silences = self.store.silences(cluster, &period).await?;
+        silences.retain(|silence| visible.has(&silence.cluster));
         Ok(Gaps {
-            silences: self.store.silences(cluster, &period).await?,
+            silences,
             record_start: self.store.record_start(&period).await?,
-            is_behind: !record::catch_up(&self.store).await,
+            is_behind: !record::catch_up(self.store).await,
         })
     }
 
+    fn narrow_images(&self, filter: &ImageFilter) -> ImageFilter {
+        ImageFilter { place: self.narrow(&filter.place), ..filter.clone() }
+    }
+}
+
+impl App {
     /// Has the database name signers by the documents as they are now.
     async fn name_signers(&self) -> Result<()> {
         self.fleet.catch_up().await;

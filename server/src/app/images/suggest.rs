@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::globs::globs_for;
 use super::survey::{Candidate, Image, ImageSet, LeftoverReason, read_sets};
-use crate::app::{App, Error, Result};
+use crate::app::{Error, Result, View};
 
 /// A policy's name has at most this much of its first glob.
 const NAME_LENGTH: usize = 40;
@@ -33,11 +33,12 @@ pub struct Leftover {
 
 type Signers = BTreeSet<Candidate>;
 
-impl App {
+impl View<'_> {
     pub async fn suggest(&self) -> Result<(Vec<Suggestion>, Vec<Leftover>)> {
-        self.name_signers().await?;
+        self.require_whole_fleet()?;
+        self.app.name_signers().await?;
         let snapshot = self.fleet.now();
-        let discovery = self.signers.discovery(&snapshot).await.map_err(Error::internal)?;
+        let discovery = self.app.signers.discovery(&snapshot).await.map_err(Error::internal)?;
         let surveyed = self.store.survey_images().await?;
         let work = tokio::task::spawn_blocking(move || suggest(&surveyed, &discovery, &snapshot.policies));
         work.await.map_err(Error::internal)

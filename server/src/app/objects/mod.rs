@@ -93,6 +93,15 @@ impl App {
         Ok(())
     }
 
+    /// Does work that may take long, in turn with scans, so that no request queues behind it.
+    pub(super) async fn evaluate_at_leisure<T: Send + 'static>(
+        &self,
+        cluster: ClusterId,
+        work: impl FnOnce(&Snapshot, &Cluster) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.evaluate(&self.evaluators.scans, cluster, work).await
+    }
+
     /// Waits for one of `turns`, and then does the work on a blocking thread.
     async fn evaluate<T: Send + 'static>(
         &self,

@@ -8,9 +8,10 @@ use countersign_store::Author;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{ModeChange, Namespaces, Target, end_after};
+use crate::app::access::Caller;
 use crate::app::documents::Edit;
 use crate::app::preview::Proposal;
-use crate::app::{App, Error, Result};
+use crate::app::{App, Error, Result, notices};
 
 /// It is used in an incident, so another change at the same moment must not turn it away.
 const TRIES: usize = 10;
@@ -25,7 +26,8 @@ pub struct Demote {
 }
 
 impl App {
-    pub async fn demote(&self, author: &Author, request: &Demote) -> Result<ModeChange> {
+    pub async fn demote(&self, caller: &Caller, request: &Demote) -> Result<ModeChange> {
+        let author = &caller.author_of_change(request.dry_run)?;
         for _ in 1..TRIES {
             match self.demote_once(author, request).await {
                 Err(Error::DocumentsChanged) => {}
@@ -69,7 +71,8 @@ impl App {
             relabelled: None,
         };
         let action = if request.dry_run { None } else { Some("demote") };
-        let written = self.write(&target, vec![document], &[], author, action).await?;
+        let notices = notices::enforcement_ended(&proposal, author, "demote");
+        let written = self.write(&target, vec![document], &[], notices, author, action).await?;
 
         let mut warnings = proposal.endings();
         if let Some(expires) = expires {

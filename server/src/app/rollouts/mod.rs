@@ -10,7 +10,7 @@ mod stored;
 mod target;
 
 use countersign_policy::{Document, DocumentId};
-use countersign_store::Author;
+use countersign_store::{Author, Notice};
 use jiff::{SignedDuration, Timestamp};
 
 pub use demote::Demote;
@@ -45,6 +45,7 @@ impl App {
         target: &Target<'_>,
         documents: Vec<Document>,
         deleted: &[&DocumentId],
+        notices: Vec<Notice>,
         author: &Author,
         action: Option<&str>,
     ) -> Result<ModeChange> {
@@ -55,6 +56,7 @@ impl App {
         for document in &documents {
             edit.put(document.clone(), Some(PROMOTE));
         }
+        edit.notices = notices;
         edit.after.retain(|id, _| !deleted.contains(&id));
         let changes = edit.changes(documents.iter().map(Document::id).chain(deleted.iter().copied()), false);
         let revision = match action {

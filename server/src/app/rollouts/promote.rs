@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use countersign_decision::Mode;
 use countersign_policy::{Document, DocumentId};
-use countersign_store::Author;
 use jiff::SignedDuration;
 use tokio::time::Instant;
 
 use super::{ModeChange, Namespaces, Target, end_after};
+use crate::app::access::Caller;
 use crate::app::preview::{Affected, Lister};
 use crate::app::{App, Error, Result};
 use crate::record;
@@ -28,7 +28,8 @@ pub struct Promote {
 }
 
 impl App {
-    pub async fn promote(&self, author: &Author, request: &Promote, due: Instant) -> Result<ModeChange> {
+    pub async fn promote(&self, caller: &Caller, request: &Promote, due: Instant) -> Result<ModeChange> {
+        let author = &caller.author_of_change(request.dry_run)?;
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
         let target = Target::find(&snapshot, &request.policy, &request.clusters, &request.namespaces)?;
@@ -67,7 +68,7 @@ impl App {
         warnings.extend(breakage.warnings);
         let is_refused = !request.force && !blockers.is_empty();
         let action = if request.dry_run || is_refused { None } else { Some("promote") };
-        let written = self.write(&target, documents, &ended, author, action).await?;
+        let written = self.write(&target, documents, &ended, Vec::new(), author, action).await?;
 
         let others = stored.denied_otherwise();
         if !others.is_empty() {

@@ -8,6 +8,7 @@ use countersign_store::{Cluster, ClusterId};
 use countersign_workload::{LabelSelector, Labels};
 
 use crate::app::readiness::select_clusters;
+use crate::app::view::Visible;
 use crate::app::{Error, Result};
 use crate::fleet::Snapshot;
 
@@ -42,7 +43,7 @@ impl<'a> Target<'a> {
         let Some(is_scanned) = snapshot.policies.is_scanned(policy) else {
             return Err(Error::NoPolicy(policy.to_owned()));
         };
-        let (selector, mut selected) = select_clusters(snapshot, clusters)?;
+        let (selector, mut selected) = select_clusters(snapshot, &Visible::All, clusters)?;
         let selects_any = !selected.is_empty();
         let rollout = snapshot.policies.rollout(policy);
         selected.retain(|cluster| rollout.reaches(&cluster.labels));

@@ -68,12 +68,7 @@ impl Boundary {
                 || registries.contains_key(&registry)
                 || is_mirror()
         };
-        let with_port = format!(
-            "{}:{}",
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default().unwrap_or_default()
-        );
-        if !self.is_guarded || self.is_insecure(url) || with_port.parse().is_ok_and(is_named) {
+        if !self.is_guarded || self.is_insecure(url) || registry_at(url).is_some_and(is_named) {
             return Ok(false);
         }
         match url.host() {
@@ -106,6 +101,11 @@ impl Resolve for GuardedResolver {
             }
         })
     }
+}
+
+/// Returns a URL's host and port, as a Registry document would name them.
+pub fn registry_at(url: &Url) -> Option<Registry> {
+    format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse().ok()
 }
 
 fn is_proxy(host: &str) -> bool {

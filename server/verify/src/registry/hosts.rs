@@ -17,9 +17,17 @@ use crate::limits;
 
 pub(super) const MAX_HOSTS: u64 = 1_000;
 
+/// All in which our HTTP clients differ.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct ClientKey {
+    pub ca: Vec<Vec<u8>>,
+    pub is_guarded: bool,
+    pub skips_proxy: bool,
+}
+
 pub(super) struct Hosts {
     /// By the certificates that they trust beside the system's, and whether they resolve names under guard.
-    clients: Cache<(Vec<Vec<u8>>, bool), reqwest::Client>,
+    clients: Cache<ClientKey, reqwest::Client>,
     /// The flag tells the scans' limiter from the one for all requests.
     limiters: Cache<(Registry, NonZeroU32, bool), Arc<DefaultDirectRateLimiter>>,
     /// When each registry that answered 429 may be asked again. A limit is the login's own.
@@ -42,7 +50,7 @@ impl Pause {
 
 impl Hosts {
     pub fn new() -> reqwest::Result<Self> {
-        http_client(&[], false)?;
+        http_client(&ClientKey::default())?;
         Ok(Self {
             clients: Cache::new(MAX_HOSTS),
             limiters: Cache::new(MAX_HOSTS),
@@ -51,10 +59,13 @@ impl Hosts {
     }
 
     pub fn http(&self, route: &Route, is_guarded: bool) -> Result<reqwest::Client, Fault> {
-        let ca = &route.settings.ca;
-        self.clients.try_get_with((ca.clone(), is_guarded), || http_client(ca, is_guarded)).map_err(|error| {
-            let registry = route.repository.registry();
-            Fault::new(Reason::RegistryUnreachable, format!("The CA of {registry} cannot be used: {error}"))
+        let key = ClientKey { ca: route.settings.ca.clone(), is_guarded, skips_proxy: false };
+        self.client(&key, route.repository.registry().as_str())
+    }
+
+    pub fn client(&self, key: &ClientKey, host: &str) -> Result<reqwest::Client, Fault> {
+        self.clients.try_get_with_by_ref(key, || http_client(key)).map_err(|error| {
+            Fault::new(Reason::RegistryUnreachable, format!("The CA of {host} cannot be used: {error}"))
         })
     }
 
@@ -86,9 +97,10 @@ impl Hosts {
     }
 }
 
-fn http_client(ca: &[Vec<u8>], is_guarded: bool) -> reqwest::Result<reqwest::Client> {
+fn http_client(ClientKey { ca, is_guarded, skips_proxy }: &ClientKey) -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder();
-    let builder = if is_guarded { builder.dns_resolver(super::guard::GuardedResolver) } else { builder };
+    let builder = if *skips_proxy { builder.no_proxy() } else { builder };
+    let builder = if *is_guarded { builder.dns_resolver(super::guard::GuardedResolver) } else { builder };
     builder
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
         .tls_certs_merge(ca.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?)

@@ -11,7 +11,7 @@ mod transport;
 
 use bytes::Bytes;
 use countersign_decision::Reason;
-use countersign_policy::Fault;
+use countersign_policy::{Fault, Registries};
 use countersign_workload::{Digest, Registry};
 use futures::future::OptionFuture;
 use reqwest::header::LINK;
@@ -19,7 +19,7 @@ use reqwest::{Method, StatusCode};
 use url::Url;
 
 pub use credentials::DockerConfig;
-pub use guard::Boundary;
+pub use guard::{Boundary, registry_at};
 use oci::{Descriptor, Manifest};
 pub use reach::Reach;
 pub(crate) use reach::Route;
@@ -88,6 +88,11 @@ impl Client {
             first_platforms: moka::sync::Cache::new(MAX_REMEMBERED_IMAGES),
             rekor: Rekor::new()?,
         })
+    }
+
+    /// Returns a client for a URL that is no registry's, under the same address guard. It follows no redirect.
+    pub fn guarded_http(&self, url: &Url, registries: &Registries) -> Result<reqwest::Client, Fault> {
+        self.transport.guarded_http(url, registries)
     }
 
     async fn ping(&self, route: &Route) -> Result<(), Fault> {

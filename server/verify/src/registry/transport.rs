@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder as _, ExponentialBuilder};
 use bytes::{Bytes, BytesMut};
 use countersign_decision::Reason;
-use countersign_policy::Fault;
+use countersign_policy::{Fault, Registries};
 
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Method, StatusCode};
@@ -14,8 +14,8 @@ use url::{Position, Url};
 
 use super::auth::{self, Authorizer};
 use super::credentials::DockerConfig;
-use super::guard::Boundary;
-use super::hosts::{Hosts, Pause};
+use super::guard::{Boundary, registry_at};
+use super::hosts::{ClientKey, Hosts, Pause};
 use super::reach::Route;
 use super::{ClientError, ReadError, oci};
 use crate::limits;
@@ -48,6 +48,15 @@ impl Transport {
         Url::parse(&format!("{scheme}://{registry}/v2/{}/{path}", route.repository.path())).map_err(|error| {
             Fault::new(Reason::RegistryUnreachable, format!("{registry} is no address: {error}"))
         })
+    }
+
+    pub fn guarded_http(&self, url: &Url, registries: &Registries) -> Result<reqwest::Client, Fault> {
+        let is_guarded = self.boundary.must_guard(url, registries)?;
+        let settings = registry_at(url).and_then(|registry| registries.get(&registry));
+        let ca = settings.map(|settings| settings.ca.clone()).unwrap_or_default();
+        // Plain HTTP is allowed to loopback, and must not leave the machine for a proxy.
+        let skips_proxy = countersign_policy::is_loopback(url);
+        self.hosts.client(&ClientKey { ca, is_guarded, skips_proxy }, host(url))
     }
 
     /// Any reply but one that asks us to come back later.

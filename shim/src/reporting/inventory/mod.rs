@@ -8,6 +8,7 @@ mod slim;
 mod sync;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_client::Connection;
@@ -27,6 +28,8 @@ use objects::{Objects, Watched};
 pub use slim::is_over;
 use sync::Reporter;
 
+use crate::cluster::custom_owners;
+use crate::cluster::directory::Directory;
 use crate::service::state::{ClusterState, CurrentState};
 
 const PAGE_SIZE: u32 = 100;
@@ -40,6 +43,7 @@ type Service = InventoryServiceClient<Connection>;
 
 pub struct Inventory {
     pub kubernetes: kube::Client,
+    pub directory: Arc<Directory>,
     pub service: Service,
     pub own_namespace: String,
     /// Whether the shim forwards pull secrets.
@@ -116,6 +120,7 @@ impl Inventory {
         let mut objects = Objects::new(interest.clone());
         let mut reporter = Reporter::new(self.service.clone());
         let mut next_lending = Instant::now();
+        let mut next_owner_check = Instant::now();
         let (mut listed, mut doubt_until, mut next_report) = (HashSet::new(), Instant::now(), Instant::now());
         loop {
             tokio::select! {
@@ -141,6 +146,11 @@ impl Inventory {
                     next_lending = Instant::now() + lend::POLL_INTERVAL;
                 }
                 () = sleep_until(next_report), if listed.len() == kinds.len() => {
+                    if next_owner_check <= Instant::now() {
+                        objects.mark_custom_owners_dirty();
+                        next_owner_check = Instant::now() + custom_owners::LIFETIME / 2;
+                    }
+                    objects.read_owner_teams(&self.directory.custom_owners).await;
                     let reply = reporter.report(&mut objects, doubt_until <= Instant::now()).await;
                     next_report = Instant::now() + if reply.is_some() { HEARTBEAT } else { RETRY_INTERVAL };
                     for (channel, version) in reply.into_iter().flat_map(|reply| [(findings, reply.findings_version), (&self.rescans, reply.rescan)]) {

@@ -1,17 +1,24 @@
 //! The cluster's objects, and the workloads that they add up to.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
-use countersign_proto::v1::{Container, InventoryItem, Owner, WorkloadId};
+use countersign_proto::v1::{self, Container, InventoryItem, Owner, WorkloadId};
 use countersign_workload::{ImageRef, Labels, Repository, Workload, WorkloadKind};
+use futures::{StreamExt as _, stream};
 use kube::ResourceExt as _;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use super::Interest;
 use super::slim::Slim;
+use crate::cluster::custom_owners::CustomOwners;
 use crate::cluster::kubernetes::built_in;
 use crate::cluster::pull_secrets::PullAccess;
+
+const PARALLEL_LOOKUPS: usize = 8;
+/// The watches and the heartbeat wait while owners are looked up.
+const LOOKUP_BUDGET: Duration = Duration::from_secs(2);
 
 /// None for Namespaces.
 pub(super) type Watched = Option<WorkloadKind>;
@@ -28,6 +35,10 @@ pub(super) struct Objects {
 #[derive(Default)]
 struct Namespace {
     labels: Labels,
+    /// It was last seen in this list of namespaces.
+    list: u32,
+    /// The team labels of custom resources that own its workloads, by kind and name.
+    owner_teams: HashMap<(String, String), String>,
     /// By kind and name, each with the list that it was last seen in.
     objects: BTreeMap<(&'static str, String), (Slim, u32)>,
 }
@@ -50,18 +61,7 @@ impl Objects {
 
     pub fn apply(&mut self, watched: Watched, event: Event<DynamicObject>) {
         let Some(kind) = watched else {
-            if let Event::Apply(namespace) | Event::InitApply(namespace) = event {
-                self.namespaces
-                    .entry(namespace.name_any())
-                    .or_default()
-                    .labels
-                    .clone_from(namespace.labels());
-                self.dirty.insert(namespace.name_any());
-            } else if let Event::Delete(namespace) = event {
-                self.namespaces.remove(&namespace.name_any());
-                self.dirty.insert(namespace.name_any());
-            }
-            return;
+            return self.apply_to_namespace(event);
         };
         let list = self.lists.entry(kind.kind).or_default();
         match event {
@@ -95,6 +95,29 @@ impl Objects {
         }
     }
 
+    fn apply_to_namespace(&mut self, event: Event<DynamicObject>) {
+        let list = self.lists.entry("Namespace").or_default();
+        match event {
+            Event::Init => *list += 1,
+            Event::InitDone => {
+                for (name, namespace) in self.namespaces.iter_mut().filter(|(_, known)| known.list != *list) {
+                    namespace.labels.clear();
+                    self.dirty.insert(name.clone());
+                }
+            }
+            Event::Apply(object) | Event::InitApply(object) => {
+                let namespace = self.namespaces.entry(object.name_any()).or_default();
+                namespace.labels.clone_from(object.labels());
+                namespace.list = *list;
+                self.dirty.insert(object.name_any());
+            }
+            Event::Delete(object) => {
+                self.namespaces.remove(&object.name_any());
+                self.dirty.insert(object.name_any());
+            }
+        }
+    }
+
     pub fn mark_all_dirty(&mut self) {
         self.dirty.extend(self.namespaces.keys().cloned());
     }
@@ -117,6 +140,54 @@ impl Objects {
         members.find(pulls_from_there)?.pull_access.as_deref().cloned()
     }
 
+    /// None for one that is gone. Every namespace has a label with its name.
+    pub fn namespace(&self, name: &str) -> Option<v1::Namespace> {
+        let namespace = self.namespaces.get(name).filter(|namespace| !namespace.labels.is_empty())?;
+        Some(v1::Namespace {
+            name: name.to_owned(),
+            labels: namespace.labels.clone(),
+            exempt: self.is_exempt(name),
+        })
+    }
+
+    /// Reads the team label of each custom owner in the dirty namespaces. Where that fails, or the time is
+    /// up, the last one stays. The order is random, so each owner's turn comes.
+    pub async fn read_owner_teams(&mut self, owners: &CustomOwners) {
+        let mut wanted = HashSet::new();
+        for name in &self.dirty {
+            let Some(namespace) = self.namespaces.get_mut(name) else { continue };
+            let current = namespace.custom_owners();
+            let keys: HashSet<_> =
+                current.iter().map(|owner| (owner.kind.clone(), owner.name.clone())).collect();
+            namespace.owner_teams.retain(|key, _| keys.contains(key));
+            wanted.extend(current.into_iter().map(|owner| (name.clone(), owner)));
+        }
+        let read = |(name, owner): (String, Owner)| async move {
+            let labels = owners.labels(&name, &owner).await;
+            (name, owner, labels)
+        };
+        let lookups = stream::iter(wanted).map(read).buffer_unordered(PARALLEL_LOOKUPS);
+        let found: Vec<_> = lookups.take_until(tokio::time::sleep(LOOKUP_BUDGET)).collect().await;
+        for (name, owner, labels) in found {
+            let Some((namespace, labels)) = self.namespaces.get_mut(&name).zip(labels) else { continue };
+            let key = (owner.kind, owner.name);
+            match labels.get(&self.interest.team_label).filter(|team| !team.is_empty()) {
+                Some(team) => namespace.owner_teams.insert(key, team.clone()),
+                None => namespace.owner_teams.remove(&key),
+            };
+        }
+    }
+
+    /// Custom resources are not watched, so their labels may have changed.
+    pub fn mark_custom_owners_dirty(&mut self) {
+        let concerned = self.namespaces.iter().filter(|(_, namespace)| !namespace.custom_owners().is_empty());
+        self.dirty.extend(concerned.map(|(name, _)| name.clone()));
+    }
+
+    fn is_exempt(&self, namespace: &str) -> bool {
+        self.interest.exempt_namespaces.iter().any(|exempt| exempt == namespace)
+    }
+
     pub fn workloads(&self, name: &str) -> Vec<InventoryItem> {
         let Some(namespace) = self.namespaces.get(name) else { return Vec::new() };
         let item = |((kind, workload), family): ((&str, &str), Family<'_>)| {
@@ -127,6 +198,8 @@ impl Objects {
             let stand_in = family.templates.iter().copied().find(|slim| Some(&slim.created) == live.as_ref());
             let template = family.head.or(stand_in).or(family.pods.first().copied())?;
             let of_namespace = namespace.labels.get(&self.interest.team_label).map(String::as_str);
+            let of_owner = namespace.owner_teams.get(&(kind.to_owned(), workload.to_owned()));
+            let own_team = of_owner.or(template.team.as_ref()).map(String::as_str);
             Some(InventoryItem {
                 id: Some(WorkloadId {
                     namespace: name.to_owned(),
@@ -134,9 +207,9 @@ impl Objects {
                     name: workload.to_owned(),
                 }),
                 uid: family.uid.to_owned(),
-                team: countersign_workload::team(template.team.as_deref(), of_namespace).to_owned(),
+                team: countersign_workload::team(own_team, of_namespace).to_owned(),
                 namespace_labels: namespace.labels.clone(),
-                exempt: self.interest.exempt_namespaces.iter().any(|exempt| exempt == name),
+                exempt: self.is_exempt(name),
                 has_own_controller: family.head.is_none() && family.templates.is_empty(),
                 lends_logins: self.interest.lends_logins_in.is_some(),
                 on_restart: distinct(template.on_restart().iter().chain(family.injected(template))),
@@ -156,6 +229,11 @@ impl Objects {
 }
 
 impl Namespace {
+    fn custom_owners(&self) -> HashSet<Owner> {
+        let owners = self.objects.values().filter_map(|(slim, _)| Some(&slim.owner.as_ref()?.0));
+        owners.filter(|owner| built_in(owner).is_none()).cloned().collect()
+    }
+
     fn families(&self) -> BTreeMap<(&str, &str), Family<'_>> {
         let mut families = BTreeMap::<_, Family<'_>>::new();
         for ((kind, name), (slim, _)) in &self.objects {

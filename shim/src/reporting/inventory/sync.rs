@@ -19,6 +19,8 @@ pub(super) struct Reporter {
     sequence: i64,
     /// By namespace, a hash of each workload as the service has it, or will once the queue is sent.
     sent: HashMap<String, HashMap<WorkloadId, u64>>,
+    /// The same, of each namespace itself.
+    sent_namespaces: HashMap<String, u64>,
     hasher: RandomState,
     queue: VecDeque<SyncRequest>,
     is_failing: bool,
@@ -32,6 +34,7 @@ impl Reporter {
             epoch,
             sequence: 0,
             sent: HashMap::new(),
+            sent_namespaces: HashMap::new(),
             hasher: RandomState::new(),
             queue: VecDeque::new(),
             is_failing: false,
@@ -85,6 +88,7 @@ impl Reporter {
     fn enqueue(&mut self, objects: &mut Objects) {
         let (mut request, mut bytes) = (SyncRequest::default(), 0);
         while let Some(namespace) = self.queue.is_empty().then(|| objects.dirty.pop_first()).flatten() {
+            bytes += self.add_namespace(&mut request, &namespace, objects);
             let (mut before, mut now) = (self.sent.remove(&namespace).unwrap_or_default(), HashMap::new());
             for item in objects.workloads(&namespace) {
                 let (id, encoded) = (item.id.clone().unwrap_or_default(), item.encode_to_vec());
@@ -103,5 +107,20 @@ impl Reporter {
             self.sent.extend((!now.is_empty()).then_some((namespace, now)));
         }
         self.queue.push_back(request);
+    }
+
+    /// Adds a namespace that has changed or gone, and returns how many bytes that takes.
+    fn add_namespace(&mut self, request: &mut SyncRequest, name: &str, objects: &Objects) -> usize {
+        let Some(namespace) = objects.namespace(name) else {
+            request.removed_namespaces.extend(self.sent_namespaces.remove_entry(name).map(|(name, _)| name));
+            return 0;
+        };
+        let encoded = namespace.encode_to_vec();
+        let hash = self.hasher.hash_one(&encoded);
+        if self.sent_namespaces.insert(name.to_owned(), hash) == Some(hash) {
+            return 0;
+        }
+        request.namespaces.push(namespace);
+        encoded.len()
     }
 }

@@ -223,7 +223,11 @@ impl Scan<'_> {
             let found = directory.namespace(&namespace).await;
             page.namespaces.extend(found.map(|found| (namespace.clone(), found.to_string().into_bytes())));
         }
-        let object = whole(object, resource);
+        let mut object = whole(object, resource);
+        // Through the copy that kubectl keeps there, a policy could read `env` values without naming them.
+        if let Some(annotations) = object.pointer_mut("/metadata/annotations") {
+            countersign_workload::blank_env_values(annotations);
+        }
         // What has ended or been replaced is never admitted again.
         if Workload::from_manifest(object.clone())
             .is_some_and(|workload| crate::reporting::inventory::is_over(&workload))
@@ -231,15 +235,11 @@ impl Scan<'_> {
             return None;
         }
         let owner = directory.top_owner(&namespace, &object, false).await;
+        let team = directory.team(label, &object, &owner, labels.as_ref()).await;
         let object = if reads_spec { object } else { without_pod_spec(object) }.to_string().into_bytes();
         let size = object.len();
-        let of_namespace = labels.as_ref().and_then(|labels| labels.get(label));
-        let team = countersign_workload::team(
-            own_labels.get(label).map(String::as_str),
-            of_namespace.map(String::as_str),
-        );
         page.objects.push(ListedObject {
-            team: team.to_owned(),
+            team,
             uid: if owner.kind == resource.kind { uid } else { String::new() },
             workload: Some(WorkloadId { namespace, kind: owner.kind, name: owner.name }),
             api_version: owner.api_version,

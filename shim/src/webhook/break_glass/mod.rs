@@ -70,7 +70,7 @@ impl BreakGlass {
                 grant.terms().apply(finding, &context.state.cluster.revocations);
             }
             if finding.denies() && context.break_glass.is_some() && !context.is_from_controller() {
-                finding.message += &format!(" {}", self.right(context).await.explanation());
+                finding.remark(self.right(context).await.explanation());
             }
         }
     }

@@ -74,7 +74,7 @@ fn an_upgrade_takes_the_annotations_from_every_stored_version_and_nothing_else()
     }
     fleet.sql(
         "DELETE FROM _sqlx_migrations WHERE version = 12; DROP TABLE IF EXISTS index_members;
-         ALTER TABLE documents DROP COLUMN IF EXISTS is_purged",
+         ALTER TABLE documents DROP COLUMN IF EXISTS is_purged CASCADE",
     );
     fleet.service.resume().unwrap();
 

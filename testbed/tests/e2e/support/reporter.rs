@@ -4,7 +4,7 @@ use countersign_client::{Access, Connection};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
 use countersign_proto::v1::{
-    Admission, Container, Event, InventoryItem, ReportRequest, SyncRequest, WorkloadId,
+    Admission, Container, Event, InventoryItem, Namespace, ReportRequest, SyncRequest, WorkloadId,
 };
 
 use super::*;
@@ -26,8 +26,19 @@ impl Reporter {
     }
 
     pub fn sync(&mut self, changed: Vec<InventoryItem>, removed: Vec<WorkloadId>) {
-        let request =
-            SyncRequest { epoch: "1".into(), sequence: self.sequence, changed, removed, whole: true };
+        self.send_inventory(SyncRequest { changed, removed, ..SyncRequest::default() });
+    }
+
+    /// Reports a namespace whose label names its team.
+    pub fn add_namespace(&mut self, name: &str, team: &str) {
+        let labels = [("kubernetes.io/metadata.name", name), ("team", team)]
+            .map(|(key, value)| (key.into(), value.into()));
+        let namespaces = vec![Namespace { name: name.into(), labels: labels.into(), exempt: false }];
+        self.send_inventory(SyncRequest { namespaces, ..SyncRequest::default() });
+    }
+
+    fn send_inventory(&mut self, request: SyncRequest) {
+        let request = SyncRequest { epoch: "1".into(), sequence: self.sequence, whole: true, ..request };
         let reply = http::runtime()
             .unwrap()
             .block_on(InventoryServiceClient::new(self.connection.clone()).sync(request));
