@@ -166,3 +166,28 @@ tests:
       - {series: 'countersign_shim_events_dropped_total{instance="a"}', values: 0x32}
     alert_rule_test:
       - {alertname: CountersignSpoolGrowing, eval_time: 30m}
+
+  - name: a rollout that has halted or is late is reported, once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'countersign_rollout_waves{policy="signed", state="halted", instance="a"}', values: 0x4 1x5}
+      - {series: 'countersign_rollout_waves{policy="signed", state="halted", instance="b"}', values: 0x4 1x5}
+      - {series: 'countersign_rollout_waves{policy="sbom", state="waiting", instance="a"}', values: 1x10}
+      - {series: 'countersign_rollout_late_seconds{policy="sbom", instance="a"}', values: 86100+60x10}
+    alert_rule_test:
+      - {alertname: CountersignRolloutHalted, eval_time: 3m}
+      - {alertname: CountersignRolloutLate, eval_time: 3m}
+      - alertname: CountersignRolloutHalted
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {policy: signed, severity: warning}
+            exp_annotations:
+              summary: The rollout of signed has halted
+              description: What enforces goes on doing so. Run `countersign rollout status` for the cause.
+      - alertname: CountersignRolloutLate
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {policy: sbom, severity: warning}
+            exp_annotations:
+              summary: A wave of sbom has been due for over a day
+              description: Run `countersign rollout status` for what it waits for.

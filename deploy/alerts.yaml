@@ -95,3 +95,19 @@ groups:
           description: >-
             They are lost once the spool is full, or if the node fails and the spool has no volume.
             Check the service and its Postgres.
+
+      - alert: CountersignRolloutHalted
+        expr: max by (policy) (countersign_rollout_waves{state="halted"}) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The rollout of {{ $labels.policy }} has halted
+          description: What enforces goes on doing so. Run `countersign rollout status` for the cause.
+
+      - alert: CountersignRolloutLate
+        expr: max by (policy) (countersign_rollout_late_seconds) > 24 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: A wave of {{ $labels.policy }} has been due for over a day
+          description: Run `countersign rollout status` for what it waits for.

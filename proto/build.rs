@@ -7,7 +7,8 @@ use prost::Message as _;
 use tonic_prost_build::Builder;
 
 /// Messages that the command line prints as they are.
-const PRINTED: [&str; 18] = [
+const PRINTED: [&str; 19] = [
+    "Wave",
     "Principal",
     "ExceptionRequest",
     "Image",
@@ -27,7 +28,8 @@ const PRINTED: [&str; 18] = [
     "AuthorityExplanation",
     "SignatureExplanation",
 ];
-const PRINTED_TIMES: [&str; 19] = [
+const PRINTED_TIMES: [&str; 20] = [
+    "Wave.until",
     "Principal.expires",
     "ExceptionRequest.expires",
     "ExceptionRequest.requested",

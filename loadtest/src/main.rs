@@ -1,4 +1,4 @@
-//! `countersign-loadtest`: benchmarks, a soak, and a simulated fleet for sizing a service.
+//! `countersign-loadtest`: benchmarks, a soak, a simulated rollout, and a simulated fleet for sizing a service.
 
 mod bench;
 mod lab;
@@ -7,6 +7,7 @@ mod report;
 mod simulated;
 mod soak;
 mod staging;
+mod waves;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ enum Command {
     Bench(bench::Args),
     /// Keep a fleet busy on loopback, and see that memory, descriptors and connections stay flat
     Soak(soak::Args),
+    /// Take a simulated fleet through waves amid faults, and see that no restart is denied
+    Waves(waves::Args),
     /// Aim simulated shims at your own staging service
     Fleet(staging::Args),
 }
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Bench(args) => bench::run(&args),
         Command::Soak(args) => soak::run(&args),
+        Command::Waves(args) => waves::run(&args),
         Command::Fleet(args) => staging::run(&args),
     };
     match result {

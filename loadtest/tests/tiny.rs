@@ -93,3 +93,22 @@ fn a_simulated_fleet_loads_a_given_service_and_leaves_only_what_was_there() {
         serde_json::from_str(&service.cli(&["cluster", "list", "-o=json"], "").unwrap().stdout).unwrap();
     assert_eq!(left.as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn waves_take_a_small_fleet_to_enforcing_and_deny_no_restart() {
+    let (code, table, result) = loadtest(&["waves", "--clusters=20", "--for=12s"]);
+    assert_eq!(code, Some(0), "{table}");
+    let count = |id, name| row(&result, id)["counts"][name].as_u64().unwrap();
+    assert!(
+        (45..=75).contains(&count("broken", "unsignedAtFirst")) && count("broken", "restarts") > 200,
+        "{result}"
+    );
+    assert!(count("not-enforcing", "exceptions") > 0 && count("halts", "tagMoves") > 0, "{result}");
+    assert_eq!([count("halts", "silences"), count("halts", "kills")], [2, 6]);
+}
+
+#[test]
+fn the_waves_checker_fails_when_readiness_is_ignored() {
+    let (code, table, result) = loadtest(&["waves", "--clusters=20", "--for=2s", "--ignore-readiness"]);
+    assert!(code == Some(1) && row(&result, "broken")["value"].as_f64().unwrap() > 0.0, "{table}");
+}

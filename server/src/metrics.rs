@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_proto::v1::Outcome;
-use countersign_store::Adoption;
+use countersign_store::{Adoption, WaveState, WaveStatus};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
@@ -42,6 +42,7 @@ pub struct Figures {
     pub readiness: Vec<(String, String, bool)>,
     /// For each cluster, this many workloads would be denied on restart.
     pub denied_restarts: Vec<(String, i64)>,
+    pub waves: Vec<WaveStatus>,
     pub scan_backlog: i64,
     pub exceptions_expiring: i64,
 }
@@ -100,6 +101,12 @@ impl Metrics {
             clusters
                 .map(|(cluster, workloads)| (*workloads, vec![KeyValue::new("cluster", cluster.clone())]))
                 .collect()
+        });
+        gauge("countersign.rollout_waves", "Waves by policy and state", |figures| {
+            waves_by_state(&figures.waves)
+        });
+        gauge("countersign.rollout_late_seconds", "How long a wave has been due and not done", |figures| {
+            lateness(&figures.waves)
         });
         gauge("countersign.scan_backlog", "Workloads that await a scan", |figures| {
             vec![(figures.scan_backlog, Vec::new())]
@@ -176,6 +183,32 @@ pub fn observe_expiries(meter: &Meter, expiries: watch::Receiver<Vec<Expiry>>) {
         .build();
 }
 
+fn waves_by_state(waves: &[WaveStatus]) -> Series {
+    let mut series = Series::new();
+    for plan in waves.chunk_by(|a, b| a.policy == b.policy) {
+        for state in WaveState::ALL {
+            let count = plan.iter().filter(|wave| wave.state == state).count();
+            series.push((count as i64, vec![policy_label(plan), KeyValue::new("state", state.as_str())]));
+        }
+    }
+    series
+}
+
+fn lateness(waves: &[WaveStatus]) -> Series {
+    let of_plan = |plan: &[WaveStatus]| {
+        let since = plan.iter().find_map(|wave| wave.late_since);
+        (
+            since.map_or(0, |since| since.duration_until(jiff::Timestamp::now()).as_secs()),
+            vec![policy_label(plan)],
+        )
+    };
+    waves.chunk_by(|a, b| a.policy == b.policy).map(of_plan).collect()
+}
+
+fn policy_label(plan: &[WaveStatus]) -> KeyValue {
+    KeyValue::new("policy", plan.first().map(|wave| wave.policy.clone()).unwrap_or_default())
+}
+
 fn by_state(label: &'static str, rows: &[Adoption]) -> Series {
     let series = |row: &Adoption| {
         row.counts.states().map(|(state, count)| {
@@ -205,6 +238,7 @@ mod tests {
             policies: rows(),
             readiness: Vec::new(),
             denied_restarts: Vec::new(),
+            waves: Vec::new(),
             scan_backlog: 0,
             exceptions_expiring: 0,
         }));

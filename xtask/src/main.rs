@@ -18,6 +18,7 @@ Usage: cargo xtask TASK
   test [FILTER]    Run every test, or those with FILTER in their name
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
+  waves [OPTIONS]  Take 1,000 simulated clusters through waves, and see that no restart is denied
   dist             Make an archive of release builds, with its checksum, in target/dist
   images [OPTIONS] Make both images as OCI archives in target/images, and push them; see --help
   sql              Renew .sqlx, after a change to a query or a migration
@@ -65,7 +66,7 @@ fn main() -> ExitCode {
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["demo", options @ ..] if matches!(options, [] | ["--keep"]) => demo(options),
         ["test", filter @ ..] if filter != ["--help"] => test(filter),
-        all @ ["bench" | "soak", ..] => measure(all),
+        all @ ["bench" | "soak" | "waves", ..] => measure(all),
         ["dist"] => dist::make(),
         ["images", .., "--help" | "-h"] => {
             println!("{}", images::USAGE);

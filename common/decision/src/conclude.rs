@@ -26,6 +26,8 @@ pub struct Results<'a> {
 pub struct JudgedPolicy<'a> {
     pub policy: &'a str,
     pub help: Option<&'a str>,
+    /// Under warn, this sentence says from when a wave will enforce it here.
+    pub outlook: Option<String>,
     pub mode: Mode,
     pub result: PolicyResult,
     /// Whether a signer that this policy trusts has signed the image, and is revoked.
@@ -73,7 +75,12 @@ pub fn conclude<'a>(
         if let Some(cause) = result.cause() {
             let outcome = if exception.is_some() { Outcome::Allow } else { judged.mode.into() };
             let has_revoked_signer = matches!(judged.signers, RevocationCheck::Revoked(_));
-            let finding = Finding::new(&image, Some(judged.policy), outcome, cause).with_help(judged.help);
+            let mut cause = cause.clone();
+            // It comes before the detail, since clients cut warnings short.
+            if let Some(outlook) = judged.outlook.as_ref().filter(|_| outcome == Outcome::Warn) {
+                cause.detail = format!("{outlook} {}", cause.detail);
+            }
+            let finding = Finding::new(&image, Some(judged.policy), outcome, &cause).with_help(judged.help);
             let finding = Finding { has_revoked_signer, ..finding };
             conclusion.findings.push(finding.excepted_by(exception.map(Arc::as_ref), request.now));
         }

@@ -162,6 +162,7 @@ impl Recall<'_> {
         JudgedPolicy {
             policy: &policy.name,
             help: policy.help.as_deref(),
+            outlook: None,
             mode: applies.mode,
             result,
             signers,

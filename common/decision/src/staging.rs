@@ -68,8 +68,13 @@ impl Staging {
 
     /// Whether it enforces in some namespace where `other` does not.
     pub fn enforces_beyond(&self, other: &Self) -> bool {
+        !self.enforced_beyond(other).is_empty()
+    }
+
+    /// Returns those namespaces, as selectors that do not overlap.
+    pub fn enforced_beyond(&self, other: &Self) -> Vec<LabelSelector> {
         if self == other || !self.has(Mode::Enforce) {
-            return false;
+            return Vec::new();
         }
         let enforcing = |staging: &Self| {
             let regions = staging.regions().into_iter().filter(|(_, mode)| *mode == Mode::Enforce);
@@ -79,7 +84,7 @@ impl Staging {
         for theirs in enforcing(other) {
             beyond = beyond.iter().flat_map(|ours| ours.minus(&theirs)).collect();
         }
-        !beyond.is_empty()
+        beyond
     }
 
     /// Where the policy is not off, as selectors that do not overlap.

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
@@ -28,33 +28,68 @@ pub struct Catalog {
     pub address: SocketAddr,
     pub public_key: String,
     pub images: Vec<Image>,
+    key: KeyPair,
+    pages: Arc<RwLock<Pages>>,
     _server: AbortOnDropHandle<()>,
 }
+
+/// These are by their path.
+type Pages = HashMap<String, String>;
 
 impl Catalog {
     pub fn start(count: usize) -> anyhow::Result<Self> {
         let (address, key, runtime) =
             (free_address()?, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, runtime()?);
-        let mut pages = HashMap::from([("/v2/".to_owned(), "{}".to_owned())]);
-        let images =
-            (0..count).map(|number| publish(&mut pages, address, &key, number)).collect::<Result<_, _>>()?;
-        let pages = Arc::new(pages);
+        let pages = Arc::new(RwLock::new(Pages::from([("/v2/".to_owned(), "{}".to_owned())])));
+        let served = Arc::clone(&pages);
         let answer = move |uri: Uri| async move {
-            let Some(page) = pages.get(uri.path()) else { return StatusCode::NOT_FOUND.into_response() };
+            let page = served.read().unwrap_or_else(PoisonError::into_inner).get(uri.path()).cloned();
+            let Some(page) = page else { return StatusCode::NOT_FOUND.into_response() };
             let digest = Digest::sha256(page.as_bytes()).to_string();
-            ([("content-type", MANIFEST), ("docker-content-digest", &digest)], page.clone()).into_response()
+            ([("content-type", MANIFEST), ("docker-content-digest", &digest)], page).into_response()
         };
         let listener = runtime
             .block_on(tokio::net::TcpListener::bind(address))?
             .tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             runtime.spawn(async move { drop(axum::serve(listener, Router::new().fallback(answer)).await) });
-        Ok(Self {
+        let mut catalog = Self {
             address,
             public_key: key.public_key_pem(),
-            images,
+            images: Vec::new(),
+            key,
+            pages,
             _server: AbortOnDropHandle::new(server),
-        })
+        };
+        catalog.images = (0..count).map(|number| catalog.publish(number)).collect::<Result<_, _>>()?;
+        Ok(catalog)
+    }
+
+    /// Makes an image that differs from all with another `build`. No tag names it yet.
+    pub fn push(&self, repository: &str, build: usize) -> Digest {
+        let image = image_manifest(build);
+        let digest = Digest::sha256(image.as_bytes());
+        self.put(repository, &format!("manifests/{digest}"), image);
+        digest
+    }
+
+    pub fn tag(&self, repository: &str, tag: &str, build: usize) {
+        self.put(repository, &format!("manifests/{tag}"), image_manifest(build));
+    }
+
+    pub fn sign(&self, repository: &str, digest: &Digest) -> anyhow::Result<()> {
+        let host = self.address;
+        let payload = format!(
+            r#"{{"critical":{{"identity":{{"docker-reference":"{host}/{repository}"}},"image":{{"docker-manifest-digest":"{digest}"}},"type":"cosign container image signature"}},"optional":null}}"#
+        );
+        let hash = Digest::sha256(payload.as_bytes()).to_string();
+        let layers = json!([{
+            "mediaType": "application/vnd.dev.cosign.simplesigning.v1+json", "digest": hash, "size": payload.len(),
+            "annotations": {"dev.cosignproject.cosign/signature": BASE64_STANDARD.encode(self.key.sign(payload.as_bytes())?)},
+        }]);
+        self.put(repository, &format!("blobs/{hash}"), payload);
+        self.put(repository, &format!("manifests/sha256-{}.sig", digest.hex()), manifest("{}", &layers));
+        Ok(())
     }
 
     pub fn signed(&self, count: usize) -> Vec<Image> {
@@ -72,36 +107,29 @@ impl Catalog {
     pub fn first(&self, count: usize) -> &[Image] {
         self.images.get(..count).unwrap_or(&self.images)
     }
+
+    fn publish(&self, number: usize) -> anyhow::Result<Image> {
+        let repository = format!("fleet/app-{}", number / IMAGES_IN_A_REPOSITORY);
+        let digest = self.push(&repository, number);
+        self.tag(&repository, &format!("v{number}"), number);
+        let is_signed = !(number + 1).is_multiple_of(UNSIGNED_EVERY);
+        if is_signed {
+            self.sign(&repository, &digest)?;
+        }
+        let written = format!("{}/{repository}:v{number}", self.address);
+        Ok(Image { running: format!("{written}@{digest}"), written, is_signed })
+    }
+
+    fn put(&self, repository: &str, path: &str, content: String) {
+        self.pages
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(format!("/v2/{repository}/{path}"), content);
+    }
 }
 
-fn publish(
-    pages: &mut HashMap<String, String>,
-    host: SocketAddr,
-    key: &KeyPair,
-    number: usize,
-) -> anyhow::Result<Image> {
-    let repository = format!("fleet/app-{}", number / IMAGES_IN_A_REPOSITORY);
-    let mut put =
-        |path: String, content: &str| pages.insert(format!("/v2/{repository}/{path}"), content.to_owned());
-    let image = manifest(&format!(r#"{{"build":{number}}}"#), &json!([]));
-    let (digest, is_signed) =
-        (Digest::sha256(image.as_bytes()), !(number + 1).is_multiple_of(UNSIGNED_EVERY));
-    put(format!("manifests/v{number}"), &image);
-    put(format!("manifests/{digest}"), &image);
-    if is_signed {
-        let payload = format!(
-            r#"{{"critical":{{"identity":{{"docker-reference":"{host}/{repository}"}},"image":{{"docker-manifest-digest":"{digest}"}},"type":"cosign container image signature"}},"optional":null}}"#
-        );
-        let hash = Digest::sha256(payload.as_bytes()).to_string();
-        let layers = json!([{
-            "mediaType": "application/vnd.dev.cosign.simplesigning.v1+json", "digest": hash, "size": payload.len(),
-            "annotations": {"dev.cosignproject.cosign/signature": BASE64_STANDARD.encode(key.sign(payload.as_bytes())?)},
-        }]);
-        put(format!("manifests/sha256-{}.sig", digest.hex()), &manifest("{}", &layers));
-        put(format!("blobs/{hash}"), &payload);
-    }
-    let written = format!("{host}/{repository}:v{number}");
-    Ok(Image { running: format!("{written}@{digest}"), written, is_signed })
+fn image_manifest(build: usize) -> String {
+    manifest(&format!(r#"{{"build":{build}}}"#), &json!([]))
 }
 
 fn manifest(config: &str, layers: &Value) -> String {

@@ -34,24 +34,29 @@ pub fn pick<T>(among: &[T], turn: usize) -> Option<&T> {
 
 /// A ReplicaSet's controller creates a Pod.
 pub fn admission(images: impl IntoIterator<Item = String>) -> DecideRequest {
+    admission_of(0, images)
+}
+
+/// The Pod is of the workload with this number.
+pub fn admission_of(number: usize, images: impl IntoIterator<Item = String>) -> DecideRequest {
     let [version, resource, kind] = ["v1", "pods", "Pod"].map(str::to_owned);
     let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
     DecideRequest {
         uid: uid(),
         operation: "CREATE".to_owned(),
         resource: Some(v1::Resource { version, resource, kind, ..v1::Resource::default() }),
-        namespace: namespace(0),
-        namespace_labels: Some(v1::Labels { values: namespace_labels(0) }),
+        namespace: namespace(number),
+        namespace_labels: Some(v1::Labels { values: namespace_labels(number) }),
         user: Some(v1::User {
             name: CONTROLLER.to_owned(),
             uid: uid(),
             groups: groups.map(str::to_owned).into(),
         }),
-        labels: labels([("app", name(0)), ("pod-template-hash", "7c5ddbdf54".to_owned())]),
+        labels: labels([("app", name(number)), ("pod-template-hash", "7c5ddbdf54".to_owned())]),
         owner: Some(v1::Owner {
             api_version: "apps/v1".to_owned(),
             kind: "Deployment".to_owned(),
-            name: name(0),
+            name: name(number),
         }),
         images: images.into_iter().collect(),
         resolve_tags: true,
@@ -129,6 +134,11 @@ fn warning(number: usize, Image { running: image, .. }: &Image, time: Timestamp)
         team: team(number),
         ..Event::default()
     }
+}
+
+/// The event of a Pod of the workload with this number, which was denied for these findings.
+pub fn denial(number: usize, image: &Image, findings: Vec<Finding>) -> Event {
+    Event { outcome: Outcome::Deny.into(), findings, ..warning(number, image, Timestamp::now()) }
 }
 
 fn name(workload: usize) -> String {

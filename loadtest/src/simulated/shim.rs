@@ -35,6 +35,7 @@ struct Link {
     connection: Connection,
     revision: watch::Sender<Option<i64>>,
     findings_version: watch::Sender<String>,
+    is_silent: watch::Sender<bool>,
     epoch: String,
     /// Of the next inventory report.
     sequence: Mutex<i64>,
@@ -64,6 +65,7 @@ impl Shim {
             connection,
             revision: watch::Sender::default(),
             findings_version: watch::Sender::default(),
+            is_silent: watch::Sender::default(),
             epoch: format!("{:032x}", rand::random::<u128>()),
             sequence: Mutex::default(),
         });
@@ -76,6 +78,11 @@ impl Shim {
 
     pub fn connection(&self) -> Connection {
         self.link.connection.clone()
+    }
+
+    /// While it is silent, it neither follows the service nor reports to it.
+    pub fn set_silent(&self, is_silent: bool) {
+        self.link.is_silent.send_replace(is_silent);
     }
 
     pub async fn decide(&self, request: &DecideRequest) -> anyhow::Result<DecideResponse> {
@@ -112,6 +119,17 @@ impl Shim {
 
 impl Link {
     async fn run(self: Arc<Self>) {
+        let mut silence = self.is_silent.subscribe();
+        loop {
+            tokio::select! {
+                () = self.speak() => {}
+                _ = async { silence.wait_for(|is_silent| *is_silent).await.is_ok() } => {}
+            }
+            silence.wait_for(|is_silent| !is_silent).await.map(drop).ok();
+        }
+    }
+
+    async fn speak(&self) {
         let routine = async {
             // Real shims did not all start in the same instant.
             sleep(pace::HEARTBEAT.mul_f64(rand::random())).await;

@@ -22,12 +22,17 @@ impl PolicySet {
             Content::Rollout(rollout) if rollout.is_native && namesake().is_some() => {
                 ("spec.delivery", "an API server cannot verify images; remove the field".to_owned())
             }
-            Content::Rollout(rollout) if rollout.enforces_somewhere() && namesake()?.trusts_anyone() => (
-                "spec.stages",
-                format!(
-                    "the policy {name} has no identities, so anyone's signature would pass; add some before you enforce"
-                ),
-            ),
+            Content::Rollout(rollout)
+                if (rollout.enforces_somewhere() || !rollout.waves.is_empty())
+                    && namesake()?.trusts_anyone() =>
+            {
+                (
+                    if rollout.waves.is_empty() { "spec.stages" } else { "spec.waves" },
+                    format!(
+                        "the policy {name} has no identities, so anyone's signature would pass; add some before you enforce"
+                    ),
+                )
+            }
             _ => return None,
         };
         Some(document.problem(field, message))
@@ -99,6 +104,19 @@ impl PolicySet {
                         .to_owned(),
                 )
             }
+            Content::Rollout(rollout)
+                if !rollout.waves.is_empty() && self.enforces_by_itself(&document.id().name) =>
+            {
+                (
+                    "spec.waves",
+                    "the policy enforces by its own mode, so waves hold nothing back; make it warn"
+                        .to_owned(),
+                )
+            }
+            Content::Progress(_) => (
+                "kind",
+                "only the service writes this, so it is left out; remove it from the file".to_owned(),
+            ),
             Content::Rollout(_) => orphan("metadata.name", &document.id().name)?,
             Content::Demotion(demotion) if demotion.has_ended(now) => {
                 ("spec.expires", "this has ended, and is left out; remove it from the file".to_owned())
@@ -124,6 +142,12 @@ impl PolicySet {
             _ => return None,
         };
         Some(Problem { severity: Severity::Warning, ..document.problem(field, message) })
+    }
+
+    fn enforces_by_itself(&self, policy: &str) -> bool {
+        let mut bindings = self.cel_policy(policy).into_iter().flat_map(|bound| &bound.bindings);
+        self.policy(policy).is_some_and(|policy| policy.mode == Mode::Enforce)
+            || bindings.any(|binding| binding.mode() == Mode::Enforce)
     }
 }
 

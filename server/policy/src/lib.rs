@@ -29,9 +29,9 @@ pub use conflicts::stray;
 pub use discovery::{Discovery, KnownAnchor};
 pub use documents::{
     Channel, ChannelFormat, Claims, ClusterSettings, Demotion, Document, DocumentId, Grant, GrantedRole,
-    Hidden, IdentityProvider, ImagePolicy, Kind, Language, Level, Mirror, Prerequisite, Receiver, Region,
-    Registries, RegistrySettings, Revocation, Rollout, Topic, Wanted, Workloads, check_label, check_name,
-    check_team, has_audience, parse_selector,
+    Hidden, IdentityProvider, ImagePolicy, Kind, Language, Level, Mirror, Prerequisite, Progress, Receiver,
+    Region, Registries, RegistrySettings, Revocation, Rollout, Step, Topic, Wanted, Wave, WaveProgress,
+    Workloads, check_label, check_name, check_team, has_audience, parse_selector,
 };
 pub use evidence::{Attestation, Details, Evidence, Fault, Rejection, Signature};
 pub use fingerprint::Fingerprint;

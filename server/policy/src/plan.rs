@@ -64,7 +64,8 @@ impl PolicySet {
         for policy in self.policies().filter(|policy| self.rollout(&policy.name).reaches(cluster)) {
             let scope = format!("{:?}", (&policy.globs, &policy.resources, self.staging(policy, cluster)));
             let access = self.access().policies.get(&policy.name);
-            policies.push((&policy.name, &policy.help, scope, policy.background, policy.terms(), access));
+            let words = (&policy.help, self.rollout(&policy.name).outlook_basis(cluster));
+            policies.push((&policy.name, words, scope, policy.background, policy.terms(), access));
         }
         let settings = self.settings(cluster);
         let settings = format!("{:?}", (&settings.namespaces, settings.workloads, settings.no_match));
@@ -89,7 +90,7 @@ impl PolicySet {
         let is_cel = |policy: &str| self.cel_policy(policy).is_some();
         match &document.content {
             Content::CelPolicy(_) | Content::Binding(_) | Content::Settings(_) => true,
-            Content::Rollout(_) => is_cel(&document.id().name),
+            Content::Rollout(_) | Content::Progress(_) => is_cel(&document.id().name),
             Content::Demotion(demotion) => is_cel(&demotion.policy),
             Content::Exception(exception) => is_cel(&exception.policy),
             Content::Data(_) | Content::Param => self.params().contains(document.body()),
@@ -113,6 +114,7 @@ impl PolicySet {
             let scope = (
                 self.stagings(bound, cluster),
                 self.rollout(policy).has_stages(),
+                self.rollout(policy).outlook_basis(cluster),
                 Vec::from_iter(exceptions),
             );
             policies.push((policy, bound.terms, format!("{scope:?}")));

@@ -35,7 +35,7 @@ pub struct PolicySet {
     cel_policies: Vec<Bound>,
     params: Vec<Value>,
     revocations: Vec<Arc<Revocation>>,
-    /// These two are by the name of the policy. The rollouts have the Demotions worked in.
+    /// These two are by the name of the policy. The rollouts have their progress and the Demotions worked in.
     rollouts: HashMap<String, Rollout>,
     exceptions: HashMap<String, Vec<Arc<Exception>>>,
     prerequisites: Vec<(DocumentId, Prerequisite)>,
@@ -65,6 +65,7 @@ impl PolicySet {
         let (mut set, mut registries, mut problems) = (Self::default(), Registries::new(), Vec::new());
         let mut bindings: Vec<Arc<Binding>> = Vec::new();
         let mut demotions: Vec<Demotion> = Vec::new();
+        let mut progresses = Vec::new();
         for document in &all {
             let linked = document.link(Library::of(&all, missing_logins));
             let Ok(linked) = linked.map_err(|errors| problems.extend(errors)) else { continue };
@@ -83,6 +84,7 @@ impl PolicySet {
                     }
                 }
                 Content::Rollout(rollout) => drop(set.rollouts.insert(document.id().name.clone(), rollout)),
+                Content::Progress(progress) => progresses.push((&document.id().name, progress)),
                 Content::Demotion(demotion) => demotions.push(demotion),
                 Content::Exception(exception) => {
                     set.exceptions.entry(exception.policy.clone()).or_default().push(exception)
@@ -99,6 +101,11 @@ impl PolicySet {
                 Content::IdentityProvider(provider) => set.identity_providers.push(provider),
                 Content::Channel(channel) => set.channels.push(channel),
                 Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
+            }
+        }
+        for (policy, progress) in progresses {
+            if let Some(rollout) = set.rollouts.get_mut(policy) {
+                *rollout = std::mem::take(rollout).with_progress(progress);
             }
         }
         // In one order, so that the same documents always give the same stages.

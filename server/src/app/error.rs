@@ -63,6 +63,10 @@ pub enum Error {
     // The request names something that does not exist.
     #[error("no cluster is named {0:?}; see `countersign cluster list`")]
     NoCluster(String),
+    #[error("the policy {0:?} has no waves; add spec.waves to its Rollout")]
+    NoWaves(String),
+    #[error("no such wave of {0} needs an approval; see `countersign rollout status {0}`")]
+    NothingToApprove(String),
     #[error("no cluster has the labels {0}; see `countersign cluster list`")]
     NoClusterWithLabels(String),
     #[error(

@@ -89,6 +89,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "rollout",
+        &[
+            ("See what the next wave waits for", "rollout status signed"),
+            ("Let it begin once it is ready", "rollout approve signed --wave prod"),
+        ],
+    ),
+    (
         "exceptions",
         &[
             ("One team's deadlines", "exceptions --team checkout"),

@@ -32,6 +32,7 @@ mod times;
 mod token;
 mod token_reset;
 mod verify_bundle;
+mod waves;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -99,6 +100,9 @@ enum Command {
     Promote(rollout::PromoteArgs),
     /// Take a policy back to warn
     Demote(rollout::DemoteArgs),
+    /// Follow and steer the waves in which a policy comes to enforce
+    #[command(subcommand)]
+    Rollout(waves::Command),
     /// List exceptions with what they cover, the soonest to expire first; ask for one, or answer
     Exceptions(exceptions::Args),
     /// Judge workloads again, with nothing taken from the cache
@@ -192,6 +196,7 @@ impl Cli {
             Command::Readiness(args) => reports::readiness(&remote().await?, args).await,
             Command::Promote(args) => rollout::promote(&remote().await?, args).await,
             Command::Demote(args) => rollout::demote(&remote().await?, args).await,
+            Command::Rollout(command) => waves::run(&remote().await?, command).await,
             Command::Exceptions(args) => exceptions::run(&remote().await?, args).await,
             Command::Rescan(args) => reports::rescan(&remote().await?, args).await,
             Command::History(args) => history::history(&remote().await?, args).await,

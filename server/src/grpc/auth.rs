@@ -40,6 +40,7 @@ fn right_for(service: &str, method: &str) -> Option<Right> {
         | ("AuditService", "ListPastExceptions" | "ListBreakGlass")
         | ("ImageService", "ListImages" | "GroupImages" | "ListRuns" | "GetGaps")
         | ("RequestService", "ListRequests")
+        | ("RolloutService", "ListWaves")
         | (
             "ReportService",
             "GetAdoption" | "ListFindings" | "ListExceptions" | "GetScanProgress" | "GetReadiness"

@@ -29,6 +29,8 @@ fn code(error: &Error) -> Code {
         | Error::NeedsTeam => Code::PermissionDenied,
         Error::InvalidInput(_) => Code::InvalidArgument,
         Error::NoCluster(_)
+        | Error::NoWaves(_)
+        | Error::NothingToApprove(_)
         | Error::NoClusterWithLabels(_)
         | Error::NoNamespace { .. }
         | Error::NoDocument { .. }

@@ -1,10 +1,12 @@
-//! The calls behind `promote`, `demote`, `revoke` and `rescan`.
+//! The calls behind `promote`, `demote`, `rollout`, `revoke` and `rescan`.
 
+use countersign_proto::to_timestamp;
 use countersign_proto::v1::rollout_service_server::RolloutService;
 use countersign_proto::v1::{
-    DemoteRequest, PromoteRequest, PromoteResponse, RescanRequest, RescanResponse, RevokeRequest,
-    RevokeResponse,
+    DemoteRequest, ListWavesRequest, ListWavesResponse, PromoteRequest, PromoteResponse, RescanRequest,
+    RescanResponse, RevokeRequest, RevokeResponse, SteerRolloutRequest, SteerRolloutResponse, Wave,
 };
+use countersign_store::{Holdup, WaveStatus};
 use countersign_workload::ImageRef;
 use jiff::SignedDuration;
 use tonic::{Request, Response, Status};
@@ -12,6 +14,7 @@ use tonic::{Request, Response, Status};
 use super::{Api, auth, convert, deadline};
 use crate::app::Error;
 use crate::app::revoke::Revoked;
+use crate::app::rollouts::waves::Steering;
 use crate::app::rollouts::{Demote, ModeChange, Namespaces, Promote};
 
 #[tonic::async_trait]
@@ -36,6 +39,40 @@ impl RolloutService for Api {
         Ok(promote_response(self.app.demote(&caller, &request).await?))
     }
 
+    async fn list_waves(
+        &self,
+        request: Request<ListWavesRequest>,
+    ) -> Result<Response<ListWavesResponse>, Status> {
+        let view = self.view(&request)?;
+        let waves = view.waves(convert::given(request.into_inner().policy).as_deref()).await?;
+        Ok(Response::new(ListWavesResponse { items: waves.into_iter().map(wave).collect() }))
+    }
+
+    async fn steer_rollout(
+        &self,
+        request: Request<SteerRolloutRequest>,
+    ) -> Result<Response<SteerRolloutResponse>, Status> {
+        let caller = auth::caller(&request)?;
+        let SteerRolloutRequest { policy, action, wave } = request.into_inner();
+        let steering = match (action.as_str(), convert::given(wave)) {
+            ("approve", wave) => Steering::Approve(wave),
+            ("pause", None) => Steering::Pause,
+            ("resume", None) => Steering::Resume,
+            _ => {
+                return Err(Error::input(
+                    "the action is approve, pause or resume, and only the first takes a wave",
+                )
+                .into());
+            }
+        };
+        let steered = self.app.steer_rollout(&caller, &policy, &steering).await?;
+        Ok(Response::new(SteerRolloutResponse {
+            revision: steered.revision,
+            outcome: steered.outcome,
+            warnings: steered.warnings,
+        }))
+    }
+
     async fn revoke(&self, request: Request<RevokeRequest>) -> Result<Response<RevokeResponse>, Status> {
         let caller = auth::caller(&request)?;
         let RevokeRequest { document, dry_run } = request.into_inner();
@@ -56,6 +93,25 @@ impl RolloutService for Api {
         let image =
             image.transpose().map_err(|error| Error::input(format!("that is not an image: {error}")))?;
         Ok(Response::new(RescanResponse { workloads: self.app.rescan(&principal, image).await? }))
+    }
+}
+
+fn wave(status: WaveStatus) -> Wave {
+    let (reasons, workloads): (Vec<Holdup>, Vec<Holdup>) =
+        status.holdups.into_iter().partition(|holdup| holdup.team.is_empty());
+    Wave {
+        policy: status.policy,
+        wave: status.wave,
+        state: status.state.as_str().to_owned(),
+        clusters: status.clusters.len() as u64,
+        enforcing: status.enforcing.len() as u64,
+        until: status.until.map(to_timestamp),
+        waiting_for: status
+            .conditions
+            .into_iter()
+            .chain(reasons.into_iter().map(|holdup| holdup.text))
+            .collect(),
+        workloads: workloads.into_iter().map(|holdup| holdup.text).collect(),
     }
 }
 

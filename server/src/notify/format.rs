@@ -46,6 +46,7 @@ fn summary(Message { team, total, .. }: &Message, topic: Topic) -> String {
         Topic::Denials => ("Denied", "workload"),
         Topic::Expiring => ("Ending soon", "exception"),
         Topic::Answers => ("Answered", "request"),
+        Topic::Rollouts => ("Rollout", "notice"),
         Topic::BreakGlass => ("Break glass was used", "workload"),
         Topic::Revocations => ("Trust has changed", "revocation"),
         Topic::Requests => ("Waiting for an admin", "request"),
@@ -58,7 +59,7 @@ fn summary(Message { team, total, .. }: &Message, topic: Topic) -> String {
 
 fn link(page: &Url, topic: Topic, team: &str) -> Url {
     let (path, filter) = match topic {
-        Topic::Failing | Topic::Revocations => ("findings", ("state", "failing")),
+        Topic::Failing | Topic::Rollouts | Topic::Revocations => ("findings", ("state", "failing")),
         Topic::Expiring => ("findings", ("state", "excepted")),
         Topic::Denials => ("events", ("result", "deny")),
         Topic::BreakGlass => ("events", ("result", "break-glass")),

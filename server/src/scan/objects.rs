@@ -1,6 +1,6 @@
 //! Sums up what CEL policies made of a workload's objects.
 
-use countersign_decision::{Finding, Outcome};
+use countersign_decision::Outcome;
 use countersign_policy::Reviewed;
 use countersign_store::{PolicyOutcome, ScanFinding};
 use countersign_workload::text::{one_line, shorten};
@@ -17,8 +17,7 @@ pub fn by_policy(reviewed: &[Reviewed]) -> Vec<PolicyOutcome> {
         for failure in &reviewed.failures {
             let outcome = reviewed.outcome(failure);
             let message = one_line(&shorten(&failure.message, MESSAGE_LENGTH));
-            let finding = Finding::about_object(policy, outcome, failure.kind.reason(), message);
-            let finding = finding.with_help(reviewed.help.as_deref());
+            let finding = reviewed.finding(failure, message);
             let found = scan_finding(&finding, reviewed.mode, reviewed.exception.as_deref());
             outcomes.add(policy, ScanFinding { denies_restart: outcome == Outcome::Deny, ..found });
         }

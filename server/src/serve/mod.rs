@@ -134,6 +134,8 @@ async fn serve(
     };
     // An edit blocks its task while it reads the documents, and so does folding, so each gets a task of its own.
     let ending_demotions = AbortOnDropHandle::new(tokio::spawn(upkeep::end_demotions(Arc::clone(&app))));
+    let advancing = crate::app::rollouts::waves::keep_advancing(Arc::clone(&app));
+    let advancing = AbortOnDropHandle::new(tokio::spawn(advancing));
     let folding = AbortOnDropHandle::new(tokio::spawn(crate::record::keep_folding(store.clone())));
     let notifying = crate::notify::run(Arc::clone(&app), page_url, args.scans.stale_after);
     let notifying = AbortOnDropHandle::new(tokio::spawn(notifying));
@@ -155,6 +157,7 @@ async fn serve(
         result = folding => Ok(result?),
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
         () = upkeep::refresh_figures(&store, &metrics, args.scans.refresh_figures_after) => Ok(()),
+        result = advancing => Ok(result?),
         result = ending_demotions => Ok(result?),
         () = upkeep::fold_tallies(&store) => Ok(()),
         () = upkeep::write_receipts(&store) => Ok(()),

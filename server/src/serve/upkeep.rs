@@ -50,6 +50,7 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
                 policies: store.adoption("policy").await?,
                 readiness: store.ready_flags().await?,
                 denied_restarts: store.denied_restarts().await?,
+                waves: store.waves().await?,
                 scan_backlog: store.scan_progress().await?.1,
                 exceptions_expiring: store
                     .exceptions()

@@ -50,6 +50,7 @@ mod tallies;
 mod team_figures;
 mod time;
 mod tokens;
+mod waves;
 
 pub use audit::{AuditEntry, AuditedChange, Author, BreakGlassGrant, PastException};
 pub use clusters::{Cluster, ClusterId, Contact};
@@ -92,6 +93,7 @@ pub use signatures::{
 use sqlx::migrate::MigrateError;
 pub use sqlx::postgres::PgConnectOptions;
 pub use tokens::{Role, Token, TokenHash};
+pub use waves::{Enforcement, Holdup, WaveDenial, WaveState, WaveStatus};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

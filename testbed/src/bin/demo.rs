@@ -12,6 +12,16 @@ use countersign_testbed::{
 
 const ANNOTATION: &str = r"jsonpath={.spec.containers[0].image}{'\n'}{.metadata.annotations.policy\.sigstore\.dev/policy-controller-results}";
 
+const WAVES: &str = "\
+apiVersion: countersign.dev/v1
+kind: Rollout
+metadata: {name: signed}
+spec:
+  waves:
+    - {name: staging, clusterSelector: {matchLabels: {env: staging}}, soak: 1s}
+    - {name: prod, clusterSelector: {matchLabels: {env: prod}}, grandfather: 30d, approval: true}
+";
+
 /// Fields are dropped in order, so each part stops before what it depends on.
 struct Demo {
     _shims: [Shim; 2],
@@ -121,16 +131,27 @@ impl Demo {
         let refused = show("countersign promote signed", self.service.cli(&["promote", "signed"], "")?);
         ensure!(refused.code == Some(1), "promote did not refuse");
 
-        say(
-            "\n6. With 30 days of grace it goes ahead: old workloads restart, and new unsigned ones are denied",
-        );
-        self.countersign(&["promote", "signed", "--grandfather", "30d"])?;
+        say("\n6. So we write a plan: staging first, and prod once approved, with 30 days of grace");
+        std::fs::write(self.service.home().join("waves.yaml"), WAVES)?;
+        say(&indent(WAVES));
+        self.countersign(&["apply", "-f", "waves.yaml"])?;
+        self.await_status("staging/default/Deployment/invoices")?;
+
+        say("\n7. The team fixes staging, and the first wave begins by itself");
+        kubectl(staging, &["set", "image", "deployment/invoices", &format!("*={}", self.signed.tagged())])?
+            .ok()?;
+        self.await_status("staging  done")?;
+
+        say("\n8. One approval, and prod follows: old workloads restart, and new unsigned ones are denied");
+        self.countersign(&["rollout", "approve", "signed"])?;
+        self.await_status("prod     done")?;
         kubectl(prod, &["rollout", "restart", "deployment/invoices"])?.ok()?;
         let denied = kubectl(prod, &["run", "legacy", "--image", &self.unsigned.tagged()])?;
         ensure!(!denied.is_ok() && denied.stderr.contains("no signature"), "there was no denial");
         wait_for("two events", || {
             (self.service.cli(&["events"], "").ok()?.stdout.lines().count() == 3).then_some(())
         })?;
+        self.countersign(&["history"])?;
         self.countersign(&["events"])?;
         self.countersign(&["rescan", "--wait"])?;
         self.countersign(&["adoption"])?;
@@ -138,6 +159,14 @@ impl Demo {
             "\nThe web page is at http://{}, for as long as the demo runs (see --keep).",
             self.service.http_address
         ));
+        Ok(())
+    }
+
+    fn await_status(&self, part: &str) -> anyhow::Result<()> {
+        let status = || {
+            self.service.cli(&["rollout", "status"], "").ok().filter(|status| status.stdout.contains(part))
+        };
+        show("countersign rollout status", wait_for("the waves", status)?);
         Ok(())
     }
 

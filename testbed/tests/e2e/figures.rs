@@ -179,6 +179,8 @@ fn the_command_line_the_page_the_metrics_and_grafana_agree_with_a_count_of_our_o
         fleet.sql("SELECT workloads, fixes FROM reporting.images_to_sign"),
         format!("{findings}|{findings}")
     );
+    fleet.apply(&[ours("Rollout", "next", json!({"waves": [{"name": "all"}]}))]);
+    fleet.cli("rollout status next");
     grafana::assert_every_panel_answers(&fleet);
 
     // Old events go, and their counts stay. Fifty warnings about one workload are one workload.

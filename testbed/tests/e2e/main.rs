@@ -55,4 +55,5 @@ mod tallies;
 mod teams;
 mod telemetry;
 mod trust;
+mod waves;
 mod workloads;

@@ -32,8 +32,11 @@ fn write_files(page: &str, fleet: &Fleet) {
     let keys = [("release.pub", &RELEASE.public_key), ("next.pub", &STRANGER.public_key)];
     keys.iter().for_each(|(name, key)| write(name, key));
     write("policy.yaml", &signed("warn").to_string());
-    for block in read(page).split("```").filter_map(|block| block.strip_prefix("yaml\n# ")) {
-        let (name, text) = block.split_once('\n').unwrap();
+    for block in read(page).split("```").filter_map(|block| block.strip_prefix("yaml\n")) {
+        let Some((name, text)) = block.trim_start().strip_prefix("# ").and_then(|rest| rest.split_once('\n'))
+        else {
+            continue;
+        };
         let text = keys.iter().fold(text.to_owned(), |text, (name, key)| {
             text.replace(&format!("<{name}>"), &json!(key).to_string())
         });
@@ -96,6 +99,9 @@ fn follow_as(
             "SELECT count(*) >= {workloads} AND NOT bool_or(awaits_scan OR stale) FROM reporting.workloads"
         );
         eventually("the scan", || fleet.sql(&settled) == "t");
+        if command.starts_with("countersign rollout status") {
+            eventually("the first wave", || fleet.cli("rollout status").contains("soaking"));
+        }
         workloads += usize::from(command.starts_with("kubectl run"));
         let (line, file) =
             command.split_once(" > ").map_or((command.as_str(), None), |(line, file)| (line, Some(file)));
@@ -139,7 +145,11 @@ fn the_readme_ends_with_a_policy_that_enforces() {
 fn the_guide_goes_from_warn_to_enforce_and_back() {
     let fleet = follow("docs/warn-to-enforce.md", &[]);
     let actions = fleet.sql("SELECT string_agg(action, ', ' ORDER BY number) FROM revisions");
-    assert_eq!(actions, "apply, promote signed, promote signed, demote signed, demote signed");
+    assert_eq!(
+        actions,
+        "apply, apply, rollout start signed, rollout begin signed, rollout finish signed, \
+         rollout approve signed --wave prod, promote signed, demote signed, demote signed"
+    );
 }
 
 #[test]

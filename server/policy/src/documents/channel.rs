@@ -41,6 +41,7 @@ pub enum Topic {
     Denials,
     Expiring,
     Answers,
+    Rollouts,
     BreakGlass,
     Revocations,
     Requests,
@@ -49,11 +50,12 @@ pub enum Topic {
 }
 
 impl Topic {
-    const NAMES: [(&str, Self); 9] = [
+    const NAMES: [(&str, Self); 10] = [
         ("failing", Self::Failing),
         ("denials", Self::Denials),
         ("expiring", Self::Expiring),
         ("answers", Self::Answers),
+        ("rollouts", Self::Rollouts),
         ("break-glass", Self::BreakGlass),
         ("revocations", Self::Revocations),
         ("requests", Self::Requests),
@@ -71,7 +73,7 @@ impl Topic {
 
     /// The other topics are the platform team's alone.
     fn is_for_teams(self) -> bool {
-        matches!(self, Self::Failing | Self::Denials | Self::Expiring | Self::Answers)
+        matches!(self, Self::Failing | Self::Denials | Self::Expiring | Self::Answers | Self::Rollouts)
     }
 }
 

@@ -13,6 +13,7 @@ pub enum Kind {
     ClusterSettings,
     Registry,
     Rollout,
+    RolloutProgress,
     Demotion,
     Exception,
     Revocation,
@@ -29,12 +30,13 @@ pub enum Kind {
 const OUR_GROUPS: [&str; 3] = ["policy.sigstore.dev/", "countersign.dev/", "admissionregistration.k8s.io/"];
 
 impl Kind {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::ClusterImagePolicy,
         Self::TrustRoot,
         Self::ClusterSettings,
         Self::Registry,
         Self::Rollout,
+        Self::RolloutProgress,
         Self::Demotion,
         Self::Exception,
         Self::Revocation,
@@ -53,6 +55,7 @@ impl Kind {
             Self::ClusterSettings => "ClusterSettings",
             Self::Registry => "Registry",
             Self::Rollout => "Rollout",
+            Self::RolloutProgress => "RolloutProgress",
             Self::Demotion => "Demotion",
             Self::Exception => "Exception",
             Self::Revocation => "Revocation",
@@ -74,6 +77,7 @@ impl Kind {
             Self::ClusterSettings
             | Self::Registry
             | Self::Rollout
+            | Self::RolloutProgress
             | Self::Demotion
             | Self::Exception
             | Self::Revocation
@@ -93,7 +97,7 @@ impl Kind {
 
     /// Whether no param may be of a kind with this name. A stored one may be Knative's `Channel`, say.
     fn has_reserved_name(self) -> bool {
-        !matches!(self, Self::Demotion | Self::IdentityProvider | Self::Channel)
+        !matches!(self, Self::RolloutProgress | Self::Demotion | Self::IdentityProvider | Self::Channel)
     }
 
     pub(super) fn has_references(self) -> bool {
@@ -121,6 +125,7 @@ impl Kind {
             Self::ClusterSettings => &["settings"],
             Self::Registry => &["registries"],
             Self::Rollout => &["rollouts"],
+            Self::RolloutProgress => &["progress"],
             Self::Demotion => &["demotions"],
             Self::Exception => &["exceptions"],
             Self::Revocation => &["revocations"],

@@ -11,6 +11,7 @@ mod image_policy;
 mod kind;
 mod library;
 mod metadata;
+mod progress;
 mod registry;
 mod revocation;
 mod rollout;
@@ -19,6 +20,7 @@ pub(crate) mod selector;
 mod settings;
 mod signer;
 mod trust_root;
+mod wave;
 
 use std::fmt;
 use std::sync::Arc;
@@ -40,6 +42,7 @@ pub(crate) use library::Library;
 pub use library::{Prerequisite, Wanted};
 pub use metadata::{check_label, check_name, check_team};
 pub(crate) use metadata::{read_background, read_help};
+pub use progress::{Progress, Step, WaveProgress};
 pub use registry::{Mirror, Registries, RegistrySettings};
 pub use revocation::Revocation;
 pub use rollout::{Region, Rollout};
@@ -47,6 +50,7 @@ pub(crate) use rule::Rule;
 pub use rule::{Language, Level};
 pub use selector::parse as parse_selector;
 pub use settings::{ClusterSettings, Workloads};
+pub use wave::Wave;
 
 use crate::read::{Cursor, Node, Problem, Report};
 use crate::trust::Supply;
@@ -85,6 +89,7 @@ pub(crate) enum Content {
     Binding(Arc<Binding>),
     Param,
     Rollout(Rollout),
+    Progress(Arc<Progress>),
     Demotion(Demotion),
     Revocation(Arc<Revocation>),
     Exception(Arc<Exception>),
@@ -104,6 +109,10 @@ impl Document {
 
     pub fn rollout(&self) -> Option<&Rollout> {
         if let Content::Rollout(rollout) = &self.content { Some(rollout) } else { None }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        if let Content::Progress(progress) = &self.content { Some(progress) } else { None }
     }
 
     pub fn demotion(&self) -> Option<&Demotion> {
@@ -190,6 +199,7 @@ impl Document {
             }
             Kind::Channel => Content::Channel(Arc::new(Channel::read(&name, &top, &library)?)),
             Kind::Rollout => Content::Rollout(Rollout::read(&top)?),
+            Kind::RolloutProgress => Content::Progress(Arc::new(Progress::read(&top)?)),
             Kind::Demotion => Content::Demotion(Demotion::read(&top)?),
             Kind::Exception => {
                 let exception = exception::read(&name, &top)?;

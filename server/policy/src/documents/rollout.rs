@@ -1,10 +1,14 @@
 //! `Rollout`: a policy's mode by cluster and namespace.
 
+use std::sync::Arc;
+
 use countersign_decision::{Mode, Stage, Staging};
 use countersign_workload::{LabelSelector, Labels, Operator, Requirement};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::selector;
+use super::{Progress, Wave, selector};
+use crate::CLUSTER_NAME_LABEL;
 use crate::read::{Cursor, Fields};
 
 /// Some namespaces of some clusters.
@@ -22,6 +26,9 @@ pub struct Rollout {
     stages: Vec<RolloutStage>,
     /// `delivery: native`.
     pub is_native: bool,
+    pub waves: Vec<Wave>,
+    /// This is set once it is worked into `stages`.
+    progress: Option<Arc<Progress>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,10 +70,16 @@ impl Region {
 }
 
 impl Rollout {
-    pub const NONE: Self = Self { clusters: LabelSelector(Vec::new()), stages: Vec::new(), is_native: false };
+    pub const NONE: Self = Self {
+        clusters: LabelSelector(Vec::new()),
+        stages: Vec::new(),
+        is_native: false,
+        waves: Vec::new(),
+        progress: None,
+    };
 
     pub(super) fn read(top: &Fields<'_>) -> Option<Self> {
-        let spec = top.require("spec")?.fields(&["clusterSelector", "stages", "delivery"])?;
+        let spec = top.require("spec")?.fields(&["clusterSelector", "stages", "waves", "delivery"])?;
         let is_native = spec
             .get("delivery")
             .and_then(|at| at.choice(&[("central", false), ("native", true)]))
@@ -75,7 +88,58 @@ impl Rollout {
             is_native,
             clusters: spec.get("clusterSelector").and_then(|at| selector::read(&at)).unwrap_or_default(),
             stages: spec.get("stages").map_or(Some(Vec::new()), |at| at.list(read_stage))?,
+            waves: spec.get("waves").map_or(Some(Vec::new()), |at| Wave::read_all(&at))?,
+            progress: None,
         })
+    }
+
+    /// With a stage that enforces, after those that are written, for each wave as far as it has come.
+    pub fn with_progress(mut self, progress: Arc<Progress>) -> Self {
+        for wave in &self.waves {
+            let own = progress.of(wave);
+            let mut region = wave.region.clone();
+            if own.done.is_none() {
+                let values = Vec::from_iter(own.steps.iter().flat_map(|step| step.clusters.iter().cloned()));
+                if values.is_empty() {
+                    continue;
+                }
+                region.clusters.0.push(Requirement {
+                    key: CLUSTER_NAME_LABEL.to_owned(),
+                    operator: Operator::In,
+                    values,
+                });
+            }
+            self.stages.push(RolloutStage { region, mode: Some(Mode::Enforce) });
+        }
+        Self { progress: Some(progress), ..self }
+    }
+
+    /// Says from when a wave will enforce in a namespace, if one will. With no labels, it is for any namespace.
+    pub fn outlook(&self, cluster: &Labels, namespace: Option<&Labels>, now: Timestamp) -> Option<String> {
+        let progress = self.progress.as_ref()?;
+        let covers = |region: &Region| {
+            region.clusters.matches(cluster)
+                && namespace
+                    .map_or(region.namespaces.0.is_empty(), |labels| region.namespaces.matches(labels))
+        };
+        // A stage or a Demotion comes before the waves.
+        if self.stages.iter().any(|stage| covers(&stage.region)) {
+            return None;
+        }
+        let (wave, earliest) =
+            progress.schedule(&self.waves, now).into_iter().find(|(wave, _)| covers(&wave.region))?;
+        Some(wave.outlook(earliest))
+    }
+
+    /// Stands for what [`Self::outlook`] says in a cluster, but for the passing of time.
+    pub(crate) fn outlook_basis(&self, cluster: &Labels) -> Vec<String> {
+        let Some(progress) = &self.progress else { return Vec::new() };
+        let mut coming = progress.schedule(&self.waves, Timestamp::MIN);
+        coming.retain(|(wave, _)| progress.of(wave).done.is_none() && wave.region.clusters.matches(cluster));
+        coming
+            .into_iter()
+            .map(|(wave, earliest)| format!("{:?} {}", wave.region.namespaces, wave.outlook(earliest)))
+            .collect()
     }
 
     /// Where a policy whose own mode is `own` stands in one cluster.
@@ -120,8 +184,9 @@ impl Rollout {
         self.has_stages() || !self.clusters.0.is_empty()
     }
 
+    /// Waves count, since they become stages.
     pub fn has_stages(&self) -> bool {
-        !self.stages.is_empty()
+        !self.stages.is_empty() || !self.waves.is_empty()
     }
 
     pub(crate) fn enforces_somewhere(&self) -> bool {
@@ -160,8 +225,11 @@ impl Rollout {
         let delivery = self.is_native.then(|| ("delivery", "native".into()));
         let clusters =
             (!self.clusters.0.is_empty()).then(|| ("clusterSelector", selector::to_json(&self.clusters)));
+        let waves = (!self.waves.is_empty())
+            .then(|| ("waves", self.waves.iter().map(|wave| wave.written.clone()).collect()));
         let spec: Value = [("stages", self.stages.iter().map(stage).collect::<Value>())]
             .into_iter()
+            .chain(waves)
             .chain(delivery)
             .chain(clusters)
             .collect();

@@ -67,6 +67,14 @@ impl Question<'_> {
         self.scope_of(policy)?.staging.mode(self.place.namespace_labels).filter(|_| self.asks(policy))
     }
 
+    pub(super) fn outlook(&self, policy: &ImagePolicy) -> Option<String> {
+        self.policies.rollout(&policy.name).outlook(
+            self.place.cluster_labels,
+            self.place.namespace_labels,
+            self.now,
+        )
+    }
+
     fn terms_of(&self, policy: &ImagePolicy, mode: Mode, image: &Spellings) -> Value {
         let object = &self.subject.object;
         let includes = policy.rule.as_ref().map(|rule| rule.includes).unwrap_or_default();
@@ -82,6 +90,7 @@ impl Question<'_> {
         json!({
             "name": policy.name,
             "help": policy.help,
+            "outlook": self.outlook(policy),
             "mode": mode.as_str(),
             "terms": policy.terms().to_string(),
             "access": self.policies.access().policies.get(&policy.name).map(ToString::to_string),

@@ -105,6 +105,7 @@ fn judge<'a>(walk: &mut Walk<'a>, applies: &Applies<&'a ImagePolicy>) -> (Policy
     let judged = JudgedPolicy {
         policy: &policy.name,
         help: policy.help.as_deref(),
+        outlook: result.as_ref().err().and_then(|_| walk.question.outlook(policy)),
         mode,
         result: result
             .as_ref()

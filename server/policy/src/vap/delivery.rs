@@ -100,7 +100,7 @@ impl PolicySet {
                     && exception.is_for_cluster(cluster, labels)
             };
             let exceptions = self.exceptions(&bound.policy.name).iter().map(Arc::as_ref).filter(applies);
-            self.native_policy(bound, labels, &Vec::from_iter(exceptions))
+            self.native_policy(bound, labels, &Vec::from_iter(exceptions), now)
         };
         self.cel_policies().filter(|bound| bound.is_native).filter_map(native).collect()
     }
@@ -120,6 +120,7 @@ impl PolicySet {
         bound: &Bound,
         cluster: &Labels,
         exceptions: &[&Exception],
+        now: Timestamp,
     ) -> Option<NativePolicy> {
         let mut counts = BTreeMap::<&str, u32>::new();
         let mut bindings = Vec::new();
@@ -135,8 +136,14 @@ impl PolicySet {
         }
         let mut spec = bound.policy.spec.as_object().cloned().unwrap_or_default();
         spec.remove("background");
-        if let Some(help) = &bound.policy.help {
-            end_messages_with(&mut spec, &help_ending(help));
+        // All namespaces share the messages, so only a wave for the whole cluster can be told of.
+        let enforces = self.regions(bound, cluster).any(|(_, _, mode)| mode == Mode::Enforce);
+        let outlook = self.rollout(&bound.policy.name).outlook(cluster, None, now).filter(|_| !enforces);
+        let mut ending =
+            outlook.map(|outlook| format!(" ({})", outlook.trim_end_matches('.'))).unwrap_or_default();
+        ending.extend(bound.policy.help.as_deref().map(help_ending));
+        if !ending.is_empty() {
+            end_messages_with(&mut spec, &ending);
         }
         if !exceptions.is_empty() {
             let mut conditions =

@@ -24,7 +24,9 @@ pub struct Review<'a> {
 /// What one binding made of the request.
 pub struct Reviewed {
     pub policy: String,
-    pub help: Option<String>,
+    help: Option<String>,
+    /// This says from when a wave will enforce it here.
+    outlook: Option<String>,
     pub binding: String,
     pub mode: Mode,
     pub actions: Actions,
@@ -145,6 +147,11 @@ impl Review<'_> {
         Some(Reviewed {
             policy: policy.name.clone(),
             help: policy.help.clone(),
+            outlook: self.policies.rollout(&policy.name).outlook(
+                self.place.cluster_labels,
+                self.labels().as_ref(),
+                self.now,
+            ),
             binding: binding.name.clone(),
             actions,
             terms: BindingTerms {
@@ -184,10 +191,20 @@ impl Reviewed {
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
         self.failures.iter().map(|failure| {
-            let (outcome, message) = (self.outcome(failure), self.message(failure));
-            let finding = Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message);
-            finding.with_help(self.help.as_deref()).excepted_by(self.exception.as_deref(), self.now)
+            self.finding(failure, self.message(failure)).excepted_by(self.exception.as_deref(), self.now)
         })
+    }
+
+    /// Ends `message` with the outlook and the help.
+    pub fn finding(&self, failure: &Failure, mut message: String) -> Finding {
+        let outcome = self.outcome(failure);
+        if let Some(outlook) =
+            self.outlook.as_ref().filter(|_| self.mode == Mode::Warn && self.exception.is_none())
+        {
+            message = format!("{}. {outlook}", message.trim_end_matches('.'));
+        }
+        Finding::about_object(Some(&self.policy), outcome, failure.kind.reason(), message)
+            .with_help(self.help.as_deref())
     }
 
     /// In the API server's words.

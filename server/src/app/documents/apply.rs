@@ -51,7 +51,10 @@ impl App {
             // A Demotion that has ended would hide from the preview what is denied a moment later.
             let has_ended =
                 |document: &Document| document.demotion().is_some_and(|demotion| demotion.has_ended(now));
-            let stored: Vec<&Document> = documents.iter().filter(|document| !has_ended(document)).collect();
+            let stored: Vec<&Document> = documents
+                .iter()
+                .filter(|document| !has_ended(document) && document.progress().is_none())
+                .collect();
             for document in &stored {
                 edit.put((*document).clone(), owner);
             }

@@ -14,6 +14,8 @@ use crate::fleet::{read_stored, with_name_label};
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
 pub const PROMOTE: &str = "(promote)";
+/// The owner of each RolloutProgress.
+pub const WAVES: &str = "(waves)";
 
 #[derive(Clone)]
 pub struct Owned {
@@ -160,6 +162,7 @@ impl Edit {
     /// Returns the fleet's revision.
     pub async fn commit(mut self, app: &App, author: &Author, action: &str) -> Result<i64> {
         let was = self.revision();
+        self.fit_progress_to_plans()?;
         let revocations = notices::revocations(&self, author);
         self.notices.extend(revocations);
         self.lock.add_notices(&self.notices).await?;

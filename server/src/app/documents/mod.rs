@@ -8,6 +8,7 @@ mod guard;
 mod history;
 mod list;
 mod planning;
+mod progress;
 mod proposals;
 mod rollback;
 
@@ -16,7 +17,7 @@ use countersign_policy::{Kind, Problem};
 pub use apply::Apply;
 pub use delete::DocumentName;
 pub use edit::{Action, Change};
-pub(super) use edit::{Edit, PROMOTE};
+pub(super) use edit::{Edit, PROMOTE, WAVES};
 pub use guard::EditOptions;
 pub(super) use guard::{Guard, Submitted};
 pub use list::{ListedDocument, Listing};

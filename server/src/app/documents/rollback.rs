@@ -18,6 +18,7 @@ impl App {
         loop {
             let mut edit = Edit::begin(self).await?;
             let mut problems = restore(&mut edit, to).await?;
+            edit.pause_changed_progress("a rollback")?;
             let policies = match edit.policies() {
                 Ok(policies) => policies,
                 Err(broken) => {

@@ -35,6 +35,8 @@ pub(super) struct Breakage {
     /// This many come to be denied for a revocation, against which no exception holds.
     pub revoked: usize,
     pub unjudged: Unjudged,
+    /// These are the workloads behind the last three, which stand in the way even of grandfathering.
+    pub past_exceptions: Vec<Affected>,
 }
 
 impl App {
@@ -75,12 +77,19 @@ impl App {
                 breakage.unjudged.timed_out += left_open.timed_out;
             }
             breakage.unjudged.lacking_labels += left_open.lacking_labels;
+            if left_open.lacking_labels > 0 || (is_denied && left_open.timed_out > 0) {
+                breakage.past_exceptions.push(Affected::of(&comparison));
+            }
             let Some(expires) = expires else { continue };
             if is_denied && is_newly_denied_for_revocation(&comparison, after) {
                 breakage.revoked += 1;
+                breakage.past_exceptions.push(Affected::of(&comparison));
             }
             match denied_digests(&preview, &comparison).await {
-                None => breakage.unresolved += 1,
+                None => {
+                    breakage.unresolved += 1;
+                    breakage.past_exceptions.push(Affected::of(&comparison));
+                }
                 Some(images) if images.is_empty() => {}
                 Some(images) => breakage.exceptions.push(exception(
                     target.policy,

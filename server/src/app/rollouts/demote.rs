@@ -7,6 +7,7 @@ use countersign_policy::{Demotion, Document};
 use countersign_store::Author;
 use jiff::{SignedDuration, Timestamp};
 
+use super::waves::{Plan, progress_document};
 use super::{ModeChange, Namespaces, Target, end_after};
 use crate::app::access::Caller;
 use crate::app::documents::Edit;
@@ -55,8 +56,10 @@ impl App {
         let snapshot = self.fleet.now();
         let target = Target::find(&snapshot, &request.policy, &request.clusters, &request.namespaces)?;
         let expires = request.duration.map(end_after).transpose()?;
+        // A Rollout with waves is Git's, whose next apply would undo a change to it.
+        let plan = Plan::of(&snapshot, &request.policy);
         let document = match (&request.namespaces, expires) {
-            (Namespaces::All, None) => target.rollout(Mode::Warn)?,
+            (Namespaces::All, None) if plan.is_none() => target.rollout(Mode::Warn)?,
             _ => {
                 let demotion =
                     Demotion { policy: request.policy.clone(), region: target.region.clone(), expires };
@@ -72,9 +75,17 @@ impl App {
         };
         let action = if request.dry_run { None } else { Some("demote") };
         let notices = notices::enforcement_ended(&proposal, author, "demote");
-        let written = self.write(&target, vec![document], &[], notices, author, action).await?;
-
+        let mut documents = vec![document];
         let mut warnings = proposal.endings();
+        if let Some(paused) = plan.and_then(|plan| plan.paused_by(&author.name)) {
+            documents.push(progress_document(&paused, target.policy)?);
+            warnings.push(format!(
+                "this pauses the waves; `countersign rollout resume {}` goes on",
+                target.policy
+            ));
+        }
+        let written = self.write(&target, documents, &[], notices, author, action).await?;
+
         if let Some(expires) = expires {
             let policy = target.policy;
             warnings.push(format!("this ends at {expires:.0}; `countersign readiness {policy}` shows what would then not restart"));

@@ -52,7 +52,11 @@ impl App {
         breakage.one_offs = one_offs;
         for job in judged.iter().filter(|job| job.is_denied()) {
             breakage.denied_jobs.push(job.affected());
-            breakage.unjudged.timed_out += Unjudged::of(&job.comparison.after).timed_out;
+            let timed_out = Unjudged::of(&job.comparison.after).timed_out;
+            breakage.unjudged.timed_out += timed_out;
+            if timed_out > 0 {
+                breakage.past_exceptions.push(job.affected());
+            }
             if let Some(expires) = expires {
                 grandfather(breakage, target.policy, job, after, expires);
             }
@@ -81,11 +85,13 @@ fn grandfather(
     let JudgedJob { remembered, comparison } = job;
     if is_newly_denied_for_revocation(comparison, after) {
         breakage.revoked += 1;
+        breakage.past_exceptions.push(job.affected());
     }
     let mut images = comparison.after.iter().filter_map(|judged| judged.image().parse::<ImageRef>().ok());
     let resolved = images.find_map(|image| Some(image.digest()?.to_string()));
     let Some(digest) = resolved.or_else(|| remembered.job.digest.clone()) else {
         breakage.unresolved += 1;
+        breakage.past_exceptions.push(job.affected());
         return;
     };
     let images = BTreeSet::from([format!("{}@{digest}", remembered.job.repository)]);

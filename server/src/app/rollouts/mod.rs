@@ -1,4 +1,4 @@
-//! `promote` and `demote`.
+//! `promote` and `demote`, and the waves that promote by themselves.
 
 mod breakage;
 mod demote;
@@ -8,6 +8,7 @@ mod pinning;
 mod promote;
 mod stored;
 mod target;
+pub mod waves;
 
 use countersign_policy::{Document, DocumentId};
 use countersign_store::{Author, Notice};
@@ -18,7 +19,7 @@ pub use promote::Promote;
 pub use target::Namespaces;
 use target::Target;
 
-use super::documents::{Change, Edit, PROMOTE};
+use super::documents::{Change, Edit, PROMOTE, WAVES};
 use super::preview::{Affected, list_of};
 use super::{App, Error, Result};
 
@@ -54,7 +55,7 @@ impl App {
             return Err(Error::DocumentsChanged);
         }
         for document in &documents {
-            edit.put(document.clone(), Some(PROMOTE));
+            edit.put(document.clone(), Some(if document.progress().is_some() { WAVES } else { PROMOTE }));
         }
         edit.notices = notices;
         edit.after.retain(|id, _| !deleted.contains(&id));

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use countersign_decision::Mode;
-use countersign_policy::{Document, DocumentId};
-use jiff::SignedDuration;
+use countersign_policy::{Document, DocumentId, PolicySet};
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
+use super::breakage::Breakage;
+use super::stored::StoredResults;
 use super::{ModeChange, Namespaces, Target, end_after};
 use crate::app::access::Caller;
 use crate::app::preview::{Affected, Lister};
@@ -48,14 +50,7 @@ impl App {
         let mut blockers =
             self.settled_doubts(Some(target.policy), &target.clusters, Instant::now() + patience).await?;
         let stored = self.stored_results(&target).await?;
-        let breakage = if target.is_cel {
-            stored.failing_objects(expires)
-        } else {
-            let mut breakage = self.would_break(&target, &after, expires, due).await?;
-            self.add_past_jobs(&mut breakage, &target, &after, expires, due).await?;
-            self.correct_readiness(&stored, &breakage).await?;
-            breakage
-        };
+        let breakage = self.breakage(&target, &stored, &after, expires, due).await?;
         blockers.extend(breakage.blockers(expires.is_some()));
 
         let mut documents = vec![rollout];
@@ -82,8 +77,26 @@ impl App {
         Ok(ModeChange { is_refused, blockers, warnings, denied, one_offs, ..written })
     }
 
+    /// Judges images anew. For a CEL policy it goes by what is `stored`.
+    pub(super) async fn breakage(
+        &self,
+        target: &Target<'_>,
+        stored: &StoredResults<'_>,
+        after: &PolicySet,
+        expires: Option<Timestamp>,
+        due: Instant,
+    ) -> Result<Breakage> {
+        if target.is_cel {
+            return Ok(stored.failing_objects(expires));
+        }
+        let mut breakage = self.would_break(target, after, expires, due).await?;
+        self.add_past_jobs(&mut breakage, target, after, expires, due).await?;
+        self.correct_readiness(stored, &breakage).await?;
+        Ok(breakage)
+    }
+
     /// Objects are scanned only now and then. A cluster that does not answer is judged by its last scan.
-    async fn renew_findings(&self, target: &Target<'_>, deadline: Instant) -> Result<()> {
+    pub(super) async fn renew_findings(&self, target: &Target<'_>, deadline: Instant) -> Result<()> {
         let listers = self.listers().await?;
         let asked = target.clusters.iter().filter(|cluster| listers.get(&cluster.id) == Some(&Lister::Ready));
         let asked = asked.map(|cluster| (cluster.name.clone(), cluster.labels.clone())).collect();

@@ -62,6 +62,9 @@ fn plant(fleet: &Fleet, shared: &mut Reporter, team: &str) -> Reporter {
         }]);
     }
     fleet.await_scan_of(before + 4);
+    eventually("the waves' status", || {
+        fleet.cli("rollout status").matches(&format!("{team}-web")).count() == 2
+    });
     fleet.cli(&format!(
         "exceptions request --config {team} --policy signed -n {namespace} --reason {team} --expires 9d"
     ));
@@ -180,7 +183,9 @@ fn assert_unmarked(answers: &Answers, marker: &str) {
 
 #[test]
 fn a_team_is_answered_as_if_the_other_did_not_exist() {
-    let fleet = Fleet::start_with(&["--refresh-figures-after=1ms", "--stale-after=1h"], &[signed("warn")]);
+    let waves = ours("Rollout", "signed", json!({"waves": [{"name": "all", "notBefore": "2099-01-01"}]}));
+    let fleet =
+        Fleet::start_with(&["--refresh-figures-after=1ms", "--stale-after=1h"], &[signed("warn"), waves]);
     fleet.unsigned("common");
     let [red, blue] = [RED, BLUE].map(|team| fleet.add_token(team, &format!("--role viewer --team {team}")));
     let mut shared = Reporter::join(&fleet, "shared");
