@@ -113,6 +113,15 @@ impl PolicySet {
                         .to_owned(),
                 )
             }
+            Content::Rollout(rollout)
+                if !rollout.waves.is_empty() && self.is_scanned(&document.id().name) == Some(false) =>
+            {
+                (
+                    "spec.waves",
+                    "the policy is not scanned, so no wave will ever be ready; use `promote --force`"
+                        .to_owned(),
+                )
+            }
             Content::Progress(_) => (
                 "kind",
                 "only the service writes this, so it is left out; remove it from the file".to_owned(),

@@ -176,7 +176,7 @@ impl Store {
     }
 
     /// A plan for any filter would read every workload.
-    async fn begin_listing(&self) -> Result<Transaction<'static, Postgres>> {
+    pub(crate) async fn begin_listing(&self) -> Result<Transaction<'static, Postgres>> {
         let mut transaction = self.pool.begin().await?;
         let query = sqlx::query!("SELECT FROM set_config('plan_cache_mode', 'force_custom_plan', true)",);
         query.execute(&mut *transaction).await?;

@@ -94,12 +94,12 @@ impl Store {
         Ok(query.execute(&self.pool).await?.rows_affected() > 0)
     }
 
-    /// Replaces them all, unless another replica has the lease by now.
-    pub async fn write_waves(&self, holder: &str, revision: i64, waves: &[WaveStatus]) -> Result<()> {
+    /// Replaces them all, unless another replica has the lease by now. Returns whether it did.
+    pub async fn write_waves(&self, holder: &str, revision: i64, waves: &[WaveStatus]) -> Result<bool> {
         let mut transaction = self.pool.begin().await?;
         let claim = sqlx::query!("UPDATE wave_lease SET revision = $2 WHERE holder = $1", holder, revision);
         if claim.execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok(());
+            return Ok(false);
         }
         sqlx::query!("DELETE FROM waves").execute(&mut *transaction).await?;
         sqlx::query!(
@@ -112,7 +112,8 @@ impl Store {
         sqlx::query!("DELETE FROM wave_denials WHERE policy <> ALL($1)", &policies as &[&str])
             .execute(&mut *transaction)
             .await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(true)
     }
 
     pub async fn waves(&self) -> Result<Vec<WaveStatus>> {

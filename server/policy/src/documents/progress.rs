@@ -98,7 +98,8 @@ impl Progress {
                 earliest = earliest.max(now);
             }
             schedule.push((wave, earliest));
-            soaked = done.unwrap_or(earliest).saturating_add(wave.soak).unwrap_or(Timestamp::MAX);
+            // A wave may have been put before one that is done, and its soak counts all the same.
+            soaked = soaked.max(done.unwrap_or(earliest).saturating_add(wave.soak).unwrap_or(Timestamp::MAX));
         }
         schedule
     }

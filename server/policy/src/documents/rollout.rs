@@ -167,7 +167,7 @@ impl Rollout {
         };
         if let Some(list) = self.clusters.0.iter_mut().find(lacks_it) {
             list.values.push(name.to_owned());
-            if self.enforces_somewhere() {
+            if self.enforces_somewhere() || !self.waves.is_empty() {
                 return self.with_mode(&Region::of_clusters(LabelSelector::equal(label, name)), Mode::Warn);
             }
         }

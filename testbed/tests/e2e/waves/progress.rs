@@ -77,6 +77,28 @@ fn a_silent_cluster_holds_back_only_the_next_wave_and_a_stage_is_left_alone() {
 }
 
 #[test]
+fn a_wave_that_is_put_first_still_soaks_and_a_demotion_holds_one_up() {
+    let [first, last] = ["first", "last"].map(|name| json!({"name": name, "clusterSelector": in_env(name)}));
+    let fleet = Fleet::start(&[signed("warn"), plan("signed", json!([first, last]))]);
+    let _first = join(&fleet, "first", &[]);
+    await_states(&fleet, &["done", "waiting"]);
+    let canary = json!({"name": "canary", "clusterSelector": in_env("first"), "soak": "7d"});
+    fleet.apply(&[plan("signed", json!([canary, first, last]))]);
+    await_states(&fleet, &["soaking", "done", "waiting"]);
+    await_status(&fleet, "the soak of the wave before it");
+
+    fleet.cli("demote signed");
+    fleet.cli("cluster add last --label env=last --out last.yaml");
+    fleet.apply(&[plan("signed", json!([first, last]))]);
+    fleet.cli("rollout resume signed");
+    await_status(&fleet, "keeps the policy at warn; end it with");
+    assert_eq!(
+        (states(&fleet), &fleet.json("rollout status")[0]["enforcing"]),
+        (vec!["done".to_owned(), "waiting".to_owned()], &json!(0))
+    );
+}
+
+#[test]
 fn mistakes_in_a_plan_are_named() {
     let fleet = Fleet::start(&[signed("enforce")]);
     for (waves, said) in [

@@ -87,7 +87,10 @@ fn three_waves_on_two_clusters_need_one_approval_and_wait_for_a_signature() {
     if steps[7] == begin {
         steps.remove(7);
     }
-    assert_eq!(steps, [&start, &begin, &finish, &begin, &finish, &approval, &begin, &finish].map(String::as_str));
+    assert_eq!(
+        steps,
+        [&start, &begin, &finish, &begin, &finish, &approval, &begin, &finish].map(String::as_str)
+    );
     fleet.cli("cluster add new --label env=prod --out new.yaml");
     assert_exit(&fleet.try_cli(&format!("explain {stranger} --cluster new")), 1, "no signature");
 }

@@ -30,8 +30,8 @@ impl App {
         }
         let progress = &plan.progress;
         causes.retain(|key, _| !progress.accepted.contains(key) && !progress.halted_for.contains_key(key));
-        // Once it is halted, another cause is not worth a revision. It comes again if it lasts.
-        let halts = !causes.is_empty() && progress.halted_for.is_empty();
+        // Causes that come during a halt are added, so that whoever resumes has seen them.
+        let halts = !causes.is_empty() && progress.halted_for.len() < MOST_CAUSES;
         if halts {
             self.advance(plan, halt(plan, causes)).await?;
         }
@@ -118,7 +118,8 @@ fn lapse(plan: &Plan<'_>, enforcement: &Enforcement) -> Option<(String, String)>
         Enforcement { is_unreached: true, .. } => "cannot call its shim; see `countersign doctor`",
         _ => return None,
     };
-    beginning(plan, plan.snapshot.cluster_named(name)?, None)?;
+    let cluster = plan.snapshot.cluster_named(name).filter(|cluster| plan.enforces_in(cluster))?;
+    beginning(plan, cluster, None)?;
     Some((key_of_cluster(name), format!("the cluster {name} does not enforce, since its API server {why}")))
 }
 
@@ -132,6 +133,6 @@ fn halt(plan: &Plan<'_>, causes: Causes) -> Advance {
         "It has halted: {message}. `countersign rollout resume {policy}` goes on, and `countersign demote {policy}` goes back."
     );
     let mut advance = Advance { message, notices: vec![plan.news(&news)], ..Advance::of(plan, "halt") };
-    advance.progress.halted_for = causes.into_iter().take(MOST_CAUSES).collect();
+    advance.progress.halted_for.extend(causes.into_iter().take(MOST_CAUSES));
     advance
 }

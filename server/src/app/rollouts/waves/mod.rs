@@ -16,11 +16,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_policy::{Document, Progress};
-use countersign_store::{WaveStatus, in_time};
+use countersign_store::{Store, WaveStatus, in_time};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use plan::Plan;
 pub use steer::Steering;
+use survey::Holdups;
 
 use crate::app::{App, Error, Result};
 use crate::token::random_text;
@@ -45,6 +47,8 @@ pub async fn keep_advancing(app: Arc<App>) {
     let mut driver = Driver { app, holder: random_text(), written: None, announced: HashMap::new() };
     loop {
         let has_plans = !Plan::policies(&changes.borrow_and_update()).is_empty();
+        let renewing = keep_lease(driver.app.store.clone(), driver.holder.clone());
+        let renewing = has_plans.then(|| AbortOnDropHandle::new(tokio::spawn(renewing)));
         let began = Instant::now();
         let outcome = driver.advance_all().await;
         if let Err(error) = &outcome {
@@ -57,6 +61,15 @@ pub async fn keep_advancing(app: Arc<App>) {
         } else {
             changes.wait_for(|snapshot| !Plan::policies(snapshot).is_empty()).await.map(drop).ok();
         }
+        drop(renewing);
+    }
+}
+
+/// In a large fleet, one pass and its pause outlast the lease.
+async fn keep_lease(store: Store, holder: String) {
+    loop {
+        sleep(LEASE / 3).await;
+        store.lease_waves(&holder, LEASE).await.ok();
     }
 }
 
@@ -65,33 +78,46 @@ impl Driver {
         let store = self.app.store.clone();
         let first = self.app.fleet.now();
         let policies = Plan::policies(&first);
-        // With no plan left, whoever sees that clears the status.
-        let is_leader = in_time(
-            store.lease_waves(&self.holder, if policies.is_empty() { Duration::ZERO } else { LEASE }),
-        )
-        .await?;
-        if !is_leader {
+        // With no plan left, it only clears the status.
+        let lease = if policies.is_empty() { Duration::ZERO } else { LEASE };
+        if !in_time(store.lease_waves(&self.holder, lease)).await? {
             self.written = None;
             return Ok(());
         }
         let mut statuses = Vec::new();
         for policy in policies {
-            // A step of the plan before has made a revision.
+            // A step of the plan before may have made a revision.
             let snapshot = self.app.fleet.now();
-            let Some(plan) = Plan::of(&snapshot, policy) else { continue };
-            let holdups = match self.app.take_step(&plan).await {
-                Err(Error::DocumentsChanged) => return Ok(()),
-                holdups => holdups?,
-            };
-            self.app.announce(&plan, &holdups, self.announced.entry(policy.to_owned()).or_default()).await?;
-            statuses.extend(status::of(&plan, &holdups));
+            if let Some(plan) = Plan::of(&snapshot, policy) {
+                statuses.extend(self.advance(&plan).await);
+            }
         }
         let current = (first.revision, statuses);
         if self.written.as_ref() != Some(&current) {
-            in_time(store.write_waves(&self.holder, current.0, &current.1)).await?;
-            self.written = Some(current);
+            let is_written = in_time(store.write_waves(&self.holder, current.0, &current.1)).await?;
+            self.written = is_written.then_some(current);
         }
         Ok(())
+    }
+
+    /// One plan's error holds up no other, and shows in its status.
+    async fn advance(&mut self, plan: &Plan<'_>) -> Vec<WaveStatus> {
+        let mut holdups = Holdups::default();
+        let announced = self.announced.entry(plan.policy.to_owned()).or_default();
+        let work = async {
+            holdups = self.app.take_step(plan).await?;
+            self.app.announce(plan, &holdups, announced).await
+        };
+        match work.await {
+            Ok(()) | Err(Error::DocumentsChanged) => {}
+            Err(error) => {
+                tracing::warn!("cannot advance the waves of {}, and will keep trying: {error}", plan.policy);
+                holdups
+                    .lasting
+                    .insert(String::new(), vec![format!("the service, which has failed: {error}")]);
+            }
+        }
+        status::of(plan, &holdups)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use countersign_decision::Mode;
-use countersign_policy::{Document, Progress, Region, Rollout, Wave};
+use countersign_policy::{Demotion, Document, DocumentId, Progress, Region, Rollout, Wave};
 use countersign_store::Cluster;
 use countersign_workload::LabelSelector;
 use jiff::{SignedDuration, Timestamp};
@@ -20,6 +20,7 @@ pub(in crate::app::rollouts) struct Plan<'a> {
     pub(super) policy: &'a str,
     /// This is the Rollout as it is written.
     rollout: &'a Rollout,
+    demotions: Vec<&'a Document>,
     pub(super) progress: Progress,
     pub(super) has_started: bool,
     pub(super) now: Timestamp,
@@ -47,7 +48,9 @@ impl<'a> Plan<'a> {
         let stored = named().find_map(Document::progress);
         let now = Timestamp::now();
         let progress = stored.cloned().unwrap_or_else(|| Progress::new(now));
-        Some(Self { snapshot, policy, rollout, progress, has_started: stored.is_some(), now })
+        let documents = snapshot.documents.iter().map(|(document, _)| document);
+        let demotions = documents.filter(|document| document.demotion().is_some()).collect();
+        Some(Self { snapshot, policy, rollout, demotions, progress, has_started: stored.is_some(), now })
     }
 
     /// Returns its progress once paused. None if it has nothing left to do, or is paused already.
@@ -100,6 +103,24 @@ impl<'a> Plan<'a> {
         time.filter(|_| wave.region.clusters.matches(&cluster.labels))
     }
 
+    /// Whether the documents have it enforce in some namespace there, by a wave or otherwise.
+    pub(super) fn enforces_in(&self, cluster: &Cluster) -> bool {
+        self.snapshot.policies.rollout(self.policy).staging(Mode::Warn, &cluster.labels).has(Mode::Enforce)
+    }
+
+    /// Finds a Demotion with no end that would leave the wave nothing to enforce in a cluster.
+    pub(super) fn demotion_of(&self, wave: &Wave, cluster: &Cluster) -> Option<&'a DocumentId> {
+        let undoes_it = |demotion: &Demotion| {
+            let Region { clusters, namespaces } = &demotion.region;
+            let covers = clusters.matches(&cluster.labels) && namespaces.includes(&wave.region.namespaces);
+            covers && demotion.policy == self.policy && demotion.expires.is_none()
+        };
+        self.demotions
+            .iter()
+            .find(|document| document.demotion().is_some_and(undoes_it))
+            .map(|document| document.id())
+    }
+
     pub(super) fn clusters_left(&self, wave: &Wave) -> Vec<&'a Cluster> {
         let mut clusters = self.clusters_of(wave);
         clusters.retain(|cluster| self.beginning(wave, cluster).is_none());
@@ -142,7 +163,7 @@ impl<'a> Plan<'a> {
     /// Nobody is asked when a Demotion's time is up, so only those with no end count.
     fn rollout_with(&self, progress: Progress) -> Rollout {
         let mut rollout = self.rollout.clone().with_progress(Arc::new(progress));
-        for demotion in self.snapshot.documents.iter().filter_map(|(document, _)| document.demotion()) {
+        for demotion in self.demotions.iter().filter_map(|document| document.demotion()) {
             if demotion.policy == self.policy && demotion.expires.is_none() {
                 rollout = rollout.with_mode(&demotion.region, Mode::Warn);
             }

@@ -58,8 +58,9 @@ pub(super) fn of(plan: &Plan<'_>, holdups: &Holdups) -> Vec<WaveStatus> {
     let current = plan.current();
     let mut statuses = Vec::new();
     for (position, (wave, earliest)) in (1..).zip(plan.progress.schedule(plan.waves(), plan.now)) {
-        let clusters = names_of(&plan.clusters_of(wave));
-        let left = names_of(&plan.clusters_left(wave));
+        let clusters = plan.clusters_of(wave);
+        let mut enforcing = clusters.clone();
+        enforcing.retain(|cluster| plan.beginning(wave, cluster).is_some() && plan.enforces_in(cluster));
         let mut status = WaveStatus {
             policy: plan.policy.to_owned(),
             position,
@@ -67,8 +68,8 @@ pub(super) fn of(plan: &Plan<'_>, holdups: &Holdups) -> Vec<WaveStatus> {
             state: WaveState::Pending,
             until: None,
             late_since: None,
-            enforcing: clusters.difference(&left).cloned().collect(),
-            clusters: Vec::from_iter(clusters),
+            enforcing: Vec::from_iter(names_of(&enforcing)),
+            clusters: Vec::from_iter(names_of(&clusters)),
             conditions: Vec::new(),
             holdups: Vec::new(),
         };
@@ -110,7 +111,8 @@ fn describe_current(
     holdups: &Holdups,
     status: &mut WaveStatus,
 ) {
-    status.state = if status.enforcing.is_empty() { WaveState::Waiting } else { WaveState::Running };
+    status.state =
+        if plan.progress.of(wave).steps.is_empty() { WaveState::Waiting } else { WaveState::Running };
     if plan.now < due {
         status.until = Some(due);
         let is_dated = wave.not_before == Some(due);

@@ -3,7 +3,7 @@
 use countersign_policy::{Document, Progress, Step, Wave};
 use countersign_store::{Author, Enforcement, Notice};
 use countersign_workload::text::count;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rand::seq::SliceRandom as _;
 
 use super::plan::names_of;
@@ -16,6 +16,8 @@ use crate::record;
 
 /// The more clusters one step judges, the older its verdicts are when they take effect.
 const CLUSTERS_IN_A_STEP: usize = 100;
+/// People are told of a cluster that takes longer to confirm its step.
+const CONFIRMATION_TIME: SignedDuration = SignedDuration::from_secs(120);
 
 /// What one step changes.
 pub(super) struct Advance {
@@ -63,7 +65,10 @@ impl App {
         }
         if !plan.clusters_left(wave).is_empty() {
             self.begin_ready_clusters(plan, wave, &mut holdups).await?;
-        } else if holdups.passing.is_empty() && !plan.clusters_of(wave).is_empty() {
+        } else if holdups.passing.is_empty()
+            && holdups.lasting.is_empty()
+            && !plan.clusters_of(wave).is_empty()
+        {
             self.advance(plan, finish(plan, wave)).await?;
         }
         Ok(holdups)
@@ -139,15 +144,21 @@ impl App {
 fn add_unconfirmed(plan: &Plan<'_>, wave: &Wave, enforcement: &[Enforcement], holdups: &mut Holdups) {
     let selected = names_of(&plan.clusters_of(wave));
     for Enforcement { cluster, confirmed_revision, .. } in enforcement {
-        let step = plan.progress.of(wave).step_of(cluster).filter(|_| selected.contains(cluster));
-        if step.is_some_and(|step| *confirmed_revision < Some(step.revision))
-            && !plan.progress.accepted.contains(&halt::key_of_cluster(cluster))
+        let Some(step) = plan.progress.of(wave).step_of(cluster).filter(|_| selected.contains(cluster))
+        else {
+            continue;
+        };
+        if *confirmed_revision >= Some(step.revision)
+            || plan.progress.accepted.contains(&halt::key_of_cluster(cluster))
         {
-            holdups.passing.insert(
-                cluster.clone(),
-                vec![format!("no shim of the cluster {cluster} has confirmed that it enforces")],
-            );
+            continue;
         }
+        let is_overdue = step.time.duration_until(plan.now) > CONFIRMATION_TIME;
+        let kind = if is_overdue { &mut holdups.lasting } else { &mut holdups.passing };
+        kind.insert(
+            cluster.clone(),
+            vec![format!("no shim of the cluster {cluster} has confirmed that it enforces")],
+        );
     }
 }
 

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use countersign_decision::Outcome;
 use countersign_policy::{Document, Wave};
-use countersign_store::Cluster;
+use countersign_store::{Cluster, RememberedJob};
 use tokio::time::Instant;
 
 use super::Plan;
 use super::plan::names_of;
 use crate::app::preview::Affected;
-use crate::app::rollouts::end_after;
+use crate::app::rollouts::{Target, end_after};
 use crate::app::{App, Error, Result};
 
 const LISTING_TIME: Duration = Duration::from_secs(10);
@@ -39,7 +40,17 @@ impl App {
     /// Goes by the last scan, which costs no request to a registry.
     pub(super) async fn survey(&self, plan: &Plan<'_>, wave: &Wave) -> Result<Holdups> {
         let mut holdups = Holdups::default();
-        let targets = plan.targets(wave, &plan.clusters_left(wave));
+        let left = plan.clusters_left(wave);
+        for cluster in &left {
+            if let Some(id) = plan.demotion_of(wave, cluster) {
+                let why = format!(
+                    "{id} keeps the policy at warn; end it with `countersign delete demotion {}`",
+                    id.name
+                );
+                holdups.lasting.insert(cluster.name.clone(), vec![why]);
+            }
+        }
+        let targets = plan.targets(wave, &left);
         let names = BTreeSet::from_iter(targets.iter().flat_map(|target| names_of(&target.clusters)));
         if names.is_empty() {
             return Ok(holdups);
@@ -67,11 +78,13 @@ impl App {
         Ok(holdups)
     }
 
-    /// Lists the workloads that the wave would keep from restarting, as of the last scan.
+    /// Lists the workloads and recurring Jobs that the wave would keep from restarting, as of the last scan.
     pub(super) async fn failing_in(&self, plan: &Plan<'_>, wave: &Wave) -> Result<Vec<Affected>> {
         let mut failing = Vec::new();
         for target in plan.targets(wave, &plan.clusters_left(wave)) {
             failing.extend(self.stored_results(&target).await?.failing_objects(None).denied);
+            let jobs = self.store.remembered_jobs(&target.cluster_ids()).await?;
+            failing.extend(jobs.into_iter().filter_map(|job| blocking_job(&target, job)));
         }
         Ok(Affected::merged(failing))
     }
@@ -118,4 +131,22 @@ impl App {
         holdups.workloads = Affected::merged(std::mem::take(&mut holdups.workloads));
         Ok(exceptions)
     }
+}
+
+fn blocking_job(target: &Target<'_>, RememberedJob { job, standing, .. }: RememberedJob) -> Option<Affected> {
+    let is_inside =
+        job.namespace_labels.as_ref().is_none_or(|labels| target.region.namespaces.matches(labels));
+    if !(is_inside && standing.is_recurring && standing.blocks.iter().any(|policy| policy == target.policy)) {
+        return None;
+    }
+    Some(Affected {
+        cluster: target.snapshot.clusters.get(&job.cluster_id)?.name.clone(),
+        namespace: job.namespace,
+        kind: job.kind,
+        name: job.name,
+        team: job.team,
+        before: Outcome::Warn,
+        after: Outcome::Deny,
+        findings: Vec::new(),
+    })
 }
