@@ -1,4 +1,4 @@
-# A Prometheus rule file. docs/runbook.md says what to do about each alert.
+# A Prometheus rule file. docs/operations/runbook.md says what to do about each alert.
 groups:
   - name: countersign
     rules:

@@ -1,5 +1,5 @@
 # Warns about every image under ghcr.io/acme that is not signed with this key in AWS KMS.
-# The service needs kms:GetPublicKey on it. docs/trust.md has the other vendors.
+# The service needs kms:GetPublicKey on it. docs/reference/trust.md has the other vendors.
 apiVersion: policy.sigstore.dev/v1beta1
 kind: ClusterImagePolicy
 metadata:

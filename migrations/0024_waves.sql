@@ -23,6 +23,7 @@ CREATE TABLE waves (
     late_since timestamptz,
     clusters text[] NOT NULL,
     enforcing text[] NOT NULL,
+    awaits_approval boolean NOT NULL,
     -- What the plan has it wait for. Any team may read this.
     conditions text[] NOT NULL,
     -- [{team, text}], with no team for what is said of a cluster or of the fleet.

@@ -1,4 +1,4 @@
-# For the policies' repository: previews each pull request, and applies each merge. See docs/gitops.md.
+# For the policies' repository: previews each pull request, and applies each merge. See docs/guides/gitops.md.
 name: Apply policies
 
 on:

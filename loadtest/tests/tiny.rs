@@ -56,7 +56,7 @@ fn every_benchmark_runs_and_its_counts_are_right() {
         ["images", "workloads", "runs"].map(|count| &counts("images-slowest")[count]),
         [200, 200, 200]
     );
-    assert_eq!(row(&result, "scale-pages")["parts"].as_array().unwrap().len(), 3);
+    assert_eq!(row(&result, "scale-pages")["parts"].as_array().unwrap().len(), 18);
 }
 
 #[test]

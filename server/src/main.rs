@@ -16,6 +16,7 @@ mod scan;
 mod serve;
 mod signers;
 mod sources;
+mod spreadsheet;
 mod token;
 mod web;
 mod wire;

@@ -24,9 +24,14 @@ pub fn panels(parent: &Value) -> Vec<&Value> {
     list(parent, "/panels").flat_map(|panel| std::iter::once(panel).chain(panels(panel))).collect()
 }
 
+/// A text box is only for links.
+fn query_variables(dashboard: &Value) -> impl Iterator<Item = &Value> {
+    list(dashboard, "/templating/list").filter(|variable| text(variable, "/type") != Some("textbox"))
+}
+
 /// Each variable's and each panel's, with its name.
 pub fn sql_queries(dashboard: &Value) -> Vec<(String, String)> {
-    let variables = list(dashboard, "/templating/list").filter_map(|variable| {
+    let variables = query_variables(dashboard).filter_map(|variable| {
         Some((format!("variable {}", text(variable, "/name")?), text(variable, "/query")?))
     });
     let targets = panels(dashboard).into_iter().flat_map(|panel| {
@@ -47,7 +52,7 @@ pub fn expand(sql: &str, dashboard: &Value, chosen: Option<&str>) -> anyhow::Res
     for column in ["day", "time"] {
         sql = sql.replace(&format!("$__timeFilter({column})"), &format!("{column} BETWEEN {from} AND {to}"));
     }
-    for variable in list(dashboard, "/templating/list") {
+    for variable in query_variables(dashboard) {
         let (name, all) =
             text(variable, "/name").zip(text(variable, "/allValue")).context("a variable has no All")?;
         sql = sql.replace(&format!("${{{name}:sqlstring}}"), chosen.unwrap_or(all));

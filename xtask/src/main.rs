@@ -57,7 +57,7 @@ const WORKFLOWS: [&str; 4] = [
     ".github/workflows/release.yaml",
 ];
 
-const JAVASCRIPT: &str = "testbed/src/provider.mjs";
+const JAVASCRIPT: [&str; 2] = ["testbed/src/provider.mjs", "testbed/tests/e2e/web/looks.js"];
 
 const PYTHON: &str = "testbed/grafana_schema.py";
 
@@ -112,7 +112,7 @@ fn lint() -> io::Result<()> {
     let mut shellcheck = tool("shellcheck")?;
     run(shellcheck.args(SCRIPTS))?;
     run(tool("actionlint")?.arg("-shellcheck").arg(shellcheck.get_program()).args(WORKFLOWS))?;
-    run(tool("biome")?.args(["lint", "--error-on-warnings", JAVASCRIPT]))?;
+    run(tool("biome")?.args(["lint", "--error-on-warnings"]).args(JAVASCRIPT))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check", PYTHON]))?;
     run(tool("ruff")?.args(["check", "--no-cache", PYTHON]))?;
     run(tool("mypy")?.args(["--strict", "--cache-dir=/dev/null", PYTHON]))

@@ -5,7 +5,6 @@ mod beside_cosign;
 mod cosign;
 mod decide;
 mod disturbed;
-mod images;
 mod ingest;
 mod repeat;
 mod sboms;
@@ -66,8 +65,6 @@ enum Experiment {
     Sboms,
     /// A large fleet, beside one a tenth its size
     Scale,
-    /// `images` and its groupings, in those two fleets
-    Images,
 }
 
 /// A target that is missed is a result, and shows in the table. Only a wrong answer is an error.
@@ -114,7 +111,6 @@ impl Experiment {
             Self::ShimMemory => shim_memory::run(lab, size),
             Self::Sboms => sboms::run(lab, size),
             Self::Scale => scale::run(lab, size),
-            Self::Images => images::run(lab, size),
         }
     }
 }

@@ -6,10 +6,15 @@ use jiff::Timestamp;
 use super::{Error, Result, View};
 
 impl View<'_> {
-    /// Newest first.
-    pub async fn audit(&self, since: Option<Timestamp>, limit: Option<u32>) -> Result<Vec<AuditEntry>> {
+    /// The newest come first. `text` is part of an entry, in any case.
+    pub async fn audit(
+        &self,
+        since: Option<Timestamp>,
+        text: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Vec<AuditEntry>> {
         self.require_whole_fleet()?;
-        Ok(self.store.audit(since, limit).await?)
+        Ok(self.store.audit(since, text, limit).await?)
     }
 
     pub async fn break_glass_grants(&self, filter: &Filter) -> Result<Vec<BreakGlassGrant>> {

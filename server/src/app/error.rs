@@ -63,6 +63,8 @@ pub enum Error {
     // The request names something that does not exist.
     #[error("no cluster is named {0:?}; see `countersign cluster list`")]
     NoCluster(String),
+    #[error("there is no such {0}")]
+    NothingThere(&'static str),
     #[error("the policy {0:?} has no waves; add spec.waves to its Rollout")]
     NoWaves(String),
     #[error("no such wave of {0} needs an approval; see `countersign rollout status {0}`")]
@@ -127,7 +129,70 @@ pub enum Error {
     ScanOutdated,
 }
 
+/// Each way in turns these into its own status codes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    Unavailable,
+    ResourceExhausted,
+    Internal,
+    Unauthenticated,
+    PermissionDenied,
+    InvalidArgument,
+    NotFound,
+    AlreadyExists,
+    FailedPrecondition,
+    Aborted,
+}
+
 impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::DatabaseLocked
+            | Self::DatabaseUnavailable
+            | Self::ReplicaBehind
+            | Self::ProviderUnavailable(_)
+            | Self::RevocationUnconfirmed { .. } => ErrorKind::Unavailable,
+            Self::OverRate | Self::OverShare | Self::TooManySignIns => ErrorKind::ResourceExhausted,
+            Self::Internal => ErrorKind::Internal,
+            Self::UnknownToken | Self::IdTokenRefused(_) => ErrorKind::Unauthenticated,
+            Self::NeedsClusterToken
+            | Self::WrongRole(_)
+            | Self::JoinFileInUse(_)
+            | Self::NoGrant(_)
+            | Self::OnlyDryRuns
+            | Self::OnlyOwnTeams
+            | Self::NeedsTeam => ErrorKind::PermissionDenied,
+            Self::InvalidInput(_) => ErrorKind::InvalidArgument,
+            Self::NoCluster(_)
+            | Self::NothingThere(_)
+            | Self::NoWaves(_)
+            | Self::NothingToApprove(_)
+            | Self::NoClusterWithLabels(_)
+            | Self::NoNamespace { .. }
+            | Self::NoDocument { .. }
+            | Self::NoPolicy(_)
+            | Self::PolicyNotInClusters(_)
+            | Self::NoRevision(_)
+            | Self::NoStoredSecret(_)
+            | Self::NoProvider(_)
+            | Self::NoRequest(_)
+            | Self::NoToken(_) => ErrorKind::NotFound,
+            Self::ClusterExists(_)
+            | Self::ClusterHasOtherLabels(_)
+            | Self::TokenExists(_)
+            | Self::FileHoldsOtherToken(_) => ErrorKind::AlreadyExists,
+            Self::UnfitDocuments(_)
+            | Self::DocumentInUse { .. }
+            | Self::Unsafe(_)
+            | Self::SignInFailed(_)
+            | Self::NotTeamsNamespace { .. }
+            | Self::OwnRequest
+            | Self::RequestClosed { .. }
+            | Self::LastAdminToken(_) => ErrorKind::FailedPrecondition,
+            Self::DocumentsChanged | Self::ScanOutdated => ErrorKind::Aborted,
+        }
+    }
+
     pub fn input(message: impl Into<String>) -> Self {
         Self::InvalidInput(message.into())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use countersign_decision::{Place, Reason, WorkloadName};
 use countersign_policy::{PolicySet, Selection};
-use countersign_proto::v1::Container;
+use countersign_proto::v1::{Container, Explanation, Outcome};
 use countersign_store::{Cluster, EventFilter, Filter, WorkloadKey};
 use countersign_workload::{ImageRef, Labels, Spellings};
 use jiff::Timestamp;
@@ -15,23 +15,17 @@ use super::view::Visible;
 use super::{Error, Result, View};
 use crate::engine::Purpose;
 use crate::fleet::Snapshot;
-use crate::wire::storable;
+use crate::wire::{self, storable};
 use crate::workload::{Item, Judge, Judged, Parts};
 
 pub struct Explain {
-    pub image: String,
+    /// For a container that runs, this also says which digest it runs.
+    pub container: Container,
     /// With no cluster, the image is judged as in one with no labels.
     pub cluster: Option<String>,
     pub namespace: String,
     /// With no workload, the image is judged as in a Pod with no name and no labels.
     pub workload: Option<WorkloadName>,
-}
-
-pub enum Explanation {
-    /// The image would not be judged at all, for this reason.
-    Skipped(String),
-    /// Each note says where the answer could be different. Only these `policies` may be named.
-    Judged { judged: Vec<Judged>, notes: Vec<String>, policies: Visible },
 }
 
 /// What a cluster's inventory says of the place that is asked about.
@@ -72,7 +66,11 @@ impl View<'_> {
         if let Some(why) =
             why_skipped(policies, place.cluster_labels, namespace, labels, inventoried.is_exempt)
         {
-            return Ok(Explanation::Skipped(why));
+            return Ok(Explanation {
+                outcome: Outcome::Allow.into(),
+                skipped: why,
+                ..Explanation::default()
+            });
         }
         if inventoried.is_namespace_missing {
             return Err(Error::NoNamespace {
@@ -118,11 +116,8 @@ impl View<'_> {
             deadline: due,
         };
         let judged = match &inventoried.workload {
-            Some(item) => {
-                let container = Container { image: request.image.clone(), ..Container::default() };
-                item.judge(judge, &[container]).await
-            }
-            None => judge.image(place, Parts::bare_pod(), &request.image).await,
+            Some(item) => item.judge(judge, std::slice::from_ref(&request.container)).await,
+            None => judge.image(place, Parts::bare_pod(), &request.container.image).await,
         };
         notes.extend(undecided_policies(&judged));
         if request.workload.is_none()
@@ -130,8 +125,12 @@ impl View<'_> {
         {
             notes.extend(exceptions_for_workloads(policies, place, &judged, &visible));
         }
-        let policies = if inventoried.is_closed { self.policies().await? } else { Visible::All };
-        Ok(Explanation::Judged { judged, notes, policies })
+        let mut explanation =
+            Explanation { notes, ..wire::explanation(judged.iter().map(|judged| &judged.verdict)) };
+        if inventoried.is_closed {
+            self.policies().await?.hide_other_policies(&mut explanation);
+        }
+        Ok(explanation)
     }
 
     /// The kind may be written in any case, as with kubectl.

@@ -5,6 +5,7 @@ pub mod access;
 mod admission;
 pub mod adoption;
 mod audit;
+pub mod browse;
 pub mod check;
 mod clusters;
 pub mod doctor;
@@ -19,6 +20,7 @@ mod load;
 mod namespaces;
 mod notices;
 mod objects;
+pub mod overview;
 mod passes;
 mod past_jobs;
 pub mod preview;
@@ -37,9 +39,10 @@ use countersign_proto::v1::ServicePod;
 use countersign_store::Store;
 use tokio::sync::watch;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use load::Load;
 pub use objects::Evaluators;
+pub use rescan::Rechecks;
 pub use view::View;
 
 use crate::engine::Engine;
@@ -59,6 +62,7 @@ pub struct App {
     pub issuers: Issuers,
     pub evaluators: Evaluators,
     pub load: Load,
+    pub rechecks: Rechecks,
     /// A session of the web page lasts this long at most.
     pub session_lifetime: Duration,
     /// Join files tell shims to find the service at this address.

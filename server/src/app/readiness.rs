@@ -41,7 +41,7 @@ impl View<'_> {
         record::catch_up(self.store).await;
         self.app.settled_doubts(policy, &clusters, Instant::now() + LISTING_PATIENCE).await?;
         let names: HashSet<&String> = clusters.iter().map(|cluster| &cluster.name).collect();
-        let mut rows = self.readiness_rows(policy).await?;
+        let mut rows = self.readiness_rows(policy, None).await?;
         rows.retain(|row| names.contains(&row.cluster));
         let mut notes = self.notes_on_one_offs(&snapshot, policy, &clusters).await?;
         let noted = |readiness: Readiness| NotedReadiness {
@@ -52,11 +52,15 @@ impl View<'_> {
     }
 
     /// For a team, a policy is ready if nothing of the team's own is in the way.
-    pub(super) async fn readiness_rows(&self, policy: Option<&str>) -> Result<Vec<Readiness>> {
-        Ok(match self.teams() {
-            None => self.store.readiness(policy).await?,
-            Some(teams) => self.store.team_readiness(teams, policy).await?,
-        })
+    pub async fn readiness_rows(
+        &self,
+        policy: Option<&str>,
+        cluster: Option<&str>,
+    ) -> Result<Vec<Readiness>> {
+        let Some(teams) = self.teams() else { return Ok(self.store.readiness(policy, cluster).await?) };
+        let mut rows = self.store.team_readiness(teams, policy).await?;
+        rows.retain(|row| cluster.is_none_or(|name| name == row.cluster));
+        Ok(rows)
     }
 
     /// Returns, by policy and cluster, a line for each Pod or Job that ran once and would be denied.

@@ -1,10 +1,7 @@
-//! Findings and the overview, for the commands and the web page alike.
+//! Findings, and the filters that narrow them.
 
 use countersign_decision::is_end_told;
-use countersign_store::{
-    Adoption, ClusterId, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet, Readiness,
-    State,
-};
+use countersign_store::{ClusterId, Filter, OpenFinding, State};
 use jiff::Timestamp;
 
 use super::{App, Error, Result, View};
@@ -14,21 +11,6 @@ use crate::wire::storable;
 pub const DIMENSIONS: [&str; 5] = ["cluster", "fleet", "namespace", "team", "policy"];
 /// Findings can be listed in any of these states. The first is the default.
 pub const FINDING_STATES: [&str; 5] = ["failing", "excepted", "unknown", "passing", "uncovered"];
-const TREND_DAYS: i32 = 90;
-
-/// How far the fleet has come, and where to work next.
-pub struct Overview {
-    pub fleet: Counts,
-    pub awaiting_scan: i64,
-    pub clusters: Vec<Adoption>,
-    pub teams: Vec<Adoption>,
-    /// The trend has a row for each day, up to today.
-    pub trend: Vec<Adoption>,
-    pub readiness: Vec<Readiness>,
-    pub quiet: Vec<PolicyQuiet>,
-    pub images: Vec<ImageToSign>,
-    pub exceptions: Vec<ExceptionUse>,
-}
 
 /// Makes a filter of what a user typed. A part that is empty matches everything.
 pub fn filter(cluster: &str, namespace: &str, team: &str, policy: &str) -> Filter {
@@ -96,33 +78,6 @@ impl View<'_> {
             None => self.store.scan_progress().await?,
             Some(teams) => self.store.team_scan_progress(teams).await?,
         })
-    }
-
-    /// `most_images` limits the list of images to sign.
-    pub async fn overview(&self, most_images: u32) -> Result<Overview> {
-        let (clusters, teams, readiness) =
-            tokio::try_join!(self.counts_by("cluster"), self.counts_by("team"), self.readiness_rows(None))?;
-        let (mut trend, images, quiet) = match self.teams() {
-            None => tokio::try_join!(
-                self.store.trend(TREND_DAYS),
-                self.store.images_to_sign(most_images),
-                self.store.quiet_days()
-            )?,
-            Some(teams) => tokio::try_join!(
-                self.store.team_trend(teams, TREND_DAYS),
-                self.store.team_images_to_sign(teams, most_images),
-                self.store.team_policies(teams)
-            )?,
-        };
-        let ((_, awaiting_scan), fleet, exceptions) =
-            tokio::try_join!(self.scan_progress(), self.counts_by("fleet"), self.exception_uses())?;
-        let fleet = fleet.into_iter().next().map(|fleet| fleet.counts).unwrap_or_default();
-
-        // Today's history lags by minutes, and the trend should agree with the other figures.
-        let today = Timestamp::now().strftime("%F").to_string();
-        trend.retain(|day| day.name != today);
-        trend.push(Adoption { name: today, counts: fleet.clone() });
-        Ok(Overview { fleet, awaiting_scan, clusters, teams, trend, readiness, quiet, images, exceptions })
     }
 
     async fn has_place(&self, dimension: &str, name: &str) -> Result<bool> {

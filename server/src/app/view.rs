@@ -20,7 +20,7 @@ pub struct View<'a> {
 }
 
 /// Names that a principal may see.
-pub enum Visible {
+pub(super) enum Visible {
     All,
     Only(BTreeSet<String>),
 }

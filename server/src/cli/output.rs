@@ -8,6 +8,8 @@ use countersign_workload::text::one_line;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::spreadsheet::csv;
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
     Table,
@@ -95,24 +97,4 @@ pub(super) fn time(time: Option<Timestamp>) -> String {
 
 pub(super) fn stamp(given: Option<countersign_proto::ProtoTime>) -> String {
     time(given.and_then(countersign_proto::from_timestamp))
-}
-
-/// A spreadsheet would run a cell that begins like a formula, so such a cell gets a `'` first.
-fn csv(header: &[&str], records: impl Iterator<Item = Vec<String>>) -> anyhow::Result<String> {
-    let cell = |text: &String| {
-        let text = one_line(text);
-        if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
-            format!("'{text}")
-        } else {
-            text
-        }
-    };
-    // Every text is quoted, for spreadsheets that would also split at semicolons.
-    let mut writer =
-        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
-    writer.write_record(header.iter().map(|name| name.to_lowercase()))?;
-    for record in records {
-        writer.write_record(record.iter().map(cell))?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
 }

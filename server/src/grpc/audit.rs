@@ -24,7 +24,7 @@ impl AuditService for Api {
         let principal = auth::principal(&request)?;
         let view = self.view(&request)?;
         let ListAuditRequest { since, limit } = request.into_inner();
-        let entries = view.audit(convert::time(since)?, convert::limit(limit)).await?;
+        let entries = view.audit(convert::time(since)?, None, convert::limit(limit)).await?;
         Ok(Response::new(auth::while_valid(
             &self.app.fleet,
             principal,

@@ -23,6 +23,7 @@ impl EventService for Api {
         let view = self.view(&request)?;
         let request = request.into_inner();
         let filter = EventFilter {
+            workload: None,
             place: filter(&request.cluster, &request.namespace, &request.team, &request.policy),
             since: convert::time(request.since)?,
             until: convert::time(request.until)?,

@@ -2,12 +2,12 @@
 
 use countersign_decision::WorkloadName;
 use countersign_proto::v1::explain_service_server::ExplainService;
-use countersign_proto::v1::{self, CheckRequest, CheckResponse, ExplainRequest, Outcome};
+use countersign_proto::v1::{self, CheckRequest, CheckResponse, ExplainRequest};
 use tonic::{Request, Response, Status};
 
 use super::{Api, convert, deadline};
 use crate::app::check::{Check, CheckResult};
-use crate::app::explain::{Explain, Explanation};
+use crate::app::explain::Explain;
 use crate::wire;
 
 #[tonic::async_trait]
@@ -17,18 +17,9 @@ impl ExplainService for Api {
         let due = deadline::of(&request);
         let ExplainRequest { image, cluster, namespace, workload_kind, workload_name } = request.into_inner();
         let workload = convert::given(workload_name).map(|name| WorkloadName { kind: workload_kind, name });
-        let request = Explain { image, cluster: convert::given(cluster), namespace, workload };
-        Ok(Response::new(match view.explain(&request, due).await? {
-            Explanation::Skipped(skipped) => {
-                v1::Explanation { outcome: Outcome::Allow.into(), skipped, ..v1::Explanation::default() }
-            }
-            Explanation::Judged { judged, notes, policies } => {
-                let verdicts = judged.iter().map(|judged| &judged.verdict);
-                let mut explanation = v1::Explanation { notes, ..wire::explanation(verdicts) };
-                policies.hide_other_policies(&mut explanation);
-                explanation
-            }
-        }))
+        let container = countersign_proto::v1::Container { image, ..Default::default() };
+        let request = Explain { container, cluster: convert::given(cluster), namespace, workload };
+        Ok(Response::new(view.explain(&request, due).await?))
     }
 
     async fn check(&self, request: Request<CheckRequest>) -> Result<Response<CheckResponse>, Status> {

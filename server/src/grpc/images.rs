@@ -105,6 +105,8 @@ impl ImageService for Api {
 fn image_filter(given: Option<v1::ImageFilter>) -> Result<ImageFilter, Error> {
     let v1::ImageFilter { cluster, namespace, team, policy, state, signer } = given.unwrap_or_default();
     Ok(ImageFilter {
+        text: None,
+        image: None,
         place: filter(&cluster, &namespace, &team, &policy),
         state: convert::choice(&state, &IMAGE_STATES)?,
         signer: convert::searched(&signer),

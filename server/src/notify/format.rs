@@ -63,12 +63,13 @@ fn link(page: &Url, topic: Topic, team: &str) -> Url {
         Topic::Expiring => ("findings", ("state", "excepted")),
         Topic::Denials => ("events", ("result", "deny")),
         Topic::BreakGlass => ("events", ("result", "break-glass")),
-        Topic::Answers | Topic::Requests | Topic::SilentClusters | Topic::EnforcementEnded => {
-            return page.clone();
-        }
+        Topic::Answers | Topic::Requests => ("exceptions", ("status", "")),
+        Topic::SilentClusters => ("clusters", ("state", "stale")),
+        Topic::EnforcementEnded => return page.clone(),
     };
     let mut link = page.join(path).unwrap_or_else(|_| page.clone());
-    link.query_pairs_mut().extend_pairs([("team", team), filter]);
+    link.query_pairs_mut()
+        .extend_pairs([("team", team), filter].iter().filter(|(_, value)| !value.is_empty()));
     link
 }
 

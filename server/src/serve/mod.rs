@@ -119,6 +119,7 @@ async fn serve(
         metrics: metrics.clone(),
         signers: Arc::clone(&signers),
         issuers: Issuers::default(),
+        rechecks: crate::app::Rechecks::default(),
         session_lifetime: args.page.keep_session_for,
         address,
         pod: args.pod.clone(),

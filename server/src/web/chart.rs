@@ -1,36 +1,35 @@
 //! Charts, as inline SVG.
 
 use countersign_store::{Adoption, Counts};
+use jiff::ToSpan as _;
+use jiff::civil::Date;
 use maud::{Markup, html};
 
-const WIDTH: f64 = 1000.0;
-const HEIGHT: f64 = 150.0;
-const AXIS: f64 = 44.0;
+const HEIGHT: f64 = 100.0;
 /// With fewer days than this, columns do not grow wider.
-const FEWEST_DAYS: usize = 30;
+const FEWEST_DAYS: i32 = 30;
 
-/// One stacked column for each day.
+/// One stacked column for each day, at its place in time, so that a day with no record is a gap. The labels
+/// are outside the drawing, so that they keep their size on a narrow screen.
 pub(super) fn trend(days: &[Adoption]) -> Markup {
+    let dated =
+        Vec::from_iter(days.iter().filter_map(|day| Some((day.name.parse::<Date>().ok()?, &day.counts))));
+    let Some(((oldest, _), (last, _))) = dated.first().zip(dated.last()) else { return html! {} };
+    let width = FEWEST_DAYS.max((*last - *oldest).get_days() + 1);
+    let first = last.saturating_sub((width - 1).days());
     let most = days.iter().map(|day| day.counts.total).max().unwrap_or(0).max(1);
-    let step = (WIDTH - AXIS) / days.len().max(FEWEST_DAYS) as f64;
-    let x = |index: usize| AXIS + step * index as f64;
     html! {
-        svg.trend viewBox=(format!("0 -10 {WIDTH} {}", HEIGHT + 32.0)) role="img" aria-label="Workloads by state, for each day" {
-            @for (value, y) in [(most, 0.0), (0, HEIGHT)] {
-                line x1=(AXIS) x2=(WIDTH) y1=(y) y2=(y) {}
-                text x=(AXIS - 6.0) y=(y + 4.0) text-anchor="end" { (value) }
-            }
-            @for (index, day) in days.iter().enumerate() {
-                @for (state, count, start, size) in stack(&day.counts, most, HEIGHT) {
-                    rect class=(state) x=(x(index)) y=(HEIGHT - start - size) width=(step * 0.85) height=(size) {
-                        title { (day.name) ": " (count) " " (state) }
+        p.axis { span { (most) " workloads" } }
+        svg.trend viewBox=(format!("0 0 {width} {HEIGHT}")) preserveAspectRatio="none" role="img" aria-label="Workloads by state, for each day" {
+            @for (day, counts) in &dated {
+                @for (state, count, start, size) in stack(counts, most, HEIGHT) {
+                    rect class=(state) x=((*day - first).get_days()) y=(HEIGHT - start - size) width="0.85" height=(size) {
+                        title { (day) ": " (count) " " (state) }
                     }
-                }
-                @if (days.len() - 1 - index).is_multiple_of(days.len().max(FEWEST_DAYS).div_ceil(8)) {
-                    text x=(x(index) + step * 0.42) y=(HEIGHT + 17.0) text-anchor="middle" { (day.name.get(5..).unwrap_or_default()) }
                 }
             }
         }
+        p.axis { span { (first) } span { (first.saturating_add((width / 2).days())) } span { (last) } }
     }
 }
 

@@ -1,11 +1,27 @@
-//! What every page has. Links are relative, so that a proxy may serve them under any path.
+//! What every page has.
 
-use axum::response::Html;
+use axum::response::{Html, IntoResponse as _, Response};
+use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 
-use crate::app::access::Principal;
+use super::visit::Visit;
+use crate::app::access::{Principal, Right};
+
+const SECTIONS: [(&str, &str); 6] = [
+    ("./", "Overview"),
+    ("workloads", "Workloads"),
+    ("images", "Images"),
+    ("policies", "Policies"),
+    ("events", "Events"),
+    ("exceptions", "Exceptions"),
+];
 
 pub(super) fn document(title: &str, body: &Markup) -> Html<String> {
+    document_below("", title, body)
+}
+
+/// `home` leads from the page's address to the top.
+pub(super) fn document_below(home: &str, title: &str, body: &Markup) -> Html<String> {
     let document = html! {
         (DOCTYPE)
         html lang="en" {
@@ -13,7 +29,7 @@ pub(super) fn document(title: &str, body: &Markup) -> Html<String> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · Countersign" }
-                link rel="stylesheet" href="style.css";
+                link rel="stylesheet" href=(format!("{home}style.css"));
             }
             body { (body) }
         }
@@ -21,24 +37,20 @@ pub(super) fn document(title: &str, body: &Markup) -> Html<String> {
     Html(document.into_string())
 }
 
-pub(super) fn page(principal: &Principal, title: &str, content: &Markup) -> Html<String> {
+pub(super) fn page(visit: &Visit, title: &str, content: &Markup) -> Response {
     let body = html! {
         header {
             strong { "Countersign" }
-            nav { a href="." { "Adoption" } a href="findings" { "Findings" } a href="events" { "Events" } }
-            form method="post" action="logout" { span.muted #who { (who(principal)) } " " button { "Sign out" } }
+            nav aria-label="Sections" {
+                @for (address, name) in SECTIONS { a href=(address) aria-current=[(name == title).then_some("page")] { (name) } }
+                @if visit.may(Right::ViewFleet) { a href="audit" aria-current=[(title == "Audit").then_some("page")] { "Audit" } }
+            }
+            form method="post" action="logout" { span.muted #who { (who(&visit.principal)) } " " button { "Sign out" } }
         }
         main { h1 { (title) } (content) }
+        footer.muted { "As of " (Timestamp::now().strftime("%F %T UTC")) ", by each cluster's last report and each image's last check." }
     };
-    document(title, &body)
-}
-
-pub(super) fn findings_link(filter: &[(&str, &str)]) -> String {
-    link("findings", filter)
-}
-
-pub(super) fn link(page: &str, query: &[(&str, &str)]) -> String {
-    format!("{page}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
+    document(title, &body).into_response()
 }
 
 fn who(Principal { name, teams, .. }: &Principal) -> String {

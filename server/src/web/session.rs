@@ -9,8 +9,8 @@ use axum::middleware::Next;
 use axum::response::{AppendHeaders, IntoResponse as _, Redirect, Response};
 use cookie::{Cookie, SameSite};
 
-use super::sign_in;
 use super::transport::Origin;
+use super::{errors, sign_in};
 use crate::app::access::{NewSession, Principal, Right};
 use crate::app::{App, Result};
 
@@ -24,22 +24,40 @@ pub(super) async fn require(
     next: Next,
 ) -> Result<Response> {
     let Some(principal) = principal(&app, &origin, request.headers()).await? else {
-        let wanted = request.uri().path_and_query().map_or("", |wanted| wanted.as_str());
+        // A form cannot be sent again by a redirect.
+        let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
+        let wanted = wanted.map_or("", |wanted| wanted.as_str());
         return Ok(sign_in::form(&app, &origin, wanted.trim_start_matches('/'), None));
     };
     request.extensions_mut().insert(Arc::new(principal));
     Ok(next.run(request).await)
 }
 
-/// A browser says when another site has made it send a form.
-pub(super) async fn refuse_foreign_forms(request: Request, next: Next) -> Response {
-    let sender = request.headers().get("sec-fetch-site");
-    if request.method() == Method::POST
-        && sender.is_some_and(|sender| sender != "same-origin" && sender != "none")
-    {
-        return (StatusCode::FORBIDDEN, "This form was sent from another site.\n").into_response();
+pub(super) async fn refuse_foreign_forms(
+    Extension(origin): Extension<Origin>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if request.method() == Method::POST && !is_from_our_page(request.headers(), &origin) {
+        return errors::page(
+            StatusCode::FORBIDDEN,
+            "Not allowed",
+            "This form was sent from another site.",
+            "",
+        );
     }
     next.run(request).await
+}
+
+/// A browser says when another site has made it send a form. An older one at least names that site.
+fn is_from_our_page(headers: &HeaderMap, origin: &Origin) -> bool {
+    let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    if let Some(sender) = header("sec-fetch-site") {
+        return matches!(sender, "same-origin" | "none");
+    }
+    let Some(sender) = header("origin") else { return true };
+    let names_this_host = sender.split_once("://").is_some_and(|(_, host)| Some(host) == header("host"));
+    names_this_host || sender == origin.home.origin().ascii_serialization()
 }
 
 pub(super) async fn sign_out(

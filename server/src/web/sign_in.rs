@@ -12,8 +12,9 @@ use countersign_workload::text::shorten;
 use maud::html;
 use serde::{Deserialize, Serialize};
 
+use super::errors::sentence;
 use super::transport::Origin;
-use super::{layout, session};
+use super::{layout, links, session};
 use crate::app::access::{CodeFlow, NewSession};
 use crate::app::{App, Error, Result};
 
@@ -51,6 +52,10 @@ pub(super) struct ProviderAnswer {
 struct Pending {
     flow: CodeFlow,
     next: String,
+}
+
+pub(super) async fn page(State(app): State<Arc<App>>, Extension(origin): Extension<Origin>) -> Response {
+    (StatusCode::OK, form(&app, &origin, "", None)).into_response()
 }
 
 pub(super) async fn with_token(
@@ -109,7 +114,7 @@ pub(super) async fn finish(
 pub(super) fn form(app: &App, origin: &Origin, next: &str, problem: Option<&str>) -> Response {
     // The flow must begin at the address that it comes back to, or its cookie would not be there.
     let start = |provider| {
-        format!("{}{}", origin.home, layout::link("sign-in", &[("provider", provider), ("next", next)]))
+        format!("{}{}", origin.home, links::link("sign-in", &[("provider", provider), ("next", next)]))
     };
     let providers = app.providers_for_people();
     let body = html! {
@@ -126,7 +131,7 @@ pub(super) fn form(app: &App, origin: &Origin, next: &str, problem: Option<&str>
             }
         }
     };
-    (StatusCode::UNAUTHORIZED, layout::document("Sign in", &body)).into_response()
+    (StatusCode::UNAUTHORIZED, layout::document("Sign in", &html! { main { (body) } })).into_response()
 }
 
 async fn open_session(
@@ -140,14 +145,6 @@ async fn open_session(
     }
     app.finish_code_flow(flow, [&answer.state, &answer.code], answer.iss.as_deref(), &origin.redirect_uri())
         .await
-}
-
-fn sentence(error: &Error) -> String {
-    let mut text = format!("{error}.");
-    if let Some(first) = text.get_mut(..1) {
-        first.make_ascii_uppercase();
-    }
-    text
 }
 
 impl Origin {

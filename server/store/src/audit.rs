@@ -97,14 +97,21 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn audit(&self, since: Option<Timestamp>, limit: Option<u32>) -> Result<Vec<AuditEntry>> {
+    pub async fn audit(
+        &self,
+        since: Option<Timestamp>,
+        text: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Vec<AuditEntry>> {
         let query = sqlx::query_scalar!(
             r#"SELECT to_json(a) AS "row!: Json<AuditEntry>" FROM (
                    SELECT * FROM reporting.audit WHERE time >= coalesce($1, '-infinity'::timestamptz)
+                     AND ($3::text IS NULL OR strpos(lower(concat_ws(' ', actor, action, subject, message)), lower($3)) > 0)
                    ORDER BY time DESC, revision DESC LIMIT $2
                ) a"#,
             since.map(SqlTime) as _,
             limit.map(i64::from),
+            text,
         );
         self.rows(query).await
     }

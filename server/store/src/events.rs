@@ -61,6 +61,8 @@ pub struct EventFilter {
     pub name: Option<String>,
     /// This is part of an image's reference, in any case.
     pub image: Option<String>,
+    /// These are the kind and the whole name of one workload.
+    pub workload: Option<(String, String)>,
 }
 
 /// A place in the list of events, for reading the next page.
@@ -153,6 +155,7 @@ impl Store {
                  AND ($10::text IS NULL OR e.result = $10
                       OR ($10 = 'break-glass' AND e.result <> 'deny' AND e.findings @> '[{"exception": "break-glass"}]'))
                  AND ($11::text IS NULL OR strpos(lower(e.name || ' ' || e.workload_name), lower($11)) > 0)
+                 AND ($14::text IS NULL OR (e.workload_kind = $14 AND e.workload_name = $15))
                  AND (num_nonnulls($3::text, $12::text, $13::text) = 0 OR EXISTS (
                      SELECT FROM jsonb_to_recordset(e.findings) f(policy text, reason text, image text)
                      WHERE ($3 IS NULL OR policy = $3) AND ($12 IS NULL OR reason = $12)
@@ -173,6 +176,8 @@ impl Store {
             filter.name,
             filter.reason,
             filter.image,
+            filter.workload.as_ref().map(|(kind, _)| kind.as_str()),
+            filter.workload.as_ref().map(|(_, name)| name.as_str()),
         );
         let query = query.map(|row| ListedEvent {
             cluster: row.cluster,
@@ -193,6 +198,6 @@ impl Store {
                 findings: row.findings.0,
             },
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&mut *self.begin_listing().await?).await?)
     }
 }

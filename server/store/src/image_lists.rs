@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use sqlx::types::Json;
 use sqlx::{Postgres, Transaction};
 
+use crate::reports::Rows;
 use crate::time::SqlTime;
 use crate::{Filter, ImageSigner, OpenFinding, Result, State, Store};
 
@@ -15,6 +17,10 @@ pub struct ImageFilter {
     pub state: Option<String>,
     /// This is part of a signer's name, issuer or key id, in any case.
     pub signer: Option<String>,
+    /// This is part of REPOSITORY@DIGEST or of a tag, in any case. Only the list of images goes by it.
+    pub text: Option<String>,
+    /// This is the whole name of one image. Only the list of images goes by it.
+    pub image: Option<String>,
 }
 
 pub struct ListedImage {
@@ -29,6 +35,8 @@ pub struct ListedImage {
     /// None until its signatures have been looked for.
     pub looked_up: Option<Timestamp>,
     pub fault: Option<String>,
+    /// This many images match the filter, whatever the limit.
+    pub matches: i64,
 }
 
 /// The images of one repository, registry or signer. The states count images.
@@ -52,16 +60,20 @@ impl Store {
         let query = sqlx::query!(
             r#"WITH uses AS MATERIALIZED (
                    SELECT * FROM image_uses($1, $2, $3, $4, $5, $6)
+                   WHERE $9::text IS NULL OR image = $9
                ), page AS MATERIALIZED (
-                   SELECT image, sum(workloads)::bigint AS workloads
+                   SELECT image, sum(workloads)::bigint AS workloads, count(*) OVER () AS matches
                    FROM (SELECT DISTINCT image, image_set, workloads FROM uses) once
+                   WHERE $8::text IS NULL OR image IN (
+                       SELECT image FROM uses WHERE strpos(lower(image), lower($8)) > 0 OR strpos(lower(repository || ':' || tag), lower($8)) > 0
+                   )
                    GROUP BY 1 ORDER BY 2 DESC, image COLLATE "C" LIMIT $7
                ), listed AS (
-                   SELECT image, repository, digest, state, page.workloads, array_remove(array_agg(DISTINCT tag), NULL) AS tags,
+                   SELECT image, repository, digest, state, page.workloads, matches, array_remove(array_agg(DISTINCT tag), NULL) AS tags,
                           min(first_seen) AS first_seen, max(last_seen) AS last_seen, max(fault) AS fault
-                   FROM page JOIN uses USING (image) GROUP BY 1, 2, 3, 4, 5
+                   FROM page JOIN uses USING (image) GROUP BY 1, 2, 3, 4, 5, 6
                )
-               SELECT image AS "image!", state::text AS "state!", workloads AS "workloads!", tags AS "tags!", fault,
+               SELECT image AS "image!", state::text AS "state!", workloads AS "workloads!", tags AS "tags!", fault, matches AS "matches!",
                       first_seen AS "first_seen!: SqlTime", last_seen AS "last_seen: SqlTime", looked_up_at AS "looked_up?: SqlTime",
                       ARRAY(
                           SELECT DISTINCT to_jsonb(s) FROM present_signatures s WHERE (s.repository, s.digest) = (l.repository, l.digest)
@@ -78,8 +90,11 @@ impl Store {
             filter.state,
             filter.signer,
             limit.map(i64::from),
+            filter.text,
+            filter.image,
         );
         let query = query.map(|row| ListedImage {
+            matches: row.matches,
             image: row.image,
             tags: row.tags,
             signers: row.signers.into_iter().map(|Json(signer)| signer).collect(),
@@ -173,6 +188,14 @@ impl Store {
             limit.map(i64::from),
         );
         self.rows(query).await
+    }
+
+    pub(crate) async fn listed_rows<T: DeserializeOwned + Send + Unpin + 'static>(
+        &self,
+        query: Rows<'_, T>,
+    ) -> Result<Vec<T>> {
+        let rows = query.fetch_all(&mut *self.begin_listing().await?).await?;
+        Ok(rows.into_iter().map(|Json(row)| row).collect())
     }
 
     /// A plan for any filter would read every workload.

@@ -7,6 +7,7 @@
 //! `"name: Type"` is read as that type. An argument with `as` is sent as its own type, unchecked.
 
 mod audit;
+mod browse;
 mod clock;
 mod clusters;
 mod connections;
@@ -53,6 +54,7 @@ mod tokens;
 mod waves;
 
 pub use audit::{AuditEntry, AuditedChange, Author, BreakGlassGrant, PastException};
+pub use browse::{ClusterReport, ListedWorkload, ModeCount, PastRun, Trouble, WorkloadFilter};
 pub use clusters::{Cluster, ClusterId, Contact};
 pub use connections::in_time;
 pub use discovery::{InventoryReference, Lookup, SurveyedImage, SurveyedSet, SurveyedSignature};

@@ -124,13 +124,14 @@ impl Store {
         Ok(())
     }
 
-    /// Has these judged again, or with None all. Readiness waits for that.
-    pub async fn mark_jobs_behind(&self, ids: Option<&[i64]>) -> Result<()> {
+    /// Has those judged again that have one of these ids, and this repository. Readiness waits for that.
+    pub async fn mark_jobs_behind(&self, ids: Option<&[i64]>, repository: Option<&str>) -> Result<()> {
         let query = sqlx::query!(
             "UPDATE past_jobs SET due = now(), stamp = NULL, version = version + 1 WHERE id = ANY(ARRAY(
                  SELECT id FROM recurring_jobs WHERE $1::bigint[] IS NULL OR id = ANY($1) FOR UPDATE SKIP LOCKED
-             ))",
+             )) AND ($2::text IS NULL OR repository = $2)",
             ids,
+            repository,
         );
         query.execute(&self.pool).await?;
         Ok(())

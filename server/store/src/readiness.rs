@@ -38,13 +38,14 @@ pub struct OpenResult {
 }
 
 impl Store {
-    pub async fn readiness(&self, policy: Option<&str>) -> Result<Vec<Readiness>> {
+    pub async fn readiness(&self, policy: Option<&str>, cluster: Option<&str>) -> Result<Vec<Readiness>> {
         let query = sqlx::query_scalar!(
             r#"SELECT to_json(r) AS "row!: Json<Readiness>" FROM reporting.readiness r
-               WHERE $1::text IS NULL OR policy = $1 ORDER BY policy, cluster"#,
+               WHERE ($1::text IS NULL OR policy = $1) AND ($2::text IS NULL OR cluster = $2) ORDER BY policy, cluster"#,
             policy,
+            cluster,
         );
-        self.rows(query).await
+        self.listed_rows(query).await
     }
 
     /// Returns each policy and cluster, and whether it is ready there. That is much less work than the reasons.

@@ -157,10 +157,7 @@ impl Store {
             state,
             limit.map(i64::from),
         );
-        let mut transaction = self.begin_listing().await?;
-        let rows = query.fetch_all(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(rows.into_iter().map(|Json(finding)| finding).collect())
+        self.listed_rows(query).await
     }
 
     /// Pairs each of these exceptions with each team that relies on it now.

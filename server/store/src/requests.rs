@@ -98,18 +98,22 @@ impl Store {
         &self,
         name: Option<&str>,
         teams: Option<&[String]>,
-        limit: Option<u32>,
+        most_closed: Option<u32>,
     ) -> Result<Vec<StoredRequest>> {
         let query = sqlx::query_scalar!(
-            r#"SELECT to_json(r) AS "row!: Json<StoredRequest>" FROM (
+            r#"WITH matching AS (
                    SELECT name, team, body, expires, requester, requester_id, requested_at, answered_by, answer,
                           CASE WHEN status = 'pending' AND expires <= now() THEN 'lapsed' ELSE status END AS status
                    FROM exception_requests WHERE ($1::text IS NULL OR name = $1) AND ($2::text[] IS NULL OR team = ANY($2))
+               )
+               SELECT to_json(r) AS "row!: Json<StoredRequest>" FROM (
+                   SELECT * FROM matching WHERE status = 'pending'
+                   UNION ALL (SELECT * FROM matching WHERE status <> 'pending' ORDER BY requested_at DESC LIMIT $3)
                ) r
-               ORDER BY status <> 'pending', requested_at DESC LIMIT $3"#,
+               ORDER BY status <> 'pending', requested_at DESC"#,
             name,
             teams,
-            limit.map(i64::from),
+            most_closed.map(i64::from),
         );
         self.rows(query).await
     }

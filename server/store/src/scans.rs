@@ -186,7 +186,7 @@ impl Store {
     /// Returns how many workloads are to be scanned again.
     pub async fn request_rescan(&self, repository: Option<&str>) -> Result<u64> {
         let (clusters, round) = in_time(self.begin_rescan(repository)).await?;
-        in_time(self.mark_jobs_behind(None)).await?;
+        in_time(self.mark_jobs_behind(None, repository)).await?;
         let mut count = 0;
         // A cluster at a time, so that no transaction holds every workload.
         for cluster in clusters {

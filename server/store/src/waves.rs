@@ -19,6 +19,7 @@ pub struct WaveStatus {
     pub late_since: Option<Timestamp>,
     pub clusters: Vec<String>,
     pub enforcing: Vec<String>,
+    pub awaits_approval: bool,
     /// The plan has it wait for these.
     pub conditions: Vec<String>,
     pub holdups: Vec<Holdup>,

@@ -22,6 +22,34 @@ spec:
     - {name: prod, clusterSelector: {matchLabels: {env: prod}}, grandfather: 30d, approval: true}
 ";
 
+/// Each has its applications, and how many of them are signed.
+const TEAMS: [(&str, &str, usize); 4] = [
+    ("checkout", "basket coupons gateway", 3),
+    ("logistics", "routes tracking labels depots", 1),
+    ("payments", "ledger cards fraud", 2),
+    ("search", "indexer ranker", 2),
+];
+const SECOND_POLICY: &str = "\
+apiVersion: policy.sigstore.dev/v1beta1
+kind: ClusterImagePolicy
+metadata: {name: teams}
+spec: {mode: warn, images: [{glob: REGISTRY/teams/**}], authorities: [{key: {data: KEY}}]}
+";
+const SECOND_WAVES: &str = "\
+apiVersion: countersign.dev/v1
+kind: Rollout
+metadata: {name: teams}
+spec:
+  waves:
+    - {name: staging, clusterSelector: {matchLabels: {env: staging}}, soak: 3d}
+    - {name: prod, grandfather: 30d, approval: true}
+";
+/// On each earlier day, a little less passed than does now.
+const HISTORY: &str = "INSERT INTO adoption_days
+    SELECT (now() AT TIME ZONE 'UTC')::date - ago, dimension, name, total, passing - passing * ago / 45, failing + passing * ago / 45,
+           excepted, uncovered, unknown
+    FROM reporting.adoption, generate_series(1, 29) ago ON CONFLICT DO NOTHING";
+
 /// Fields are dropped in order, so each part stops before what it depends on.
 struct Demo {
     _shims: [Shim; 2],
@@ -31,7 +59,8 @@ struct Demo {
     signed: Image,
     unsigned: Image,
     registry: Registry,
-    _postgres: Postgres,
+    database: String,
+    postgres: Postgres,
 }
 
 fn main() -> ExitCode {
@@ -39,7 +68,11 @@ fn main() -> ExitCode {
     let run = || {
         let demo = Demo::start()?;
         demo.tell()?;
-        if keep { demo.wait_for_interrupt() } else { Ok(()) }
+        if keep {
+            demo.fill()?;
+            demo.wait_for_interrupt()?;
+        }
+        anyhow::Ok(())
     };
     match run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -57,9 +90,11 @@ impl Demo {
         }
         say("Starting Postgres, a registry and the Countersign service");
         let (postgres, registry) = (Postgres::start()?, Registry::start()?);
-        let database = format!("--database-url={}", postgres.new_database()?);
-        let service =
-            Service::start(&[&database, &format!("--insecure-registry={}", registry.address)], None)?;
+        let database = postgres.new_database()?;
+        let service = Service::start(
+            &[&format!("--database-url={database}"), &format!("--insecure-registry={}", registry.address)],
+            None,
+        )?;
 
         say("Starting two Kubernetes API servers, staging and prod");
         let (staging, prod) = std::thread::scope(|scope| {
@@ -87,7 +122,7 @@ impl Demo {
         };
         let shims = [join("staging", &staging)?, join("prod", &prod)?];
         let clusters = [("staging", staging), ("prod", prod)];
-        Ok(Self { _shims: shims, service, clusters, signer, signed, unsigned, registry, _postgres: postgres })
+        Ok(Self { _shims: shims, service, clusters, signer, signed, unsigned, registry, database, postgres })
     }
 
     fn tell(&self) -> anyhow::Result<()> {
@@ -160,6 +195,40 @@ impl Demo {
             self.service.http_address
         ));
         Ok(())
+    }
+
+    /// Gives every page something to show.
+    fn fill(&self) -> anyhow::Result<()> {
+        say("\nAdding more teams, a second policy with waves, a request, and a made-up month of history");
+        let run =
+            |command: &str, input: &str| self.service.cli(&Vec::from_iter(command.split(' ')), input)?.ok();
+        let next = SECOND_POLICY
+            .replace("REGISTRY", &self.registry.address.to_string())
+            .replace("KEY", &format!("{:?}", self.signer.public_key));
+        run("apply -f -", &next)?;
+        for (team, apps, signed) in TEAMS {
+            let images = apps.split(' ').map(|app| self.registry.push(&format!("teams/{team}/{app}"), "v1"));
+            let images = images.collect::<anyhow::Result<Vec<_>>>()?;
+            images.iter().take(signed).try_for_each(|image| self.signer.sign(image, Format::Legacy))?;
+            for (_, cluster) in &self.clusters {
+                cluster.allow_pods_in(team)?;
+                cluster.kubectl(&["label", "namespace", team, &format!("team={team}")], "")?.ok()?;
+                for (app, image) in apps.split(' ').zip(&images) {
+                    cluster
+                        .kubectl(
+                            &["--namespace", team, "create", "deployment", app, "--image", &image.tagged()],
+                            "",
+                        )?
+                        .ok()?;
+                }
+            }
+        }
+        run("token add dana --role viewer --team payments --out dana.yaml", "")?;
+        let request = "--config dana.yaml exceptions request --policy teams -n payments --workload Deployment/fraud --reason vendor-image --expires 14d";
+        wait_for("the namespace", || run(request, "").ok())?;
+        run("rescan --wait", "")?;
+        run("apply -f -", SECOND_WAVES)?;
+        self.postgres.query(&self.database, HISTORY).map(drop)
     }
 
     fn await_status(&self, part: &str) -> anyhow::Result<()> {

@@ -84,16 +84,31 @@ const CALLS: &[(&str, &[&str])] = &[
 /// Every route, and who may get it. The forms answer no GET.
 const ROUTES: &[(&str, &[&str])] = &[
     ("/", VIEWERS),
+    ("/answer-request", NOBODY),
+    ("/approve-wave", NOBODY),
+    ("/audit", FLEET_VIEWERS),
     ("/callback", NOBODY),
+    ("/check-again", NOBODY),
+    ("/cluster", VIEWERS),
+    ("/clusters", VIEWERS),
     ("/events", VIEWERS),
+    ("/exceptions", VIEWERS),
     ("/findings", VIEWERS),
     ("/healthz", ANYONE),
-    ("/login", NOBODY),
+    ("/image", VIEWERS),
+    ("/images", VIEWERS),
+    ("/login", ANYONE),
     ("/logout", NOBODY),
     ("/metrics", ANYONE),
+    ("/policies", VIEWERS),
+    ("/policy", VIEWERS),
     ("/readyz", ANYONE),
+    ("/request-exception", NOBODY),
     ("/sign-in", NOBODY),
     ("/style.css", ANYONE),
+    ("/teams", VIEWERS),
+    ("/workload", VIEWERS),
+    ("/workloads", VIEWERS),
 ];
 
 fn token_in(fleet: &Fleet, file: &str) -> String {
@@ -153,7 +168,9 @@ fn every_call_and_page_admits_exactly_its_roles() {
         }
         let cookie = fleet.cookie_for(token);
         for (path, allowed) in ROUTES {
-            assert_eq!(fleet.open(path, &cookie).status.is_success(), may(allowed), "{caller} at {path}");
+            // A page of one thing is asked for none.
+            let is_let_in = matches!(fleet.open(path, &cookie).status.as_u16(), 200 | 404);
+            assert_eq!(is_let_in, may(allowed), "{caller} at {path}");
         }
     }
 

@@ -204,7 +204,7 @@ fn each_alert_has_a_test_that_passes_and_an_entry_in_the_runbook() {
     assert!(alerts.len() >= 7, "{alerts:?}");
     for alert in alerts {
         assert_contains(&read("deploy/alerts.test.yaml"), &format!("alertname: {alert}\n"));
-        assert_contains(&read("docs/runbook.md"), &format!("## {alert}\n"));
+        assert_contains(&read("docs/operations/runbook.md"), &format!("## {alert}\n"));
     }
     let words = rules.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     words

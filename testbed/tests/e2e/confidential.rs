@@ -144,7 +144,7 @@ fn what_a_viewer_can_call(fleet: &Fleet, image: &str) -> Vec<(String, String)> {
         texts.push((command.to_owned(), output.stdout + &output.stderr));
     }
     let page = fleet.signed_in_page();
-    for path in ["/", "/findings", "/findings?state=unknown"] {
+    for path in ["/", "/workloads", "/events", "/audit", "/images", "/exceptions"] {
         texts.push((format!("the page {path}"), http::page(&format!("{}{path}", page.url)).unwrap()));
     }
     texts

@@ -99,15 +99,6 @@ fn lines(rows: impl Iterator<Item = Vec<String>>) -> BTreeSet<String> {
     rows.map(|row| row[..7].join(" ")).collect()
 }
 
-/// The text between the tags.
-fn text_of(dom: &str) -> String {
-    dom.split('<')
-        .filter_map(|part| part.split_once('>'))
-        .flat_map(|(_, text)| text.split_whitespace())
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 #[test]
 fn the_command_line_the_page_the_metrics_and_grafana_agree_with_a_count_of_our_own() {
     let vendor = json!({"policy": "signed", "reason": "The vendor signs from its next release", "expires": hours_ago(-48), "images": ["**/vendor"]});
@@ -168,13 +159,8 @@ fn the_command_line_the_page_the_metrics_and_grafana_agree_with_a_count_of_our_o
     }
     assert_eq!(fleet.json("findings").as_array().unwrap().len(), findings);
     assert_eq!(grafana::sql_panel(&fleet.database, "containers.json", "Open findings").len(), findings);
-    assert_eq!(
-        browse(&format!("{}/findings", page.url), &["--dump-dom"])
-            .unwrap()
-            .matches("<td class=\"wide\">")
-            .count(),
-        findings
-    );
+    let listed = browse(&format!("{}/findings", page.url), &["--dump-dom"]).unwrap();
+    assert_eq!(listed.matches("pill failing").count(), findings);
     assert_eq!(
         fleet.sql("SELECT workloads, fixes FROM reporting.images_to_sign"),
         format!("{findings}|{findings}")
@@ -238,6 +224,7 @@ fn the_page_needs_a_token_and_is_clear_when_empty() {
         let status = |cookie: &str| {
             http::send(client.get(format!("{url}{path}")).header("cookie", cookie)).unwrap().status.as_u16()
         };
-        assert_eq!([status(&cookie), status(&cookie.replace(&admin, &cluster)), status("")], [200, 401, 401]);
+        let token_as_cookie = format!("{}={admin}", cookie.split_once('=').unwrap().0);
+        assert_eq!([status(&cookie), status(&token_as_cookie), status("")], [200, 401, 401]);
     }
 }

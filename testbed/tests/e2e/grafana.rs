@@ -128,7 +128,8 @@ impl Prometheus {
     /// A misspelt metric or label is no error to Prometheus, so this looks for those too.
     fn assert_answers(&self, query: &str) {
         let answer = self.series(&query.replace("$__rate_interval", "1m"));
-        let manual = fs::read_to_string(tools::repository_root().join("docs/telemetry.md")).unwrap();
+        let manual =
+            fs::read_to_string(tools::repository_root().join("docs/operations/telemetry.md")).unwrap();
         let words = query.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
         for metric in words.filter(|word| word.starts_with("countersign_")) {
             if self.series(metric).is_empty() {
@@ -136,7 +137,10 @@ impl Prometheus {
                     || metric.ends_with("_total")
                     || metric == ABSENT_UNTIL_USED;
                 assert!(may_be_absent, "the service does not serve {metric}");
-                assert!(manual.contains(&format!("`{metric}`")), "docs/telemetry.md lacks {metric}");
+                assert!(
+                    manual.contains(&format!("`{metric}`")),
+                    "docs/operations/telemetry.md lacks {metric}"
+                );
             } else if !metric.ends_with("_total") {
                 assert!(!answer.is_empty(), "{query} has no series");
             }

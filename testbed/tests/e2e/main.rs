@@ -56,4 +56,5 @@ mod teams;
 mod telemetry;
 mod trust;
 mod waves;
+mod web;
 mod workloads;

@@ -143,7 +143,7 @@ fn the_readme_ends_with_a_policy_that_enforces() {
 
 #[test]
 fn the_guide_goes_from_warn_to_enforce_and_back() {
-    let fleet = follow("docs/warn-to-enforce.md", &[]);
+    let fleet = follow("docs/guides/warn-to-enforce.md", &[]);
     let actions = fleet.sql("SELECT string_agg(action, ', ' ORDER BY number) FROM revisions");
     assert_eq!(
         actions,
@@ -154,7 +154,7 @@ fn the_guide_goes_from_warn_to_enforce_and_back() {
 
 #[test]
 fn the_first_day_ends_with_a_policy_that_fits() {
-    let fleet = follow_after("docs/first-day.md", &[SIGSTORE.document()], |fleet, _, web| {
+    let fleet = follow_after("docs/guides/first-day.md", &[SIGSTORE.document()], |fleet, _, web| {
         let signer = SIGSTORE.ca.issue(Leaf::default());
         signer.sign(web, Bundle).unwrap();
         SIGSTORE.notarise(fleet, web, &signer, Proofs::logged());
@@ -168,7 +168,7 @@ fn the_first_day_ends_with_a_policy_that_fits() {
 #[test]
 fn a_rotated_or_leaked_key_is_replaced_and_all_can_restart() {
     let enforcing = policy("signed", "enforce", "127.0.0.1:*/acme/web", key(&RELEASE));
-    for page in ["docs/rotate-a-key.md", "docs/leaked-key.md"] {
+    for page in ["docs/guides/rotate-a-key.md", "docs/guides/leaked-key.md"] {
         let fleet = follow_after(page, std::slice::from_ref(&enforcing), run_a_pod);
         fleet.await_failing(&[]);
         assert_eq!(
@@ -181,7 +181,7 @@ fn a_rotated_or_leaked_key_is_replaced_and_all_can_restart() {
 
 #[test]
 fn an_audit_is_answered() {
-    let fleet = follow_after("docs/audit.md", &[signed("warn")], run_a_pod);
+    let fleet = follow_after("docs/guides/audit.md", &[signed("warn")], run_a_pod);
     assert_contains(&std::fs::read_to_string(fleet.service.home().join("ran.csv")).unwrap(), "\"migrate\"");
 }
 
@@ -198,7 +198,7 @@ fn a_team_signs_in_sees_what_fails_checks_a_manifest_and_asks_for_time() {
         "login" => Output { code: Some(0), stdout: fleet.log_in(), stderr: String::new() },
         _ => fleet.cli_with(&[("COUNTERSIGN_CONFIG", "countersign.yaml".to_owned())], command),
     };
-    let fleet = follow_as("docs/for-teams.md", &[signed("warn")], prepare, developer);
+    let fleet = follow_as("docs/guides/for-teams.md", &[signed("warn")], prepare, developer);
     assert_eq!(fleet.json("exceptions requests")[0]["requester"], "sso:alice@acme.test");
 }
 
@@ -217,7 +217,7 @@ fn a_pull_request_previews_and_its_merge_applies() {
             command,
         )
     };
-    let fleet = follow_as("docs/gitops.md", &[], prepare, job);
+    let fleet = follow_as("docs/guides/gitops.md", &[], prepare, job);
     fleet.await_failing(&["prod/legacy"]);
     let unmerged =
         fleet.cli_with(&github.job("pull_request"), "--config countersign.yaml delete policy signed");
@@ -231,7 +231,10 @@ fn a_pull_request_previews_and_its_merge_applies() {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let root = tools::repository_root();
-    let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let folders =
+        ["docs", "docs/guides", "docs/reference", "docs/operations"].map(|folder| root.join(folder));
+    let docs =
+        folders.iter().flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
     let anchor = |line: &str| {
         line.trim_start_matches('#')
             .trim()

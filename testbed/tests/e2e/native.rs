@@ -90,7 +90,7 @@ fn a_policy_that_the_cluster_refuses_keeps_its_webhook_and_fails_doctor() {
     };
     assert_eq!(modes(), ["refused"; 3]);
     assert_eq!(fleet.json("findings")[0]["mode"], "refused");
-    let page = http::page(&fleet.signed_in_page().url).unwrap();
+    let page = fleet.open("/cluster?name=prod", &fleet.cookie_of(None)).text();
     assert!(page.contains(">refused<") && !page.contains(">enforce<"), "{page}");
 
     assert_no_gap(&cluster, &tenant, || {

@@ -1,5 +1,6 @@
 //! A large fleet, beside one a tenth its size.
 
+mod images;
 mod reading;
 
 use std::time::{Duration, Instant};
@@ -12,8 +13,8 @@ use super::size::FleetSize;
 use crate::lab::usage::Usage;
 use crate::lab::{Central, Lab};
 use crate::report::{Figure, Row, Target, progress};
-use crate::simulated::Fleet;
 use crate::simulated::made_up::Inventory;
+use crate::simulated::{self, Fleet};
 
 /// Events are spread over most of the time for which they are kept.
 const HISTORY: SignedDuration = SignedDuration::from_hours(29 * 24);
@@ -61,6 +62,12 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
             ),
     ];
     progress("  reading");
+    for Grown { central, .. } in [&large, &small] {
+        simulated::await_scan(|| Ok(central.count("SELECT count(*) FROM sightings")?.try_into()?))?;
+        // A month of events came in minutes, and autovacuum has not had its month.
+        central.execute("VACUUM ANALYZE")?;
+    }
+    rows.extend(images::run(size, [&large.central, &small.central])?);
     rows.extend(reading::run(lab, size, [&large.central, &small.central])?);
     let peak = Figure::Mebibytes(Usage::of(large.central.service()?.process()?)?.peak_memory);
     let work = format!("Service memory at its peak in all that, {} shims", size.fleet.clusters);

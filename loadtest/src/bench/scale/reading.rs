@@ -14,13 +14,52 @@ use crate::load::{Latencies, block_on};
 use crate::report::{Figure, Row, Target};
 use crate::simulated::made_up::POLICY;
 
+/// `IMAGE` stands for the image that most workloads have.
+const PAGES: [&str; 18] = [
+    "/",
+    "/workloads",
+    "/workloads?state=failing",
+    "/workloads?team=team-0&state=failing",
+    "/workloads?q=service-999",
+    "/workload?cluster=cluster-0000&namespace=namespace-0&kind=Deployment&name=service-0",
+    "/images",
+    "/images?q=no-such-image",
+    "/image?image=IMAGE",
+    "/teams",
+    "/clusters",
+    "/cluster?name=cluster-0000",
+    "/policies",
+    "/policy?name=signed",
+    "/events",
+    "/events?q=service-99",
+    "/exceptions",
+    "/audit",
+];
+const TEAM_PAGES: [&str; 4] = ["/", "/workloads?state=failing", "/images", "/events"];
 const GROWTH: Target = Target::AtMost(3.0);
 const PROMOTE_ROUNDS: usize = 3;
 
+/// What the pages of one fleet are asked for with.
+struct Visitor {
+    image: String,
+    team_token: String,
+}
+
+impl Visitor {
+    fn of(central: &Central) -> anyhow::Result<Self> {
+        let service = central.service()?;
+        let cli = |command: &str| service.cli(&Vec::from_iter(command.split(' ')), "")?.ok();
+        let images: serde_json::Value = serde_json::from_str(&cli("images --limit 1 -o json")?)?;
+        let image =
+            images.pointer("/0/image").and_then(|image| image.as_str()).context("no image is listed")?;
+        cli("token add team-0 --role viewer --team team-0 --out team-0.yaml")?;
+        let team_token = countersign_client::Access::read(&service.home().join("team-0.yaml"))?.token;
+        Ok(Self { image: image.to_owned(), team_token })
+    }
+}
+
 /// `centrals` are the large fleet's and the small one's.
 pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Vec<Row>> {
-    // A month of events came in minutes, and autovacuum has not had its month.
-    centrals.iter().try_for_each(|central| central.execute("VACUUM ANALYZE"))?;
     let reader = |central: &Central| {
         let url = grafana::reader_of(&lab.postgres, &central.database_url)?;
         block_on(async { Ok(PgPoolOptions::new().test_before_acquire(false).connect(&url).await?) })
@@ -48,9 +87,21 @@ pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Ve
             grafana::sql_queries(&dashboard).into_iter().map(time_query).collect::<Result<Vec<_>, _>>()?;
         groups.push((name, format!("Queries of the {name} dashboard"), parts));
     }
-    let time_page = |path| compare(&format!("page {path}"), size.rounds, &|central, _| page(central, path));
-    let pages = ["/", "/findings", "/findings?cluster=cluster-0000"].into_iter().map(time_page);
-    groups.push(("pages", "Web pages".to_owned(), pages.collect::<Result<_, _>>()?));
+    let visitors = [Visitor::of(large)?, Visitor::of(small)?];
+    let open = |central: &Central, path: &str, as_team: bool| {
+        let [of_large, of_small] = &visitors;
+        let visitor = if std::ptr::eq(central, large) { of_large } else { of_small };
+        let token = if as_team { &visitor.team_token } else { &central.admin.access.token };
+        page(central, &path.replace("IMAGE", &visitor.image), token)
+    };
+    for (id, work, paths, as_team) in
+        [("pages", "Web pages", &PAGES[..], false), ("team-pages", "A team's web pages", &TEAM_PAGES, true)]
+    {
+        let time_page = |path: &&str| {
+            compare(&format!("{id} {path}"), size.rounds, &|central, _| open(central, path, as_team))
+        };
+        groups.push((id, work.to_owned(), paths.iter().map(time_page).collect::<Result<_, _>>()?));
+    }
 
     let mut rows = Vec::new();
     for (id, work, parts) in groups {
@@ -61,7 +112,7 @@ pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Ve
             &format!("scale-{id}-slowest"),
             format!("{work}, the slowest"),
             slowest,
-            Target::AtMost(1.0),
+            Target::AtMost(if id.ends_with("pages") { 0.3 } else { 1.0 }),
         ));
     }
     for (id, work, clusters) in [
@@ -83,9 +134,9 @@ fn query(reader: &PgPool, sql: &str) -> anyhow::Result<()> {
     })
 }
 
-fn page(central: &Central, path: &str) -> anyhow::Result<()> {
+fn page(central: &Central, path: &str, token: &str) -> anyhow::Result<()> {
     let url = format!("http://{}{path}", central.service()?.http_address);
-    let reply = http::send(http::client(None)?.get(url).bearer_auth(&central.admin.access.token))?;
+    let reply = http::send(http::client(None)?.get(url).bearer_auth(token))?;
     ensure!(reply.status.is_success(), "it answered {}", reply.status);
     Ok(())
 }

@@ -56,9 +56,8 @@ impl App {
         }
         self.fleet.catch_up().await;
         let (team, clusters) = view.team_and_clusters(&request.namespace, &request.clusters).await?;
-        let waiting =
-            self.store.requests(None, Some(std::slice::from_ref(&team)), Some(MAX_WAITING as u32)).await?;
-        if waiting.iter().filter(|earlier| earlier.status == RequestStatus::Pending).count() >= MAX_WAITING {
+        let waiting = self.store.requests(None, Some(std::slice::from_ref(&team)), Some(0)).await?;
+        if waiting.len() >= MAX_WAITING {
             return Err(Error::input(format!(
                 "{team} has {MAX_WAITING} requests waiting; have those answered first"
             )));
@@ -162,12 +161,23 @@ impl App {
 impl View<'_> {
     /// Those that wait come first, and then the newest.
     pub async fn requests(&self, limit: Option<u32>) -> Result<Vec<ListedRequest>> {
-        self.store.requests(None, self.teams(), limit).await?.into_iter().map(listed).collect()
+        let mut requests = self.waiting_requests(limit).await?;
+        requests.truncate(limit.map_or(usize::MAX, |limit| limit as usize));
+        Ok(requests)
+    }
+
+    /// Lists all that wait, and then as many of the newest others as `most_closed` allows.
+    pub async fn waiting_requests(&self, most_closed: Option<u32>) -> Result<Vec<ListedRequest>> {
+        self.store.requests(None, self.teams(), most_closed).await?.into_iter().map(listed).collect()
     }
 
     /// Returns whose a namespace is, and in which clusters. The same name may be another team's elsewhere,
     /// so an Exception that is asked for always names its clusters.
-    async fn team_and_clusters(&self, namespace: &str, asked: &[String]) -> Result<(String, Vec<String>)> {
+    pub(in crate::app) async fn team_and_clusters(
+        &self,
+        namespace: &str,
+        asked: &[String],
+    ) -> Result<(String, Vec<String>)> {
         let snapshot = self.fleet.now();
         let mut found = self.app.namespaces_named(&snapshot, &[storable(namespace)]).await?;
         found.retain(|found| asked.is_empty() || asked.contains(&found.cluster.name));

@@ -68,7 +68,7 @@ impl App {
         let outdated: Vec<i64> =
             judged.iter().filter(is_outdated).map(|job| job.remembered.standing.id).collect();
         if policy.background && !outdated.is_empty() {
-            self.store.mark_jobs_behind(Some(&outdated)).await?;
+            self.store.mark_jobs_behind(Some(&outdated), None).await?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Follows docs/install.md on a real node, from the images to an uninstall.
+//! Follows docs/operations/install.md on a real node, from the images to an uninstall.
 //!
 //! With `COUNTERSIGN_UPGRADE_FROM=FOLDER`, it installs the release in that folder and upgrades to this
 //! build. The folder has `bin/` and `deploy/helm/`, as an archive of `cargo xtask dist` does.

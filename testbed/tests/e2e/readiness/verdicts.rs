@@ -27,8 +27,8 @@ fn a_moved_tag_shows_by_itself_and_every_reader_says_what_promote_does() {
         eventually("the gauge", || fleet.metric("policy_ready", &labels) == u64::from(is_ready));
         let panel = crate::grafana::sql_panel(&fleet.database, "adoption.json", "Readiness").remove(0);
         assert_eq!(panel[3..5], [if is_ready { "ready" } else { "not ready" }, &reasons.join("; ")]);
-        let dom = browse(&page.url, &["--dump-dom"]).unwrap();
-        assert_contains(&dom, if is_ready { ">ready</a>" } else { ">not ready</a>" });
+        let dom = browse(&format!("{}/policy?name=signed", page.url), &["--dump-dom"]).unwrap();
+        assert_contains(&dom, if is_ready { ">ready</span>" } else { ">not ready</span>" });
         reasons.iter().for_each(|reason| assert_contains(&dom, reason));
     };
     assert_eq!(findings(&fleet), ["old no-signature running warn"]);

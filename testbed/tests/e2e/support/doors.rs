@@ -96,3 +96,20 @@ pub fn cookies_of(reply: &http::Reply) -> Vec<String> {
 pub fn is_refused(reply: &str) -> bool {
     reply.contains("Code: Unauthenticated") || reply.contains("Code: PermissionDenied")
 }
+
+/// The text between the tags.
+pub fn text_of(dom: &str) -> String {
+    dom.split('<')
+        .filter_map(|part| part.split_once('>'))
+        .flat_map(|(_, text)| text.split_whitespace())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+impl Fleet {
+    /// The cookie of a session of the config with this name, or else of the admin's.
+    pub fn cookie_of(&self, config: Option<&str>) -> String {
+        let path = config.map_or_else(|| self.service.admin_file(), |name| self.service.home().join(name));
+        self.cookie_for(&Access::read(&path).unwrap().token)
+    }
+}

@@ -149,10 +149,31 @@ fn walk(fleet: &Fleet, token: &str, other: &str) -> Answers {
         }
     }
     let cookie = fleet.cookie_for(token);
+    let image = fleet.json(&format!("images --team {other}"));
+    let image = image.pointer("/0/image").and_then(Value::as_str).unwrap_or("none");
+    for (title, path) in [
+        (
+            "its workload",
+            format!("/workload?cluster=shared&namespace={other}-ns&kind=Deployment&name={other}-web"),
+        ),
+        (
+            "its denied workload",
+            format!("/workload?cluster=shared&namespace={other}-ns&kind=Deployment&name={other}-new"),
+        ),
+        ("its image", format!("/image?image={image}")),
+        ("its policy", format!("/policy?name={other}-policy")),
+        ("its cluster", format!("/cluster?name={other}-cluster")),
+        ("the common policy", "/policy?name=signed".to_owned()),
+        ("the common cluster", "/cluster?name=shared".to_owned()),
+    ] {
+        note(title.to_owned(), fleet.open(&path, &cookie).text());
+    }
     // Metrics need no token, and are for the operator's network alone.
     for route in routes().into_iter().filter(|route| route != "/metrics") {
         let queries = guesses(fleet, other).into_iter().map(|(field, value)| format!("{field}={value}"));
-        for query in queries.chain(["", "state=excepted", "result=break-glass"].map(str::to_owned)) {
+        for query in queries
+            .chain(["", "state=excepted", "result=break-glass", "q=zz", "format=csv"].map(str::to_owned))
+        {
             let path = format!("{route}?{query}");
             note(path.clone(), fleet.open(&path, &cookie).text());
         }
@@ -174,7 +195,9 @@ fn without_times(answer: &str) -> String {
 /// What was asked for may come back, and nothing else of the other team.
 fn assert_unmarked(answers: &Answers, marker: &str) {
     for (question, (given, answer)) in answers {
-        let mut words = answer.split(|c: char| !c.is_alphanumeric() && c != '-');
+        // A link gives what was asked for with its `=` encoded.
+        let decoded = answer.replace("%3D", "=");
+        let mut words = decoded.split(|c: char| !c.is_alphanumeric() && c != '-');
         let is_echo = |word: &str| !given.is_empty() && question.contains(word);
         let leak = words.find(|word| word.contains(marker) && !is_echo(word));
         assert_eq!(leak, None, "{question} gave {answer}");

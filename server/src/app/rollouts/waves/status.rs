@@ -23,21 +23,33 @@ const PATIENCE: Duration = super::LEASE.saturating_mul(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl View<'_> {
-    /// A team is shown the waves for its clusters, with its own workloads.
+    /// Whoever has just made a change expects to see it, so this waits for the status to catch up.
     pub async fn waves(&self, policy: Option<&str>) -> Result<Vec<WaveStatus>> {
         self.fleet.catch_up().await;
         let snapshot = self.fleet.now();
-        let visible = self.policies().await?;
-        let mut policies = Plan::policies(&snapshot);
-        policies.retain(|name| visible.has(name) && policy.is_none_or(|asked| asked == *name));
-        if policies.is_empty() {
-            return policy.map_or(Ok(Vec::new()), |name| Err(Error::NoWaves(storable(name))));
-        }
-        // Whoever has just made a change expects to see it.
         let give_up = Instant::now() + PATIENCE;
-        while self.store.revision_of_waves().await? < snapshot.revision && Instant::now() < give_up {
+        while !Plan::policies(&snapshot).is_empty()
+            && self.store.revision_of_waves().await? < snapshot.revision
+            && Instant::now() < give_up
+        {
             sleep(POLL_INTERVAL).await;
         }
+        let waves = self.stored_waves(policy).await?;
+        match policy {
+            Some(name) if waves.is_empty() => Err(Error::NoWaves(storable(name))),
+            _ => Ok(waves),
+        }
+    }
+
+    /// A team is shown the waves for its clusters, with its own workloads.
+    pub async fn stored_waves(&self, policy: Option<&str>) -> Result<Vec<WaveStatus>> {
+        let snapshot = self.fleet.now();
+        let mut policies = Plan::policies(&snapshot);
+        if policies.is_empty() {
+            return Ok(Vec::new());
+        }
+        let visible = self.policies().await?;
+        policies.retain(|name| visible.has(name) && policy.is_none_or(|asked| asked == *name));
         let mut waves = self.store.waves().await?;
         waves.retain(|wave| policies.contains(&wave.policy.as_str()));
         if self.teams().is_some() {
@@ -69,6 +81,7 @@ pub(super) fn of(plan: &Plan<'_>, holdups: &Holdups) -> Vec<WaveStatus> {
             until: None,
             late_since: None,
             enforcing: Vec::from_iter(names_of(&enforcing)),
+            awaits_approval: plan.progress.awaits_approval(wave),
             clusters: Vec::from_iter(names_of(&clusters)),
             conditions: Vec::new(),
             holdups: Vec::new(),
