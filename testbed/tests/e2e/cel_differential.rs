@@ -290,8 +290,9 @@ fn check_sees_a_manifest_with_the_api_servers_defaults() {
     });
     let mut compared = 0;
     for (manifest, created) in comparable {
-        let same =
-            "['spec', 'data', 'type', 'subjects'].all(field, object[?field] == params.expected[?field])";
+        // `check` also judges the objects that a workload leads to.
+        let same = "object.kind != params.expected.kind ||
+            ['spec', 'data', 'type', 'subjects'].all(field, object[?field] == params.expected[?field])";
         let policy = json!({"matchConstraints": matching("*", "*"), "paramKind": {"apiVersion": "example.test/v1", "kind": "Expected"}, "validations": [{"expression": same}]});
         let expected = json!({"apiVersion": "example.test/v1", "kind": "Expected", "metadata": {"name": "it"}, "expected": created});
         let documents =

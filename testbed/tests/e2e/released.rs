@@ -97,8 +97,11 @@ fn the_metrics_and_their_labels() {
         "elsewhere.test/**",
         json!({"keyless": {"identities": [{"subject": SUBJECT, "issuer": ISSUER}]}}),
     );
-    let fleet =
-        Fleet::start_with(&["--refresh-figures-after=100ms", "--cluster-rate=1"], &[signed("warn"), public]);
+    let waves = ours("Rollout", "signed", json!({"waves": [{"name": "all", "approval": true}]}));
+    let fleet = Fleet::start_with(
+        &["--refresh-figures-after=100ms", "--cluster-rate=1"],
+        &[signed("warn"), public, waves],
+    );
     let (member, image) = (
         Member::on(Cluster::start(Controllers::Off).unwrap(), &fleet.service, "prod", &[], &[]),
         fleet.unsigned("app"),
@@ -106,9 +109,16 @@ fn the_metrics_and_their_labels() {
     // Some have no series until they have something to count.
     eventually("every metric", || {
         member.post(&pod(&image.tagged()));
-        ["shed_total", "admissions_total", "verifications_total", "policy_workloads"]
-            .iter()
-            .all(|name| fleet.metric(name, &[]) > 0)
+        [
+            "shed_total",
+            "admissions_total",
+            "verifications_total",
+            "policy_workloads",
+            "rollout_waves",
+            "rollout_late_seconds",
+        ]
+        .iter()
+        .all(|name| fleet.metric(name, &[]) > 0)
     });
     let pages = [fleet.service.http_address, member.shim.http_address]
         .map(|address| http::page(&format!("http://{address}/metrics")).unwrap());

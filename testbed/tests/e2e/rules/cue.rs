@@ -105,7 +105,7 @@ fn a_rule_over_spec_requires_only_what_it_marks_and_shows_no_value() {
         pass <- spec: containers!: [...{name!: string, name: !="x"}] |;;null
         pass <- #L: {most!: int};;_l: #L & {most: 3};;spec: containers!: [...{env!: _}]
         rule-error <- spec: containers!: _;;in: 4;;half: in / 2;;other: 1
-        pass <- spec: containers!: [...close({name!: _, image!: _, env?: _, [string]: _})];;spec: volumes?: [{a!: 1}]
+        pass <- spec: containers!: [...close({name!: _, image!: _, env?: _, [string]: _})];;spec: initContainers?: [{a!: 1}]
         pass <- spec: _;;_c: [for c in spec.initContainers {c & {name!: _}}]
         metadata.labels.team is missing <- metadata: labels: team!: string;;metadata: labels: team: =~"^[a-z]+$"
         spec.containers.0.securityContext is missing <- spec: containers: [...{securityContext!: _, securityContext: runAsNonRoot: true}]

@@ -195,8 +195,8 @@ fn without_times(answer: &str) -> String {
 /// What was asked for may come back, and nothing else of the other team.
 fn assert_unmarked(answers: &Answers, marker: &str) {
     for (question, (given, answer)) in answers {
-        // A link gives what was asked for with its `=` encoded.
-        let decoded = answer.replace("%3D", "=");
+        // A link gives what was asked for with its `=` and `/` encoded.
+        let decoded = answer.replace("%3D", "=").replace("%2F", "/");
         let mut words = decoded.split(|c: char| !c.is_alphanumeric() && c != '-');
         let is_echo = |word: &str| !given.is_empty() && question.contains(word);
         let leak = words.find(|word| word.contains(marker) && !is_echo(word));

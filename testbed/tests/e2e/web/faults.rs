@@ -149,8 +149,15 @@ fn a_workload_whose_tag_has_moved_is_explained_by_the_digest_that_it_runs() {
     let fleet = Fleet::start(&[signed("enforce")]);
     let old = fleet.unsigned("web");
     let mut workload = deployed("shop", "web", &[&old]);
-    workload.running[0] =
-        Container { image: old.tagged(), image_id: old.pinned(), ..workload.running[0].clone() };
+    // A node may know the image only by its config.
+    let config = fleet.registry.manifest("web", &old.digest.to_string()).unwrap()["config"]["digest"].take();
+    let (image_id, admitted_digest) = (config.as_str().unwrap().to_owned(), old.digest.to_string());
+    workload.running[0] = Container {
+        name: workload.on_restart[0].name.clone(),
+        image: old.tagged(),
+        image_id,
+        admitted_digest,
+    };
     fleet.signed("web");
     Reporter::join(&fleet, "prod").sync(vec![workload], Vec::new());
     fleet.await_scan_of(1);
