@@ -18,7 +18,8 @@ LATERAL (
                CASE WHEN count(*) OVER () = 1 THEN 'alone' ELSE '' END AS mode,
                bool_and(reason IN (
                    'no-signature', 'attestation-only', 'malformed-signature', 'wrong-key', 'untrusted-certificate',
-                   'wrong-identity', 'bad-log-entry', 'bad-timestamp', 'wrong-digest', 'index-not-signed'
+                   'wrong-identity', 'bad-log-entry', 'bad-timestamp', 'wrong-digest', 'index-not-signed',
+                   'expired-signature', 'revoked-certificate'
                ) AND image <> '') AS can_sign
         FROM results, jsonb_to_recordset(findings) finding(image text, reason text, state text)
         WHERE r.state = 'failing' AND workload_id = w.id AND finding.state = 'failing'

@@ -51,7 +51,7 @@ CREATE TABLE signatures (
     digest text NOT NULL,
     -- For an attestation that was not verified, its type.
     id text NOT NULL,
-    -- key or keyless. NULL where it names no signer of this image.
+    -- key, keyless or notation. NULL where it names no signer of this image.
     kind text,
     -- Empty for a signature of the image itself.
     predicate_type text NOT NULL,
@@ -68,6 +68,8 @@ CREATE TABLE signatures (
     PRIMARY KEY (repository, digest, id),
     FOREIGN KEY (repository, digest) REFERENCES images ON DELETE CASCADE
 );
+
+CREATE INDEX notation_signatures ON signatures (digest) WHERE kind = 'notation' AND until IS NULL;
 
 -- The keys and trust roots that the fleet's documents have or have had. A preview also verifies, by
 -- documents that may never be applied, so a signer is shown only by way of this table.
@@ -108,7 +110,7 @@ $$;
 -- Each signature with the key or trust root by which its signer is known, if there is or was one.
 CREATE VIEW named_signatures AS
 SELECT s.*, n.is_applied, n.terms,
-       CASE WHEN n.id IS NULL THEN s.kind WHEN n.id LIKE 'key:%' THEN 'key' ELSE 'keyless' END AS known_kind,
+       CASE WHEN n.id IS NULL OR s.kind = 'notation' THEN s.kind WHEN n.id LIKE 'key:%' THEN 'key' ELSE 'keyless' END AS known_kind,
        CASE WHEN n.id LIKE 'key:%' THEN n.name WHEN n.id IS NOT NULL THEN verified ->> 'subject' END AS known_name,
        CASE WHEN n.id NOT LIKE 'key:%' THEN verified ->> 'issuer' END AS known_issuer
 FROM signatures s LEFT JOIN LATERAL (
@@ -122,7 +124,7 @@ SELECT repository, digest, known_kind AS kind,
        CASE WHEN is_applied THEN known_name ELSE 'unknown' END AS name,
        coalesce(CASE WHEN is_applied THEN known_issuer END, '') AS issuer,
        coalesce(CASE WHEN known_kind = 'key' THEN verified ->> 'keyId' END, '') AS key_id,
-       coalesce(CASE WHEN is_applied AND known_kind = 'keyless' THEN verified -> 'claims' END, '{}') AS claims,
+       coalesce(CASE WHEN is_applied AND known_kind <> 'key' THEN verified -> 'claims' END, '{}') AS claims,
        coalesce(CASE WHEN is_applied THEN verified -> 'annotations' END, '{}') AS annotations
 FROM named_signatures WHERE until IS NULL;
 

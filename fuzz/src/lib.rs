@@ -1,5 +1,6 @@
 //! What must hold for any input to the parsers. Each function panics where it does not.
 
+pub mod notation;
 // The shim has no library to depend on.
 #[path = "../../shim/src/reporting/events/spool.rs"]
 mod spool;
@@ -67,5 +68,7 @@ mod tests {
         corpus("glob").iter().for_each(|input| super::glob(str::from_utf8(input).unwrap()));
         corpus("spool").iter().for_each(|input| super::spool(input).unwrap());
         corpus("documents").iter().for_each(|input| super::documents(input));
+        assert!(corpus("jws").iter().filter(|input| super::notation::jws(input)).count() > 0);
+        assert!(corpus("cose").iter().filter(|input| super::notation::cose(input)).count() > 0);
     }
 }

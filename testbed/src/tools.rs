@@ -20,7 +20,7 @@ enum Source {
     System(&'static str),
 }
 
-const TOOLS: [(&str, Source); 34] = [
+const TOOLS: [(&str, Source); 35] = [
     ("etcd", Source::Conda("etcd=3.4.16")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34.3")),
     ("kube-controller-manager", Source::Conda("kubernetes-server=1.34.3")),
@@ -48,6 +48,7 @@ const TOOLS: [(&str, Source); 34] = [
     ("mypy", Source::Conda("mypy=2.3.0")),
     ("chromium", Source::System("chromium")),
     ("docker-registry", Source::Debian("docker-registry")),
+    ("openssl", Source::Debian("openssl")),
     ("pgbouncer", Source::Debian("pgbouncer libc-ares2 libevent-2.1-7")),
     ("containerd", Source::Debian("containerd")),
     ("crun", Source::Debian("crun libcap2 libseccomp2 libyajl2")),

@@ -27,7 +27,7 @@ Usage: cargo xtask TASK
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROGRAMS: [&str; 2] = ["countersign", "countersign-shim"];
 
-const TEST_TOOLS: [&str; 19] = [
+const TEST_TOOLS: [&str; 20] = [
     "initdb",
     "docker-registry",
     "cosign",
@@ -44,6 +44,7 @@ const TEST_TOOLS: [&str; 19] = [
     "buildah",
     "netavark",
     "pgbouncer",
+    "openssl",
     "chromium",
     "node",
     "npm",

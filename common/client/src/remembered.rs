@@ -1,7 +1,7 @@
 //! What a shim remembers of a digest, to and from the form in which it stores and shares it.
 
 use countersign_decision::{Memory, Remembered, RememberedResult};
-use countersign_proto::v1;
+use countersign_proto::{from_timestamp, to_timestamp, v1};
 
 use crate::verdict::unless_empty;
 
@@ -18,12 +18,13 @@ pub fn to_remembered(remembered: &Remembered) -> v1::RememberedPass {
     for RememberedResult { policy, fingerprint, memory, since } in &remembered.results {
         let fingerprint = fingerprint.clone().unwrap_or_default();
         let revoked = *memory == Memory::Revoked;
-        if let Memory::Passed(result_json) = memory {
+        if let Memory::Passed { result_json, expires } = memory {
             stored.passes.push(v1::PolicyPass {
                 policy: policy.clone(),
                 result_json: result_json.clone(),
                 fingerprint: fingerprint.clone(),
                 enforced: false,
+                expires: expires.map(to_timestamp),
             });
         }
         *stored.revoked.entry(policy.clone()).or_default() |= revoked;
@@ -45,7 +46,10 @@ pub fn from_remembered(stored: &v1::RememberedPass) -> Remembered {
         let pass = stored.passes.iter().find(|pass| pass.fingerprint == result.fingerprint);
         let memory = match pass {
             _ if result.revoked => Memory::Revoked,
-            Some(pass) => Memory::Passed(pass.result_json.clone()),
+            Some(pass) => Memory::Passed {
+                result_json: pass.result_json.clone(),
+                expires: pass.expires.and_then(from_timestamp),
+            },
             None => Memory::NoPass,
         };
         let fingerprint = unless_empty(result.fingerprint);

@@ -59,6 +59,7 @@ pub fn to_verdict(verdict: &Verdict) -> v1::ImageVerdict {
         enforced: pass.mode == Mode::Enforce,
         result_json: pass.result_json.clone(),
         fingerprint: pass.fingerprint.clone().unwrap_or_default(),
+        expires: pass.expires.map(to_timestamp),
     };
     v1::ImageVerdict {
         digest: verdict.digest.as_ref().map(ToString::to_string).unwrap_or_default(),
@@ -77,6 +78,7 @@ pub fn from_verdict(verdict: v1::ImageVerdict) -> Verdict {
         mode: if pass.enforced { Mode::Enforce } else { Mode::Warn },
         result_json: pass.result_json,
         fingerprint: unless_empty(pass.fingerprint),
+        expires: pass.expires.and_then(from_timestamp),
     };
     Verdict {
         digest: verdict.digest.parse().ok(),

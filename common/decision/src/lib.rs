@@ -27,7 +27,7 @@ pub use conclude::{Conclusion, JudgedPolicy, PolicyResult, Results, RevocationCh
 pub use exception::{Exception, ExceptionScope, GRANDFATHERED, WorkloadName, is_end_told};
 pub use object::{BindingTerms, conclude_object, unanswered_object};
 pub use readers::{Covered, Reader, Readers, Sight};
-pub use reason::{Cause, Class, Reason};
+pub use reason::{Cause, Class, Reason, SigningTool};
 pub use remembered::{Memory, Remembered, RememberedResult};
 pub use request::{Place, Request, Subject};
 pub use staging::{Mode, Stage, Staging};

@@ -19,6 +19,8 @@ pub enum Reason {
     WrongIdentity,
     BadLogEntry,
     BadTimestamp,
+    ExpiredSignature,
+    RevokedCertificate,
     WrongDigest,
     IndexNotSigned,
     RuleFailed,
@@ -68,10 +70,19 @@ pub struct Cause {
     pub reason: Reason,
     /// A sentence without its full stop.
     pub detail: String,
+    pub tool: SigningTool,
+}
+
+/// What a policy wants images signed with. A fix is given in that tool's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SigningTool {
+    Cosign,
+    Notation,
+    Either,
 }
 
 /// Among several reasons of one class, a policy's message has the one that comes last here.
-const LEAST_TELLING_FIRST: [Reason; 24] = [
+const LEAST_TELLING_FIRST: [Reason; 26] = [
     Reason::StaticFail,
     Reason::NoSignature,
     Reason::NoAttestation,
@@ -82,6 +93,8 @@ const LEAST_TELLING_FIRST: [Reason; 24] = [
     Reason::WrongIdentity,
     Reason::BadLogEntry,
     Reason::BadTimestamp,
+    Reason::ExpiredSignature,
+    Reason::RevokedCertificate,
     Reason::WrongDigest,
     Reason::IndexNotSigned,
     Reason::AttachmentTooLarge,
@@ -97,6 +110,9 @@ const LEAST_TELLING_FIRST: [Reason; 24] = [
     Reason::RuleError,
     Reason::Timeout,
 ];
+
+const SIGN: &str = "Sign it as the policy asks: cosign sign [--key KEY] IMAGE";
+const STAMP: &str = "Sign it again, with the policy's timestamp authority.";
 
 struct Words {
     code: &'static str,
@@ -119,8 +135,17 @@ impl Reason {
     }
 
     /// What to do about it. `IMAGE` stands for the image.
-    pub(crate) fn fix(self) -> &'static str {
-        self.words().fix
+    pub(crate) fn fix(self, tool: SigningTool) -> &'static str {
+        match (self.words().fix, tool) {
+            (SIGN, SigningTool::Notation) => "Sign it as the policy asks: notation sign --key KEY IMAGE",
+            (SIGN, SigningTool::Either) => {
+                "Sign it as the policy asks, with cosign sign or notation sign: IMAGE"
+            }
+            (STAMP, SigningTool::Notation) => {
+                "Sign it again: notation sign --key KEY --timestamp-url URL --timestamp-root-cert FILE IMAGE"
+            }
+            (fix, _) => fix,
+        }
     }
 
     pub fn class(self) -> Class {
@@ -151,6 +176,8 @@ impl Reason {
             | Self::WrongIdentity
             | Self::BadLogEntry
             | Self::BadTimestamp
+            | Self::ExpiredSignature
+            | Self::RevokedCertificate
             | Self::WrongDigest
             | Self::IndexNotSigned
             | Self::RuleFailed
@@ -177,7 +204,6 @@ impl Reason {
     }
 
     fn words(self) -> Words {
-        const SIGN: &str = "Sign it as the policy asks: cosign sign [--key KEY] IMAGE";
         const TELL: &str = "Try again, and tell your platform team if it goes on.";
         let (code, cause, fix) = match self {
             Self::NoMatchingPolicy => (
@@ -208,11 +234,9 @@ impl Reason {
             Self::BadLogEntry => {
                 ("bad-log-entry", "no valid log entry", "Sign it again, with upload to the transparency log.")
             }
-            Self::BadTimestamp => (
-                "bad-timestamp",
-                "no valid timestamp",
-                "Sign it again, with the policy's timestamp authority.",
-            ),
+            Self::BadTimestamp => ("bad-timestamp", "no valid timestamp", STAMP),
+            Self::ExpiredSignature => ("expired-signature", "expired signature", SIGN),
+            Self::RevokedCertificate => ("revoked-certificate", "revoked certificate", SIGN),
             Self::IndexNotSigned => ("index-not-signed", "index not signed", SIGN),
             Self::RuleFailed => {
                 ("rule-failed", "rule not met", "Ask your platform team what the policy requires.")
@@ -287,6 +311,6 @@ impl PartialOrd for Reason {
 
 impl Cause {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), tool: SigningTool::Cosign }
     }
 }

@@ -115,17 +115,9 @@ impl Recall<'_> {
         let conclusion = conclude(self.request, &results, self.cluster.no_match, on_outage);
 
         let mut passes = Vec::new();
-        for (Applies { policy, mode, .. }, (result, _)) in
-            applicable.policies.iter().zip(&conclusion.policies)
-        {
-            if let (PolicyResult::Passed, Some(result_json)) = (result, self.pass_of(policy)) {
-                let result_json = result_json.to_owned();
-                passes.push(Pass {
-                    policy: policy.name.clone(),
-                    mode: *mode,
-                    result_json,
-                    fingerprint: None,
-                });
+        for (applies, (result, _)) in applicable.policies.iter().zip(&conclusion.policies) {
+            if *result == PolicyResult::Passed {
+                passes.extend(self.pass_of(applies));
             }
         }
         Verdict { passes, findings: conclusion.findings, ..Verdict::default() }
@@ -155,7 +147,7 @@ impl Recall<'_> {
         let signers = self.check_signers(policy);
         let result = match &signers {
             RevocationCheck::Revoked(cause) => PolicyResult::Failed(cause.clone()),
-            _ if self.pass_of(policy).is_some() && !applies.awaits_digest => PolicyResult::Passed,
+            _ if self.pass_of(applies).is_some() && !applies.awaits_digest => PolicyResult::Passed,
             _ => PolicyResult::Unknown(self.fault.clone()),
         };
         let exceptions = self.cluster.exceptions_to(&policy.name);
@@ -187,14 +179,24 @@ impl Recall<'_> {
         RevocationCheck::Clear
     }
 
-    /// The policy's entry for the results annotation, if it is known to pass.
-    fn pass_of<'p>(&'p self, policy: &'p PolicyOutline) -> Option<&'p str> {
-        if let Some(result_json) = &policy.static_result {
-            return Some(result_json);
+    /// None unless the policy is known to pass, and that has not ended.
+    fn pass_of(&self, &Applies { policy, mode, .. }: &Applies<&PolicyOutline>) -> Option<Pass> {
+        let (result_json, expires) = match &policy.static_result {
+            Some(result_json) => (result_json, None),
+            None => match self.remembered?.of(policy)? {
+                Memory::Passed { result_json, expires } => (result_json, *expires),
+                Memory::NoPass | Memory::Revoked => return None,
+            },
+        };
+        if expires.is_some_and(|expires| expires < self.request.now) {
+            return None;
         }
-        match self.remembered?.of(policy)? {
-            Memory::Passed(result_json) => Some(result_json),
-            Memory::NoPass | Memory::Revoked => None,
-        }
+        Some(Pass {
+            policy: policy.name.clone(),
+            mode,
+            result_json: result_json.clone(),
+            fingerprint: None,
+            expires,
+        })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use crate::cluster::{ClusterPolicies, PolicyOutline, Revoked};
 use crate::reason::Reason;
 use crate::verdict::{Finding, Verdict};
@@ -29,8 +31,11 @@ pub struct RememberedResult {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Memory {
-    /// With the policy's entry in the results annotation.
-    Passed(String),
+    Passed {
+        /// This is the policy's entry in the results annotation.
+        result_json: String,
+        expires: Option<Timestamp>,
+    },
     /// It failed, or its pass rested on the object. No revoked signer was involved.
     NoPass,
     Revoked,
@@ -48,7 +53,7 @@ impl Remembered {
         }
         for pass in &verdict.passes {
             let memory = match pass.fingerprint {
-                Some(_) => Memory::Passed(pass.result_json.clone()),
+                Some(_) => Memory::Passed { result_json: pass.result_json.clone(), expires: pass.expires },
                 None => Memory::NoPass,
             };
             self.note(cluster, &pass.policy, pass.fingerprint.clone(), memory, now);
@@ -91,7 +96,7 @@ impl Remembered {
             return;
         };
         let policy = cluster.policies.iter().find(|policy| policy.name == *name);
-        let has_pass = matches!(policy.and_then(|policy| self.of(policy)), Some(Memory::Passed(_)));
+        let has_pass = matches!(policy.and_then(|policy| self.of(policy)), Some(Memory::Passed { .. }));
         // A fault tells nothing new, except that an exception must not hide a revoked signer.
         if finding.reason.is_fault() && (has_pass || !finding.has_revoked_signer) {
             return;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use countersign_workload::Digest;
 use countersign_workload::text::{headline, one_line};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::exception::{Exception, is_end_told};
@@ -40,6 +40,8 @@ pub struct Pass {
     pub result_json: String,
     /// The policy's fingerprint. None where the pass rests on the object too.
     pub fingerprint: Option<String>,
+    /// The signatures that it rests on, or their certificates, end then.
+    pub expires: Option<Timestamp>,
 }
 
 /// One thing that is wrong, and what it alone leads to.
@@ -105,6 +107,20 @@ impl From<Mode> for Outcome {
     }
 }
 
+impl Pass {
+    /// A team is told this long before that a pass ends.
+    pub const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+    /// The warning about a pass that ends soon. The date comes first, since clients cut warnings short.
+    pub fn notice(&self, image: &str, now: Timestamp) -> Option<String> {
+        let expires = self.expires.filter(|expires| now.duration_until(*expires) <= Self::NOTICE)?;
+        let opening = headline(&format!("signature ends {expires:.0}"), image, Some(&self.policy));
+        Some(one_line(&format!(
+            "{opening} It or its certificate expires then. Sign it again: notation sign --key KEY {image}"
+        )))
+    }
+}
+
 impl Verdict {
     /// Whether something that is away kept a policy from being checked.
     pub fn has_outage(&self) -> bool {
@@ -120,7 +136,7 @@ impl Finding {
     pub fn new(image: &str, policy: Option<&str>, outcome: Outcome, cause: &Cause) -> Self {
         let opening = headline(cause.reason.cause(), image, policy);
         let detail = cause.detail.trim_end_matches('.');
-        let fix = cause.reason.fix().replace("IMAGE", image);
+        let fix = cause.reason.fix(cause.tool).replace("IMAGE", image);
         let message = one_line(&format!("{opening} {detail}. {fix}"));
         Self { image: image.to_owned(), ..Self::about_object(policy, outcome, cause.reason, message) }
     }

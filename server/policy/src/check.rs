@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::documents::{Registries, Revocation};
 use crate::evidence::{Evidence, Signature};
 use crate::fingerprint::Fingerprint;
-use crate::trust::{HashAlgorithm, Material};
+use crate::trust::{HashAlgorithm, Material, NotationTerms};
 use countersign_decision::Revoked;
 
 /// An authority with its trust material at hand.
@@ -26,7 +26,7 @@ pub struct Check {
 #[derive(Debug, Serialize)]
 pub struct Criteria {
     pub signer: Signer,
-    /// Where not given, both formats are accepted.
+    /// Where not given, both of cosign's formats are accepted.
     pub format: Option<SignatureFormat>,
     /// Where to look. There is at least one.
     pub locations: Vec<Location>,
@@ -39,6 +39,7 @@ pub struct Criteria {
 pub struct Anchors<T> {
     /// PEM public keys.
     pub keys: Option<T>,
+    /// For Notation, this has [`NotationStores`](crate::NotationStores) as JSON, and the rest are unset.
     pub certificate_authorities: Option<T>,
     pub certificate_logs: Option<T>,
     /// If set, a signature must be in one of these logs.
@@ -50,9 +51,14 @@ pub struct Anchors<T> {
 #[derive(Debug, Serialize)]
 pub enum Signer {
     /// With no `hash`, SHA-256 and the hash that goes with the key's curve are both accepted.
-    Key { hash: Option<HashAlgorithm> },
+    Key {
+        hash: Option<HashAlgorithm>,
+    },
     /// With no `identities`, anyone is accepted.
-    Keyless { identities: Vec<Identity> },
+    Keyless {
+        identities: Vec<Identity>,
+    },
+    Notation(NotationTerms),
 }
 
 #[derive(Debug, Serialize)]
@@ -84,6 +90,8 @@ pub enum SignatureFormat {
     Legacy,
     /// Sigstore bundles attached as referrers.
     Bundle,
+    /// Notary Project envelopes attached as referrers.
+    Notation,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -126,6 +134,11 @@ impl Check {
     /// Stands for the criteria and the trust material, and not for the policy's name or mode.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    /// A rule may refuse what has been found, so then nothing that could be there may be missed.
+    pub fn needs_all(&self) -> bool {
+        self.criteria.attestations.iter().any(|wanted| wanted.keep_statement)
     }
 
     /// Whether the evidence has all that this check asks for, so that the search can end.
@@ -245,6 +258,7 @@ impl SignatureFormat {
         match self {
             Self::Legacy => "legacy",
             Self::Bundle => "bundle",
+            Self::Notation => "notation",
         }
     }
 }

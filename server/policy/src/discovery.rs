@@ -70,6 +70,10 @@ impl KnownAnchor {
         self.supplies.keys.is_some()
     }
 
+    pub fn is_notation(&self) -> bool {
+        self.authority.get("notation").is_some()
+    }
+
     /// Lists what must be fetched for [`Self::names`].
     pub fn sources(&self) -> impl Iterator<Item = (&Arc<Source>, Fingerprint)> {
         self.supplies.each().into_iter().flatten().filter_map(|supply| match supply {
@@ -101,14 +105,21 @@ fn anchors_of(policy: &ImagePolicy, body: &Value) -> Vec<KnownAnchor> {
     let mut anchors = Vec::new();
     for (authority, written) in policy.authorities.iter().zip(written) {
         let Trust::Signed(signed) = &authority.trust else { continue };
-        let (fields, supplies): (&[&str], _) = match signed.criteria.signer {
+        let (fields, supplies): (&[&str], _) = match &signed.criteria.signer {
             Signer::Key { .. } => (&["key"], Anchors { keys: signed.anchors.keys.clone(), ..Anchors::NONE }),
             Signer::Keyless { .. } => (&["keyless", "ctlog", "rfc3161timestamp"], signed.anchors.clone()),
+            Signer::Notation(_) => (&["notation"], signed.anchors.clone()),
         };
         let mut bare: Value =
             fields.iter().filter_map(|field| Some((*field, written.get(field)?.clone()))).collect();
         if let Some(keyless) = bare.get_mut("keyless").and_then(Value::as_object_mut) {
             keyless.remove("identities");
+        }
+        // AWS Signer's root is every customer's, and `*` takes none of its signatures.
+        if let Some(identities) =
+            bare.pointer_mut("/notation/identities").filter(|listed| !listed.to_string().contains("\"arn:"))
+        {
+            *identities = json!(["*"]);
         }
         anchors.push(KnownAnchor {
             name: format!("{}/{}", policy.name, authority.name),

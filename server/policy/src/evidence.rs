@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_decision::{Cause, Reason};
 use countersign_workload::text::{one_line, shorten};
@@ -29,6 +30,9 @@ pub struct Evidence {
     /// By the `id` of a valid signature or attestation.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, Details>,
+    /// It must be made anew by then, as when the answer that a certificate is not revoked runs out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_at: Option<Timestamp>,
 }
 
 /// What a valid signature says beyond what policy-controller states of it. The results annotation leaves it out.
@@ -46,7 +50,7 @@ pub struct Signature {
     pub id: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<SignatureFormat>,
-    /// Set where it rests on a certificate being valid now.
+    /// Set where it has an end of its own, or rests on a certificate being valid now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
     /// The earliest time at which a trusted log or timestamp saw it.
@@ -92,6 +96,11 @@ pub struct Fault {
 }
 
 impl Evidence {
+    /// How much longer it may be used, however young it is. None where nothing limits that.
+    pub fn time_left(&self) -> Option<Duration> {
+        Some(Duration::try_from(Timestamp::now().duration_until(self.stale_at?)).unwrap_or_default())
+    }
+
     /// The size of the statements that it keeps for rules.
     pub fn statement_bytes(&self) -> usize {
         let statements = self.attestations.iter().filter_map(|attestation| attestation.statement.as_ref());

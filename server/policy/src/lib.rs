@@ -45,8 +45,8 @@ pub use read::{Manifest, Problem, Severity, read_manifests};
 pub use set::PolicySet;
 pub use transition::{ClusterChange, Ending, Tightening, Transition};
 pub use trust::{
-    Certificates, HashAlgorithm, KeyType, KmsKey, Material, PublicKey, RootParts, Source, TufOrigin,
-    TufRepository,
+    Certificates, DistinguishedName, HashAlgorithm, KeyType, KmsKey, Material, NotationIdentity,
+    NotationStores, NotationTerms, PublicKey, RootParts, SigningProfile, Source, TufOrigin, TufRepository,
 };
 pub use urls::{is_confidential, is_loopback};
 pub use vap::{

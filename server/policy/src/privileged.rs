@@ -32,7 +32,14 @@ impl PolicySet {
             }
         }
         let searched: HashSet<_> = before.policies().flat_map(ImagePolicy::signature_registries).collect();
+        let asked: HashSet<_> = before.policies().flat_map(ImagePolicy::revocation_terms).collect();
         for policy in self.policies() {
+            if policy.revocation_terms().any(|terms| !asked.contains(&terms)) {
+                found.insert(format!(
+                    "{} trusts new certificates, which name addresses to ask about revocation",
+                    policy.name
+                ));
+            }
             if policy.signature_registries().any(|registry| !searched.contains(registry)) {
                 found.insert(format!("{} looks for signatures in a new registry", policy.name));
             }

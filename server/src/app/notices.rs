@@ -1,7 +1,8 @@
 //! The notices that changes and the passing of time give rise to. Triggers make those of events and findings.
 
+use countersign_decision::Pass;
 use countersign_policy::{Kind, Topic};
-use countersign_store::{Author, Notice};
+use countersign_store::{Author, EndingSignature, Notice};
 use countersign_workload::text::one_line;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -16,7 +17,7 @@ const FIRST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LAST_WARNING: SignedDuration = SignedDuration::from_hours(24);
 
 impl App {
-    /// They are made again and again while their exceptions last, and so count as repeats.
+    /// They are made again and again while their exceptions and signatures last, and so count as repeats.
     pub async fn expiry_notices(&self) -> Result<Vec<Notice>> {
         let snapshot = self.fleet.now();
         let now = Timestamp::now();
@@ -37,6 +38,13 @@ impl App {
                 ..notice(Topic::Expiring, [Kind::Exception.as_str(), &exception.name], &detail)
             }));
         }
+        notices.extend(
+            self.store
+                .ending_signatures(now + Pass::NOTICE)
+                .await?
+                .into_iter()
+                .map(|ending| signature_ends(ending, now)),
+        );
         Ok(notices)
     }
 
@@ -52,6 +60,18 @@ impl App {
         };
         Ok(self.store.silent_clusters().await?.into_iter().map(silence).collect())
     }
+}
+
+/// A team hears of it when it is first that near, and then as of an exception's end.
+fn signature_ends(ending: EndingSignature, now: Timestamp) -> Notice {
+    let EndingSignature { cluster, namespace, kind, name, team, image, expires } = ending;
+    let warnings_due =
+        [FIRST_WARNING, LAST_WARNING].iter().filter(|before| now.duration_until(expires) <= **before).count();
+    let detail = format!(
+        "The signature of {image}, or its certificate, ends at {expires:.0}. Sign it again before then."
+    );
+    let occasion = format!("{image} {expires} {warnings_due}");
+    Notice { cluster, namespace, team, occasion, ..notice(Topic::Expiring, [&kind, &name], &detail) }
 }
 
 pub(super) fn notice(topic: Topic, [kind, name]: [&str; 2], detail: &str) -> Notice {
@@ -84,7 +104,7 @@ pub(super) fn revocations(edit: &Edit, author: &Author) -> Vec<Notice> {
             None => format!("{} has lifted it. {}", author.name, author.message),
             Some(made) => {
                 let field = |name| made.document.body().get("spec")?.get(name).and_then(Value::as_str);
-                let revoked = field("identity").or(field("digest")).unwrap_or("a key");
+                let revoked = field("identity").or(field("subject")).or(field("digest")).unwrap_or("a key");
                 let reason = field("reason").unwrap_or(&author.message);
                 format!("{} has revoked {revoked}. {reason}", author.name)
             }

@@ -118,7 +118,10 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ),
     (
         "import",
-        &[("Review, then apply", "import --kubeconfig prod-1.kubeconfig --cluster prod-1 > prod-1.yaml")],
+        &[
+            ("Review, then apply", "import --kubeconfig prod-1.kubeconfig --cluster prod-1 > prod-1.yaml"),
+            ("From Notation", "import --notation .config/notation > notation.yaml"),
+        ],
     ),
     ("doctor", &[("Exits with 1 if a check fails", "doctor")]),
     (

@@ -3,8 +3,8 @@
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail, ensure};
-use countersign_policy::{Problem, SourceFile};
+use anyhow::{Context as _, anyhow, bail, ensure};
+use countersign_policy::{Certificates, Problem, SourceFile};
 use countersign_proto::MAX_MESSAGE_BYTES;
 
 use super::output;
@@ -28,6 +28,15 @@ pub(super) fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
         }
     }
     Ok(files)
+}
+
+/// Returns PEM, for a file in PEM or in DER, as CAs give out both.
+pub(super) fn read_certificates(path: &Path) -> anyhow::Result<String> {
+    let content =
+        read_one(path, MAX_TOTAL_BYTES).with_context(|| format!("cannot read {}", path.display()))?.content;
+    let certificates =
+        Certificates::from_file(&content).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+    Ok(certificates.to_pem())
 }
 
 pub(super) fn show(problems: &[Problem]) {

@@ -115,7 +115,7 @@ enum Command {
     Rollback(history::RollbackArgs),
     /// Say why an image passes or fails the fleet's policies
     Explain(explain::Args),
-    /// Print a cluster's policy-controller policies and scope, ready to apply
+    /// Print a cluster's policy-controller policies and scope, or Notation's trust policy, ready to apply
     Import(import::Args),
     /// Check the service, its database, certificates, registries and clusters
     Doctor(output::OutputArgs),
@@ -210,6 +210,7 @@ impl Cli {
             Command::Logout => login::logout(&as_written().await?).await,
             Command::Whoami(output) => login::whoami(&remote().await?, &output).await,
             Command::Doctor(output) => doctor::run(&remote().await?, &output).await,
+            Command::Import(import::Args { notation: Some(folder), .. }) => import::from_notation(&folder),
             Command::Import(args) => {
                 let is_set_up = self.config.is_some() || Remote::config_file(None).is_ok();
                 import::run(if is_set_up { Some(remote().await?) } else { None }, args).await

@@ -16,12 +16,18 @@ use super::rollout::{self, Listed};
 use super::{Answer, Refusal, Remote, files};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("what").required(true).args(["key", "identity", "digest"]))]
+#[command(group = clap::ArgGroup::new("what").required(true).args(["key", "certificate", "identity", "subject", "digest"]))]
 pub(super) struct Args {
     /// A public key, such as cosign.pub
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// The subject of keyless certificates, in full
+    /// A Notation signer's certificate, or one of its CAs', in PEM or DER
+    #[arg(long, value_name = "FILE")]
+    certificate: Option<PathBuf>,
+    /// A Notation signer's subject in full, such as "C=US, ST=WA, O=Acme, CN=ci"
+    #[arg(long, value_name = "NAME")]
+    subject: Option<String>,
+    /// The subject of keyless certificates in full, or the ARN of an AWS Signer profile
     #[arg(long, value_name = "SUBJECT")]
     identity: Option<String>,
     /// Only that identity from this issuer
@@ -59,13 +65,19 @@ pub(super) async fn run(remote: &Remote, args: Args) -> anyhow::Result<Answer> {
         .map(|path| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display())))
         .transpose()?;
     let digest = args.digest.and_then(|text| text.rsplit('@').next().map(str::to_owned));
-    let fields = [
+    let mut fields = vec![
         ("key", key),
         ("identity", args.identity),
         ("issuer", args.issuer),
         ("digest", digest),
         ("signedAfter", args.signed_after),
     ];
+    let certificate = args.certificate.as_deref().map(files::read_certificates).transpose()?;
+    fields.extend(
+        [("certificate", certificate), ("subject", args.subject)]
+            .into_iter()
+            .filter(|(_, value)| value.is_some()),
+    );
     let name = format!("revoked-{:.12}", Fingerprint::of(&fields).to_string());
     let spec: Value = fields
         .into_iter()

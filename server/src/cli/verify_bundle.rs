@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, anyhow};
 use countersign_policy::{Anchors, Identity, Matcher, Material, Signer, Source};
 use countersign_trust::{DefaultRoot, Fetcher};
-use countersign_verify::{Artifact, Trusted, verify_bundle};
+use countersign_verify::{Artifact, SigstoreTrust, verify_bundle};
 use countersign_workload::Digest;
 
 use super::{Answer, Refusal, output};
@@ -52,7 +52,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Answer> {
         logs: root,
         timestamp_authorities: None,
     };
-    let trusted = Trusted::new(&anchors).map_err(|fault| anyhow!(fault.detail))?;
+    let trusted = SigstoreTrust::new(&anchors).map_err(|fault| anyhow!(fault.detail))?;
     let signer = match args.certificate_identity.zip(args.certificate_oidc_issuer) {
         Some((subject, issuer)) => Signer::Keyless {
             identities: vec![Identity { subject: Matcher::Exact(subject), issuer: Matcher::Exact(issuer) }],

@@ -187,7 +187,7 @@ impl EvidenceCache {
     async fn verify(&self, Job { check, search, .. }: &Job, share: &Share<'_>) -> Result<Evidence, Fault> {
         let parse = || {
             let bytes = (ENTRY_BYTES + check.anchors.text_bytes()).try_into().unwrap_or(u32::MAX);
-            Trusted::new(&check.anchors).map(|trusted| (Arc::new(trusted), bytes))
+            Trusted::new(check).map(|trusted| (Arc::new(trusted), bytes))
         };
         let (trusted, _) =
             self.trusted.try_get_with(check.anchors.fingerprint(), parse).map_err(Arc::unwrap_or_clone)?;
@@ -217,7 +217,8 @@ impl From<Evidence> for Entry {
 /// Counts from the verification, however long the evidence then lay in Postgres.
 impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
     fn expire_after_create(&self, _: &EvidenceKey, entry: &Entry, _: Instant) -> Option<Duration> {
-        Some(if entry.evidence.is_complete { self.pass } else { self.failure }.saturating_sub(entry.age()))
+        let lifetime = if entry.evidence.is_complete { self.pass } else { self.failure };
+        Some(lifetime.saturating_sub(entry.age()).min(entry.evidence.time_left().unwrap_or(Duration::MAX)))
     }
 
     fn expire_after_update(

@@ -37,14 +37,18 @@ pub(super) async fn take_turn<'a>(
     fresh: Freshness,
     share: &Share<'_>,
 ) -> Turn<'a> {
-    let will_do = |stored: &StoredEvidence| {
-        stored.age < if stored.evidence.is_complete { fresh.pass } else { fresh.failure }
-    };
     let give_up = Instant::now() + LONGEST_WAIT;
     while Instant::now() < give_up {
         let Some(stored) = read(store, key, share).await else { break };
-        if let Some(stored) = stored.filter(will_do) {
-            return Turn::Stored(stored);
+        let mut fresh = fresh;
+        if let Some(stored) = stored {
+            // Only what is newer than this will do.
+            if stored.evidence.time_left() == Some(Duration::ZERO) {
+                fresh.pass = fresh.pass.min(stored.age);
+            }
+            if stored.age < if stored.evidence.is_complete { fresh.pass } else { fresh.failure } {
+                return Turn::Stored(stored);
+            }
         }
         share.release();
         match attempt(store.claim(key, LEASE_TIME, fresh)).await {

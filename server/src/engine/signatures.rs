@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_decision::Reason;
-use countersign_policy::{Check, Details, Evidence, Fingerprint, Rejection, Signature, Signer};
+use countersign_policy::{
+    Check, Details, Evidence, Fingerprint, Rejection, Signature, SignatureFormat, Signer,
+};
 use countersign_store::{SeenSignature, SignatureSearch, SignerKind, VerifiedSignature};
 use countersign_workload::text::one_line;
 
@@ -16,7 +18,7 @@ pub(super) fn search(check: &Check, evidence: &Evidence) -> SignatureSearch {
         criteria.attestations.iter().map(|wanted| &wanted.predicate_type).collect();
     SignatureSearch {
         scope: Fingerprint::of(&(&criteria.locations, criteria.format, &types)).to_string(),
-        is_for_signatures: types.is_empty(),
+        is_for_signatures: types.is_empty() && !matches!(criteria.signer, Signer::Notation(_)),
         seen: seen(check, evidence),
     }
 }
@@ -40,6 +42,7 @@ fn verified(check: &Check, signature: &Signature, details: Option<&Details>) -> 
     let (kind, anchor) = match check.criteria.signer {
         Signer::Key { .. } => (SignerKind::Key, format!("key:{key_id}")),
         Signer::Keyless { .. } => (SignerKind::Keyless, check.anchors.root_id()),
+        Signer::Notation(_) => (SignerKind::Notation, check.anchors.root_id()),
     };
     let claim = |name| signature.claims.get(name).map(|value| one_line(value));
     let Details { mut claims, annotations } = details.cloned().unwrap_or_default();
@@ -71,6 +74,9 @@ fn unverified(rejection: &Rejection) -> Option<SeenSignature> {
     let predicate_type = storable(rejection.predicate_type.as_deref().unwrap_or_default());
     let (id, kind) = match &rejection.signature {
         Some(signature) if rejection.reason == Reason::WrongDigest => (signature.id.clone(), None),
+        Some(signature) if signature.format == Some(SignatureFormat::Notation) => {
+            (signature.id.clone(), Some(SignerKind::Notation))
+        }
         Some(signature) if signature.claims.is_empty() => (signature.id.clone(), Some(SignerKind::Key)),
         Some(signature) => (signature.id.clone(), Some(SignerKind::Keyless)),
         None if predicate_type.is_empty() || rejection.reason == Reason::WrongDigest => return None,

@@ -44,7 +44,7 @@ fn summary(Message { team, total, .. }: &Message, topic: Topic) -> String {
     let (what, noun) = match topic {
         Topic::Failing => ("Newly failing", "finding"),
         Topic::Denials => ("Denied", "workload"),
-        Topic::Expiring => ("Ending soon", "exception"),
+        Topic::Expiring => ("Ending soon", "deadline"),
         Topic::Answers => ("Answered", "request"),
         Topic::Rollouts => ("Rollout", "notice"),
         Topic::BreakGlass => ("Break glass was used", "workload"),

@@ -49,7 +49,7 @@ async fn notice_the_time(app: &App, may_judge_silence: bool) -> Result<()> {
     // A failure here says nothing of whether shims can reach us.
     match app.expiry_notices().await {
         Ok(notices) => app.store.add_notices(&notices).await?,
-        Err(error) => tracing::warn!("cannot look for exceptions that end soon: {error}"),
+        Err(error) => tracing::warn!("cannot look for exceptions and signatures that end soon: {error}"),
     }
     Ok(())
 }

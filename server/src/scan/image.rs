@@ -6,6 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_decision::{Class, Finding, Mode, Outcome, Reason};
 use countersign_policy::{Fingerprint, Selection};
+use countersign_proto::from_timestamp;
 use countersign_proto::v1::{Container, ImageVerdict};
 use countersign_store::{CheckedImage, PolicyOutcome, ScanFinding, State, in_time};
 use countersign_workload::text::one_line;
@@ -86,7 +87,7 @@ impl Scanner {
             checked_at: check.began,
             rescan_at: check.rescan_at,
             attempts: if passes { 0 } else { attempts.saturating_add(1) },
-            next_check: if passes { self.interval } else { retry.min(self.interval) },
+            next_check: if passes { self.interval } else { retry.min(self.interval) }.min(result.time_left()),
             keeps_schedule: !passes && check.last_check.is_none() && check.rescan_at.is_none(),
         };
         // On a task of its own it holds no connection while the batch waits for one.
@@ -152,6 +153,17 @@ impl ImageResult {
     pub fn has_timed_out(&self) -> bool {
         let mut findings = self.outcomes.iter().flat_map(|outcome| &outcome.findings);
         findings.any(|finding| Reason::from_code(&finding.reason) == Reason::Timeout)
+    }
+
+    /// The first of its passes ends after this long.
+    fn time_left(&self) -> Duration {
+        let ends = self
+            .verdicts()
+            .flat_map(|verdict| verdict.passes)
+            .filter_map(|pass| from_timestamp(pass.expires?));
+        ends.min().map_or(Duration::MAX, |end| {
+            Duration::try_from(Timestamp::now().duration_until(end)).unwrap_or_default()
+        })
     }
 
     pub fn wants_login(&self) -> bool {

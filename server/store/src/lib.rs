@@ -90,7 +90,7 @@ pub use search::{FoundWorkload, WorkloadSearch};
 pub use sessions::{Session, SessionBasis};
 pub use sightings::{Family, Folding, SeenImage, Sighting};
 pub use signatures::{
-    ImageSigner, SeenSignature, SignatureSearch, SignerKind, SignerName, VerifiedSignature,
+    EndingSignature, ImageSigner, SeenSignature, SignatureSearch, SignerKind, SignerName, VerifiedSignature,
 };
 use sqlx::migrate::MigrateError;
 pub use sqlx::postgres::PgConnectOptions;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
+use crate::time::SqlTime;
 use crate::{Result, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,13 +14,14 @@ use crate::{Result, Store};
 pub enum SignerKind {
     Key,
     Keyless,
+    Notation,
 }
 
 /// What one verification has seen attached to an image.
 pub struct SignatureSearch {
     /// This stands for what it has looked for, and where. What such a search saw before and not now is gone.
     pub scope: String,
-    /// False where it has looked only for attestations.
+    /// False where it has looked only for attestations, or only for Notation's signatures.
     pub is_for_signatures: bool,
     pub seen: Vec<SeenSignature>,
 }
@@ -75,7 +77,41 @@ pub struct ImageSigner {
     pub annotations: BTreeMap<String, String>,
 }
 
+/// A workload that runs an image whose last Notation signature ends soon.
+#[derive(Deserialize)]
+pub struct EndingSignature {
+    pub cluster: String,
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub team: String,
+    pub image: String,
+    pub expires: Timestamp,
+}
+
 impl Store {
+    /// An image that also has a signature which lasts longer, under the same stores, is left out.
+    pub async fn ending_signatures(&self, before: Timestamp) -> Result<Vec<EndingSignature>> {
+        let query = sqlx::query_scalar!(
+            r#"WITH ending AS MATERIALIZED (
+                   SELECT repository, digest, max(coalesce((verified ->> 'expires')::timestamptz, 'infinity')) AS expires
+                   FROM named_signatures
+                   WHERE is_applied AND until IS NULL AND kind = 'notation' AND (repository, digest) IN (
+                       SELECT repository, digest FROM signatures
+                       WHERE kind = 'notation' AND until IS NULL AND (verified ->> 'expires')::timestamptz BETWEEN now() AND $1
+                   )
+                   GROUP BY 1, 2, terms
+               )
+               SELECT to_json(r) AS "row!: Json<EndingSignature>" FROM (
+                   SELECT c.name AS cluster, namespace, kind, r.name, team, repository || '@' || digest AS image, expires
+                   FROM ending JOIN runs r USING (repository, digest) JOIN cluster_names c ON c.id = r.cluster_id
+                   WHERE expires BETWEEN now() AND $1 AND holders <> '{}' AND state = 'passing'
+               ) r"#,
+            SqlTime(before) as _,
+        );
+        self.rows(query).await
+    }
+
     /// An id that is not among `names` stays applied only if its terms are among `applied`.
     /// Does nothing if the fleet has moved on from `revision`.
     pub async fn save_signer_names(

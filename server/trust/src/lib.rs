@@ -1,6 +1,8 @@
 //! Fetches trust material: public keys from a KMS, Sigstore trusted roots through TUF, rules by URL, and
-//! the keys and tokens of identity providers.
+//! the keys and tokens of identity providers. It also asks AWS Signer what is revoked.
 
+mod aws;
+pub mod aws_signer;
 mod http;
 mod kms;
 pub mod oidc;

@@ -3,12 +3,19 @@
 mod budget;
 mod config;
 mod cosign;
+mod found;
 mod index;
 pub mod limits;
+mod listing;
+pub mod notation;
 mod registry;
+mod search;
+mod timestamp;
+mod x509;
 
 pub use budget::{Budget, Share};
 pub use config::config_files;
-pub use cosign::{Artifact, Search, Trusted, check_root, verify_bundle};
+pub use cosign::{Artifact, SigstoreTrust, check_root, verify_bundle};
 pub use index::{config_digests, index_members};
 pub use registry::{Boundary, Client, ClientError, DockerConfig, Reach, registry_at};
+pub use search::{Search, Trusted};

@@ -43,3 +43,14 @@ pub const RETRY_WAIT: Duration = Duration::from_secs(3);
 pub const BACK_OFF: Duration = Duration::from_secs(300);
 /// A signature whose annotations are larger together counts as having none.
 pub const ANNOTATION_BYTES: usize = 16 << 10;
+
+/// One Notation signature, with its chain and its timestamp.
+pub const ENVELOPE_BYTES: usize = 64 << 10;
+pub const CHAIN_LENGTH: usize = 10;
+/// Of OCSP responders, and of CRLs, for one certificate.
+pub const REVOCATION_ADDRESSES: usize = 3;
+pub const OCSP_BYTES: usize = 64 << 10;
+pub const CRL_BYTES: usize = 32 << 20;
+pub const OCSP_TIME: Duration = Duration::from_secs(2);
+/// For a CRL, and for a call to AWS Signer.
+pub const CRL_TIME: Duration = Duration::from_secs(5);

@@ -1,6 +1,6 @@
 //! The validating call: denies, warns and makes the event, by the object as it will be stored.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use countersign_decision::{Cause, Finding, Outcome, Reason};
@@ -30,7 +30,8 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));
     findings.sort_by_key(|finding| !finding.denies());
-    let answer = record::explain(&findings);
+    let mut answer = record::explain(&findings);
+    answer.warnings.extend(decision.iter().flat_map(|decision| ending_passes(&images, decision)));
     if decision.is_some() || degraded || !findings.is_empty() {
         let passed = verdicts.flat_map(|verdict| &verdict.passes).map(|pass| pass.policy.clone()).collect();
         let revision = decision.as_ref().map_or(call.state.revision, |decision| decision.revision);
@@ -40,6 +41,15 @@ pub(super) async fn answer(call: &Call<'_>, decisions: &Decisions, recorder: &Re
             .await;
     }
     answer
+}
+
+fn ending_passes(images: &[ImageSlot], decision: &Decision) -> BTreeSet<String> {
+    let now = jiff::Timestamp::now();
+    let mut notices = BTreeSet::new();
+    for (slot, verdict) in images.iter().zip(&decision.verdicts) {
+        notices.extend(verdict.passes.iter().filter_map(|pass| pass.notice(&slot.image, now)));
+    }
+    notices
 }
 
 async fn decide(call: &Call<'_>, decisions: &Decisions, images: &[ImageSlot]) -> Arc<Decision> {

@@ -34,6 +34,7 @@ mod losses;
 mod manual;
 mod native;
 mod node;
+mod notation;
 mod one_answer;
 mod outages;
 mod owners;

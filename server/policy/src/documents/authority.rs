@@ -7,7 +7,7 @@ use countersign_workload::Repository;
 
 use super::library::Library;
 use super::rule::{Level, Rule};
-use super::signer;
+use super::{notation, signer};
 use crate::check::{Anchors, Criteria, Location, SignatureFormat, Signer, WantedAttestation};
 use crate::fingerprint::Fingerprint;
 use crate::read::{Cursor, Fields};
@@ -65,14 +65,16 @@ pub(crate) struct RequiredAttestation {
 
 impl Authority {
     pub(super) fn read(at: &Cursor<'_>, position: usize, mode: Mode, library: &Library<'_>) -> Option<Self> {
-        let fields = at.fields(&[&["name", "key", "keyless", "static"], &SIGNED_FIELDS[..]].concat())?;
+        let fields =
+            at.fields(&[&["name", "key", "keyless", "notation", "static"], &SIGNED_FIELDS[..]].concat())?;
         let name = fields.get("name").and_then(|at| at.text());
         // Each is read before they are counted, so that every problem is reported.
         let key = fields.get("key").and_then(|at| signer::read_key(&at, library));
         let keyless = fields.get("keyless").and_then(|at| signer::read_keyless(&at, &fields, mode, library));
-        let trust = match fields.exactly_one(&["key", "keyless", "static"])? {
+        let notation = fields.get("notation").and_then(|at| notation::read(&at, &fields, library));
+        let trust = match fields.exactly_one(&["key", "keyless", "notation", "static"])? {
             ("static", at) => read_static(&at, &fields)?,
-            _ => Trust::Signed(Box::new(read_signed(key.or(keyless), &fields, library)?)),
+            _ => Trust::Signed(Box::new(read_signed(key.or(keyless).or(notation), &fields, library)?)),
         };
         Some(Self { name: name.map_or_else(|| format!("authority-{position}"), str::to_owned), trust })
     }
@@ -161,6 +163,7 @@ fn read_signed(
         predicate_type: required.predicate_type.clone(),
         keep_statement: required.rule.is_some(),
     });
+    let format = if matches!(signer, Signer::Notation(_)) { Some(SignatureFormat::Notation) } else { format };
     let criteria = Criteria { signer, format, locations, attestations: wanted.collect() };
     let anchors = Anchors { logs: logs.or(anchors.logs), timestamp_authorities: timestamps, ..anchors };
     Some(Signed {

@@ -1,5 +1,7 @@
 //! `ClusterImagePolicy`, in policy-controller's schema.
 
+use super::authority::Signed;
+use countersign_decision::SigningTool;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -96,20 +98,39 @@ impl ImagePolicy {
 
     /// Lists the registries other than an image's own in which it looks for signatures.
     pub(crate) fn signature_registries(&self) -> impl Iterator<Item = &Registry> {
-        let locations = self.authorities.iter().flat_map(|authority| match &authority.trust {
-            Trust::Signed(signed) => signed.criteria.locations.as_slice(),
-            Trust::Pass | Trust::Fail { .. } => &[],
-        });
+        let locations = self.signed().flat_map(|signed| &signed.criteria.locations);
         locations.filter_map(|location| Some(location.repository.as_ref()?.registry()))
+    }
+
+    pub(crate) fn signing_tool(&self) -> SigningTool {
+        let is_notation = |signed: &Signed| matches!(signed.criteria.signer, Signer::Notation(_));
+        match (self.signed().any(is_notation), self.signed().all(is_notation)) {
+            (false, _) => SigningTool::Cosign,
+            (true, true) => SigningTool::Notation,
+            (true, false) => SigningTool::Either,
+        }
+    }
+
+    /// Stands for each authority whose signers say where to ask whether they are revoked.
+    pub(crate) fn revocation_terms(&self) -> impl Iterator<Item = Fingerprint> {
+        let asks = |signed: &&Signed| matches!(&signed.criteria.signer, Signer::Notation(terms) if terms.checks_revocation);
+        let stores =
+            self.signed().filter(asks).filter_map(|signed| signed.anchors.certificate_authorities.as_ref());
+        stores.map(Supply::fingerprint)
+    }
+
+    fn signed(&self) -> impl Iterator<Item = &Signed> {
+        self.authorities.iter().filter_map(|authority| match &authority.trust {
+            Trust::Signed(signed) => Some(&**signed),
+            Trust::Pass | Trust::Fail { .. } => None,
+        })
     }
 
     /// Whether it has a keyless authority with no identities.
     pub(crate) fn trusts_anyone(&self) -> bool {
         let is_open =
             |signer: &Signer| matches!(signer, Signer::Keyless { identities } if identities.is_empty());
-        self.authorities.iter().any(
-            |authority| matches!(&authority.trust, Trust::Signed(signed) if is_open(&signed.criteria.signer)),
-        )
+        self.signed().any(|signed| is_open(&signed.criteria.signer))
     }
 
     pub(super) fn read(name: &str, top: &Fields<'_>, library: &Library<'_>) -> Option<Self> {

@@ -11,6 +11,7 @@ mod image_policy;
 mod kind;
 mod library;
 mod metadata;
+mod notation;
 mod progress;
 mod registry;
 mod revocation;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use countersign_decision::{Exception, Finding, Mode, Outcome, Pass, Reason, Verdict};
 use countersign_workload::ImageRef;
+use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::check::SignatureFormat;
 use crate::evidence::{Evidence, Rejection, Signature};
 
 #[derive(Debug, Default)]
@@ -44,6 +46,8 @@ pub struct AuthorityReport {
 #[serde(rename_all = "camelCase")]
 pub struct PolicyMatches {
     pub authority_matches: BTreeMap<String, AuthorityMatch>,
+    #[serde(skip)]
+    pub expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -54,6 +58,9 @@ pub struct AuthorityMatch {
     pub attestations: BTreeMap<String, Vec<AttestationMatch>>,
     #[serde(rename = "static", skip_serializing_if = "std::ops::Not::not")]
     pub is_static: bool,
+    /// The last of its signatures ends then.
+    #[serde(skip)]
+    pub expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -79,6 +86,7 @@ impl Assessment {
                 mode: report.mode,
                 result_json: serde_json::json!(report.result.as_ref().ok()?).to_string(),
                 fingerprint: report.fingerprint.map(|fingerprint| fingerprint.to_string()),
+                expires: report.result.as_ref().ok()?.expires,
             })
         };
         Verdict {
@@ -114,17 +122,24 @@ impl Assessment {
     /// Whose valid signatures and attestations were found.
     fn signers(&self) -> BTreeSet<String> {
         let authorities = self.policies.iter().flat_map(|policy| &policy.authorities);
-        let signatures = authorities.flat_map(AuthorityReport::valid_signatures);
+        let signatures = authorities.flat_map(AuthorityReport::authentic_signatures);
         signatures.flat_map(|signature| signature.signers.iter().cloned()).collect()
     }
 }
 
 impl AuthorityReport {
-    /// Those of attestations too.
-    pub(super) fn valid_signatures(&self) -> impl Iterator<Item = &Signature> {
+    /// Lists what its trusted signers have signed: attestations too, and Notation signatures that have lapsed.
+    pub(super) fn authentic_signatures(&self) -> impl Iterator<Item = &Signature> {
         self.evidence.iter().flat_map(|evidence| {
             let of_attestations = evidence.attestations.iter().map(|attestation| &attestation.signature);
-            evidence.signatures.iter().chain(of_attestations)
+            let rejected = evidence.rejections.iter().filter_map(|rejection| rejection.signature.as_deref());
+            let lapsed = rejected.filter(|signature| signature.format == Some(SignatureFormat::Notation));
+            evidence.signatures.iter().chain(of_attestations).chain(lapsed)
         })
     }
+}
+
+/// None stands for no end, which outlasts every other.
+pub(super) fn last_end(ends: impl Iterator<Item = Option<Timestamp>>) -> Option<Timestamp> {
+    ends.collect::<Option<Vec<_>>>()?.into_iter().max()
 }

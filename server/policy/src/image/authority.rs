@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::assessment::{AttestationMatch, AuthorityMatch, AuthorityReport};
+use super::assessment::{AttestationMatch, AuthorityMatch, AuthorityReport, last_end};
 use super::walk::Walk;
-use crate::check::Check;
+use crate::check::{Check, SignatureFormat};
 use crate::documents::{Authority, RequiredAttestation, Signed, Trust};
 use crate::evidence::{Evidence, Rejection, Signature};
 use countersign_decision::Reason;
@@ -68,12 +68,18 @@ fn weigh_signatures(walk: &Walk<'_>, evidence: &Evidence) -> Result<AuthorityMat
     let mut lapses = Vec::new();
     for signature in &evidence.signatures {
         match standing(walk, signature) {
-            Ok(()) => signatures.push(signature.stated()),
+            Ok(()) => signatures.push(signature),
             Err(lapse) => lapses.push(lapse),
         }
     }
     if !signatures.is_empty() {
-        return Ok(AuthorityMatch { signatures, ..AuthorityMatch::default() });
+        // cosign's certificates may last minutes, and their end is no date to plan for.
+        let end_of = |signature: &&Signature| {
+            signature.expires.filter(|_| signature.format == Some(SignatureFormat::Notation))
+        };
+        let expires = last_end(signatures.iter().map(end_of));
+        let signatures = signatures.into_iter().map(Signature::stated).collect();
+        return Ok(AuthorityMatch { signatures, expires, ..AuthorityMatch::default() });
     }
     let why = lapses.iter().max().or(evidence.rejections.iter().max()).cloned();
     Err(why.unwrap_or_else(|| Rejection::new(Reason::NoSignature, "The registry has none for this digest")))
@@ -169,10 +175,13 @@ fn standing(walk: &Walk<'_>, signature: &Signature) -> Result<(), Rejection> {
     {
         return Err(Rejection::new(Reason::Revoked, format!("Its signer is revoked by {}", revocation.name)));
     }
-    if signature.holds_at(walk.question.now) { Ok(()) } else { Err(expired()) }
+    if signature.holds_at(walk.question.now) { Ok(()) } else { Err(expired(signature)) }
 }
 
-fn expired() -> Rejection {
+fn expired(signature: &Signature) -> Rejection {
+    if signature.format == Some(SignatureFormat::Notation) {
+        return Rejection::new(Reason::ExpiredSignature, "The signature or its certificate has expired");
+    }
     Rejection::new(
         Reason::UntrustedCertificate,
         "The certificate has expired, and no log entry or timestamp shows when it was used",

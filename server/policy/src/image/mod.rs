@@ -107,9 +107,10 @@ fn judge<'a>(walk: &mut Walk<'a>, applies: &Applies<&'a ImagePolicy>) -> (Policy
         help: policy.help.as_deref(),
         outlook: result.as_ref().err().and_then(|_| walk.question.outlook(policy)),
         mode,
-        result: result
-            .as_ref()
-            .map_or_else(|why| PolicyResult::not_passed(why.into()), |_| PolicyResult::Passed),
+        result: result.as_ref().map_or_else(
+            |why| PolicyResult::not_passed(Cause { tool: policy.signing_tool(), ..why.into() }),
+            |_| PolicyResult::Passed,
+        ),
         signers,
         exceptions: walk.question.policies.exceptions(&policy.name),
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use countersign_decision::Sight;
 use serde_json::{Map, Value, json};
 
-use super::assessment::{AuthorityReport, PolicyMatches};
+use super::assessment::{AuthorityReport, PolicyMatches, last_end};
 use super::authority;
 use super::walk::Walk;
 use crate::documents::{ImagePolicy, Rule, Trust};
@@ -34,7 +34,11 @@ fn conclude(
 ) -> Result<PolicyMatches, Rejection> {
     let matches =
         authorities.iter().filter_map(|report| Some((report.name.clone(), report.result.clone().ok()?)));
-    let result = PolicyMatches { authority_matches: matches.collect::<BTreeMap<_, _>>() };
+    let authority_matches: BTreeMap<_, _> = matches.collect();
+    let ends = authority_matches.values().map(|matched| matched.expires);
+    // Any authority will do, unless a rule may need each.
+    let expires = if policy.rule.is_some() { ends.flatten().min() } else { last_end(ends) };
+    let result = PolicyMatches { authority_matches, expires };
     let worst = authorities.iter().filter_map(|report| report.result.as_ref().err()).max();
     match (&policy.rule, worst) {
         (_, Some(why)) if result.authority_matches.is_empty() => Err(why.clone()),

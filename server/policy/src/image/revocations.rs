@@ -37,7 +37,7 @@ pub(super) fn check_signers(walk: &Walk<'_>, authorities: &[AuthorityReport]) ->
     if !policies.has_revoked_signers() {
         return RevocationCheck::Clear;
     }
-    for signature in authorities.iter().flat_map(AuthorityReport::valid_signatures) {
+    for signature in authorities.iter().flat_map(AuthorityReport::authentic_signatures) {
         if let Some(revocation) = policies.revocations().find(|revocation| revocation.covers(signature)) {
             return revoked(format!("Its signer is revoked by {}", revocation.name));
         }

@@ -37,6 +37,19 @@ impl Certificates {
         Ok(Self(ranked.into_iter().map(|(_, der)| der).collect()))
     }
 
+    /// Takes one certificate in DER, or any number in PEM.
+    pub fn from_file(content: &[u8]) -> Result<Self, &'static str> {
+        if let Ok(([], _)) = x509_parser::parse_x509_certificate(content) {
+            return Ok(Self(vec![content.to_vec()]));
+        }
+        Self::from_pem(&encoding_rs::UTF_8.decode(content).0)
+    }
+
+    pub fn to_pem(&self) -> String {
+        let blocks = Vec::from_iter(self.0.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())));
+        pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+    }
+
     pub fn der(&self) -> &[Vec<u8>] {
         &self.0
     }

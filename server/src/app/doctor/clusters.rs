@@ -57,7 +57,7 @@ fn diagnose(
         cluster.warn(but("the shim is newer than the service"), "Upgrade the service. It goes first.")
     } else if is_newer(FIRST_SAFE_SHIM, &shim_version) {
         cluster.warn(
-            but("this shim believes any caller of its webhook port and any claimed owner, sends every spec, leaves a gap when a policy changes its delivery, pins under warn, ignores excludeImages in an outage, leaves short-lived Pods out of the record, reports no empty namespace and no custom resource's team, and judges the service's own Pods"),
+            but("this shim believes any caller of its webhook port and any claimed owner, sends every spec, leaves a gap when a policy changes its delivery, pins under warn, ignores excludeImages and a Notation signature's end in an outage, leaves short-lived Pods out of the record, reports no empty namespace and no custom resource's team, and judges the service's own Pods"),
             "Upgrade the shim. CHANGELOG.md has the steps.",
         )
     } else if is_stale {

@@ -157,10 +157,11 @@ fn policy(name: &str, globs: &[String], signers: &Signers, discovery: &Discovery
             continue;
         }
         let mut authority = anchor.authority.clone();
-        if let Some(keyless) = authority.get_mut("keyless").and_then(Value::as_object_mut) {
+        let kind = if anchor.is_notation() { "notation" } else { "keyless" };
+        if let Some(signer) = authority.get_mut(kind).and_then(Value::as_object_mut) {
             let mut identities: Vec<Value> = trusted.iter().filter_map(|signer| signer.identity()).collect();
             identities.dedup();
-            keyless.insert("identities".to_owned(), identities.into());
+            signer.insert("identities".to_owned(), identities.into());
         }
         authorities.push(authority);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use countersign_policy::{Discovery, KnownAnchor, PolicySet, Signature};
+use countersign_policy::{Discovery, KnownAnchor, NotationIdentity, PolicySet, Signature};
 use countersign_store::{SignerKind, SurveyedImage, SurveyedSet, VerifiedSignature};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -35,7 +35,8 @@ pub(super) struct Candidate {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
-    issuer: String,
+    /// None for Notation, whose identities are subjects alone.
+    issuer: Option<String>,
     subject: String,
     /// The subject is the part before any tag.
     is_for_any_tag: bool,
@@ -93,7 +94,7 @@ impl Survey<'_> {
             }
             reason = reason.max(match signature.kind {
                 SignerKind::Key => LeftoverReason::UnknownKey,
-                SignerKind::Keyless => LeftoverReason::UnknownCertificate,
+                SignerKind::Keyless | SignerKind::Notation => LeftoverReason::UnknownCertificate,
             });
         }
         Image { repository: &image.repository, is_covered: image.is_covered, signers, reason }
@@ -105,13 +106,19 @@ impl Survey<'_> {
             return Some(Candidate { anchor: place, identity: None });
         }
         let (subject, issuer) = (verified.subject.as_ref()?, verified.issuer.clone()?);
+        if anchor.is_notation() {
+            subject.parse::<NotationIdentity>().ok()?;
+            let identity =
+                Identity { issuer: None, subject: subject.clone(), is_for_any_tag: false, source: None };
+            return Some(Candidate { anchor: place, identity: Some(identity) });
+        }
         let workflow = subject.split_once(TAG_REF).map(|(workflow, _)| workflow);
         let source = verified
             .claims
             .get("sourceRepositoryURI")
             .filter(|source| !subject.starts_with(&format!("{source}/")));
         let identity = Identity {
-            issuer,
+            issuer: Some(issuer),
             subject: workflow.unwrap_or(subject).to_owned(),
             is_for_any_tag: workflow.is_some(),
             source: source.cloned(),
@@ -121,7 +128,12 @@ impl Survey<'_> {
 }
 
 fn as_revocations_see_it(verified: &VerifiedSignature) -> Signature {
-    let identity = verified.subject.iter().map(|subject| format!("identity:{subject}"));
+    let name = |subject: &String| {
+        subject
+            .parse()
+            .map_or_else(|_| format!("identity:{subject}"), |named: NotationIdentity| named.signer_name())
+    };
+    let identity = verified.subject.iter().map(name);
     Signature {
         signers: identity.chain([format!("key:{}", verified.key_id)]).collect(),
         claims: BTreeMap::from_iter(verified.issuer.clone().map(|issuer| ("issuer".to_owned(), issuer))),
@@ -140,6 +152,7 @@ impl Candidate {
     /// Returns its entry in an authority's `identities`, which matches the whole of a subject.
     pub fn identity(&self) -> Option<Value> {
         let Identity { issuer, subject, is_for_any_tag, .. } = self.identity.as_ref()?;
+        let Some(issuer) = issuer else { return Some(json!(subject)) };
         if !is_for_any_tag {
             return Some(json!({"issuer": issuer, "subject": subject}));
         }

@@ -26,7 +26,7 @@ pub(crate) async fn public_key(http: &Http, key: &KmsKey) -> anyhow::Result<Publ
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 

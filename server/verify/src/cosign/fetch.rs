@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use countersign_policy::SignatureFormat;
-use countersign_workload::Digest;
 use futures::future::join_all;
 use futures::{StreamExt as _, stream};
 use tokio::sync::OnceCell;
 
-use super::found::{Found, Layer, PREDICATE_ANNOTATION};
 use crate::budget::Share;
+use crate::found::{Found, Layer, PREDICATE_ANNOTATION};
 use crate::limits;
+use crate::listing::Listing;
+use crate::registry::ReadError;
 use crate::registry::oci::{self, Descriptor, Manifest};
-use crate::registry::{Client, ReadError, Route};
 
 const BUNDLE_MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle";
 const SIGNATURE_MEDIA_TYPE: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
@@ -45,9 +45,7 @@ pub(crate) enum Storage {
 
 /// One digest in one repository. Each part is fetched when an authority first asks for it.
 pub(crate) struct Place {
-    client: Arc<Client>,
-    route: Route,
-    digest: Digest,
+    listing: Arc<Listing>,
     tag_prefix: String,
     referred: OnceCell<List>,
     signatures: Kept,
@@ -89,11 +87,9 @@ impl Storage {
 }
 
 impl Place {
-    pub fn new(client: Arc<Client>, route: Route, digest: Digest, tag_prefix: String) -> Self {
+    pub fn new(listing: Arc<Listing>, tag_prefix: String) -> Self {
         Self {
-            client,
-            route,
-            digest,
+            listing,
             tag_prefix,
             referred: OnceCell::new(),
             signatures: Kept::default(),
@@ -126,7 +122,7 @@ impl Place {
             }
         };
         let downloads = join_all(parts.into_iter().map(finish));
-        share.download(self.route.repository.registry(), bytes, downloads).await
+        share.download(self.listing.route.repository.registry(), bytes, downloads).await
     }
 
     async fn download_once(&self, storage: Storage, sought: Sought, list: List) -> Arc<Found> {
@@ -165,21 +161,25 @@ impl Place {
 
     async fn list_tag(&self, sought: Sought) -> List {
         let suffix = if sought == Sought::Signatures { "sig" } else { "att" };
-        let tag = format!("{}{}-{}.{suffix}", self.tag_prefix, self.digest.algorithm(), self.digest.hex());
+        let tag = format!(
+            "{}{}-{}.{suffix}",
+            self.tag_prefix,
+            self.listing.digest.algorithm(),
+            self.listing.digest.hex()
+        );
         let mut troubles = Found::default();
-        let manifest = troubles.note(self.client.manifest_by_tag(&self.route, &tag).await).flatten();
+        let manifest =
+            troubles.note(self.listing.client.manifest_by_tag(&self.listing.route, &tag).await).flatten();
         List { layers: manifest.unwrap_or_default().layers, troubles }
     }
 
     async fn list_referrers(&self) -> List {
-        let mut troubles = Found::default();
-        let referrers = self.client.referrers(&self.route, &self.digest).await;
-        for error in referrers.errors {
-            troubles.note::<()>(Err(error));
-        }
-        let candidates = referrers.manifests.into_iter().filter(may_be_ours).collect();
+        let (referrers, mut troubles) = self.listing.referrers().await.clone();
+        let candidates = referrers.into_iter().filter(may_be_ours).collect();
         let candidates = troubles.newest(candidates, limits::ATTACHMENTS);
-        let read = |referrer: Descriptor| async move { self.client.referrer(&self.route, &referrer).await };
+        let read = |referrer: Descriptor| async move {
+            self.listing.client.referrer(&self.listing.route, &referrer).await
+        };
         let results: Vec<_> =
             stream::iter(candidates).map(read).buffered(limits::PARALLEL_REQUESTS).collect().await;
         let manifests = results.into_iter().filter_map(|result| troubles.note(result));
@@ -198,14 +198,14 @@ impl Place {
         let digest = layer.digest()?;
         let content = match self.usual_payloads().find(|payload| digest.covers(payload.as_bytes())) {
             Some(payload) => payload.into(),
-            None => self.client.blob(&self.route, &layer).await?,
+            None => self.listing.client.blob(&self.listing.route, &layer).await?,
         };
         Ok(Layer { content, annotations: layer.annotations })
     }
 
     /// What cosign signs unless it is told otherwise. A layer with the hash of one need not be fetched.
     fn usual_payloads(&self) -> impl Iterator<Item = String> {
-        let (repository, digest) = (&self.route.repository, &self.digest);
+        let (repository, digest) = (&self.listing.route.repository, &self.listing.digest);
         let references = [repository.to_string(), format!("{repository}@{digest}")];
         references.into_iter().map(move |reference| {
             format!(

@@ -1,12 +1,11 @@
 //! cosign's signatures and attestations. `fetch` does the I/O and trusts nothing; `check` does no I/O and
-//! turns what was fetched into evidence; `search` says where to look next.
+//! turns what was fetched into evidence; `search` joins the two.
 
 mod check;
 mod fetch;
-mod found;
 mod rekor;
 mod search;
 
-pub use check::{Artifact, Trusted, check_root, verify_bundle};
+pub use check::{Artifact, SigstoreTrust, check_root, verify_bundle};
+pub(crate) use fetch::Place;
 pub(crate) use rekor::Rekor;
-pub use search::Search;

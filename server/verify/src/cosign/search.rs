@@ -1,99 +1,41 @@
-//! Looks in each place where an authority says that signatures live, until it has all that is asked.
+//! Looks for cosign's signatures in one place, and checks them.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use countersign_decision::Reason;
 use countersign_policy::{Check, Evidence, Fault, Rejection, SignatureFormat};
-use countersign_workload::{Credential, Digest, Repository};
 use futures::future::join_all;
 
 use crate::budget::Share;
-use crate::cosign::check::{self, Checked, Trusted};
+use crate::cosign::check::{self, Checked, SigstoreTrust};
 use crate::cosign::fetch::{Place, Sought, Storage};
-use crate::cosign::found::Found;
+use crate::found::{Found, merge};
 use crate::limits;
-use crate::registry::{Reach, Route};
-
-/// The search for one image. Authorities that share it share what it fetches.
-pub struct Search {
-    reach: Reach,
-    repository: Repository,
-    digest: Digest,
-    places: Mutex<HashMap<PlaceKey, Arc<Place>>>,
-}
-
-type PlaceKey = ((Repository, Option<Credential>), String);
-
-/// What one place had, and the fault that may have hidden more.
-struct Visit {
-    evidence: Evidence,
-    fault: Option<Fault>,
-    route: Route,
-}
+use crate::listing::Listing;
+use crate::registry::Route;
+use crate::search::{Search, Visit};
 
 /// One authority's turn at the search.
 struct Verification<'a> {
     check: &'a Arc<Check>,
-    trusted: &'a Arc<Trusted>,
+    trusted: &'a Arc<SigstoreTrust>,
     share: &'a Share<'a>,
 }
 
 impl Search {
-    pub fn new(reach: Reach, repository: Repository, digest: Digest) -> Self {
-        Self { reach, repository, digest, places: Mutex::default() }
-    }
-
-    /// Fails if something is missing and a fault may have hidden it.
-    pub async fn verify(
-        &self,
-        check: &Arc<Check>,
-        trusted: &Arc<Trusted>,
-        share: &Share<'_>,
-    ) -> Result<Evidence, Fault> {
-        let verification = &Verification { check, trusted, share };
-        let (mut evidence, mut fault, mut answered) = (Evidence::default(), None, None);
-        for location in &check.criteria.locations {
-            let wanted = location.repository.as_ref().unwrap_or(&self.repository);
-            let mut fault_here = None;
-            for stop in self.reach.stops(&self.repository, wanted, &location.logins) {
-                let is_origin = stop.is_origin;
-                match stop.visit(|route| self.visit(route, &location.tag_prefix, verification)).await {
-                    Ok(visit) => {
-                        check::merge(&mut evidence, visit.evidence, check);
-                        fault_here =
-                            visit.fault.or(fault_here.filter(|_| !is_origin && !evidence.is_complete));
-                        answered = Some((visit.route, &location.tag_prefix));
-                    }
-                    Err(refusal) => fault_here = Some(refusal),
-                }
-                if evidence.is_complete && !needs_all(check) {
-                    return Ok(evidence);
-                }
-                if evidence.is_complete && fault_here.is_none() {
-                    break;
-                }
-            }
-            fault = fault.or(fault_here);
-        }
-        if let Some(fault) = fault {
-            return Err(fault);
-        }
-        if let Some((route, prefix)) = answered.filter(|_| evidence == Evidence::default()) {
-            evidence.rejections.extend(self.diagnose(route, prefix, check).await);
-        }
-        Ok(evidence)
-    }
-
     /// Fails only where another login may do better.
-    async fn visit(
+    pub(crate) async fn visit_cosign(
         &self,
         route: Route,
         prefix: &str,
-        verification: &Verification<'_>,
+        check: &Arc<Check>,
+        trusted: &Arc<SigstoreTrust>,
+        share: &Share<'_>,
     ) -> Result<Visit, Fault> {
+        let verification = &Verification { check, trusted, share };
         let rounds: &[&[Storage]] = match verification.check.criteria.format {
             None => &[&Storage::ALL],
+            Some(SignatureFormat::Notation) => &[],
             Some(SignatureFormat::Bundle) => &[&[Storage::Bundle]],
             // Most are in tags, and then a referrers API that is slow or broken holds up nothing.
             Some(SignatureFormat::Legacy) => &[&[Storage::Tag], &[Storage::Referrer]],
@@ -103,7 +45,7 @@ impl Search {
             let was_complete = visit.evidence.is_complete;
             let (found, fault) = self.fetch(&visit.route, prefix, storages, verification).await;
             let (evidence, log_fault) = self.weigh(found, verification).await?;
-            check::merge(&mut visit.evidence, evidence, verification.check);
+            merge(&mut visit.evidence, evidence, verification.check);
             if visit.evidence.statement_bytes() <= limits::SMALL_BYTES {
                 verification.share.release();
             }
@@ -112,10 +54,13 @@ impl Search {
             let fault = fault.filter(|_| !was_complete);
             let log_fault = log_fault.filter(|_| !visit.evidence.is_complete);
             visit.fault = fault.or(log_fault);
-            let has_all = visit.evidence.is_complete && !needs_all(verification.check);
+            let has_all = visit.evidence.is_complete && !verification.check.needs_all();
             if has_all || visit.fault.is_some() {
                 break;
             }
+        }
+        if check.criteria.format.is_none() && sought(check) == Sought::Signatures {
+            visit.evidence.rejections.extend(self.listing(&visit.route).unread_notation_signatures().await);
         }
         match visit.fault {
             Some(fault) if fault.reason == Reason::RegistryDenied && !visit.evidence.is_complete => {
@@ -137,15 +82,9 @@ impl Search {
         let found = place.get(storages, sought(verification.check), verification.share).await;
         let found: Vec<_> = storages.iter().map(|storage| storage.format()).zip(found).collect();
         let mut fault = found.iter().find_map(|(_, found)| found.fault.clone());
-        // Some registries answer 403 for a tag that does not exist. It is a refusal only if they show us nothing.
-        if let Some(refusal) = found.iter().find_map(|(_, found)| found.refusal.clone())
-            && found.iter().all(|(_, found)| found.layers.is_empty())
-        {
-            match self.reach.client.shows(route, &self.digest).await {
-                Ok(true) => {}
-                Err(outage) if outage.reason != Reason::RegistryDenied => fault = Some(outage),
-                Ok(false) | Err(_) => fault = Some(refusal),
-            }
+        if found.iter().all(|(_, found)| found.layers.is_empty()) {
+            let refusal = found.iter().find_map(|(_, found)| found.refusal.clone());
+            fault = self.fault_behind(route, refusal).await.or(fault);
         }
         (found, fault)
     }
@@ -157,7 +96,7 @@ impl Search {
         verification: &Verification<'_>,
     ) -> Result<(Evidence, Option<Fault>), Fault> {
         let Checked { mut evidence, unlogged } = self.check(found, verification).await?;
-        if unlogged.is_empty() || (evidence.is_complete && !needs_all(verification.check)) {
+        if unlogged.is_empty() || (evidence.is_complete && !verification.check.needs_all()) {
             return Ok((evidence, None));
         }
         let logs = verification.trusted.searchable_logs();
@@ -174,7 +113,7 @@ impl Search {
         }
         let fault = logged.fault.clone();
         let more = self.check(vec![(SignatureFormat::Legacy, Arc::new(logged))], verification).await?;
-        check::merge(&mut evidence, more.evidence, verification.check);
+        merge(&mut evidence, more.evidence, verification.check);
         Ok((evidence, fault))
     }
 
@@ -191,7 +130,7 @@ impl Search {
     }
 
     /// With nothing found, looks for the usual near misses. It only improves the message.
-    async fn diagnose(&self, route: Route, prefix: &str, check: &Check) -> Option<Rejection> {
+    pub(crate) async fn diagnose(&self, route: Route, prefix: &str, check: &Check) -> Option<Rejection> {
         let (place, sought) = (self.place(&route, prefix), sought(check));
         let is_ruled_out =
             |storage: &Storage| check.criteria.format.is_some_and(|wanted| wanted != storage.format());
@@ -219,28 +158,9 @@ impl Search {
         let client = &self.reach.client;
         let first_platform = |route| async move { client.first_platform(&route, &self.digest).await };
         let platform = self.reach.first(&self.repository, first_platform).await.ok()??;
-        lists_any(&Place::new(Arc::clone(client), route.clone(), platform, prefix.to_owned()), sought)
-            .await
-            .then_some(())
+        let listing = Listing::new(Arc::clone(client), route.clone(), platform);
+        lists_any(&Place::new(listing, prefix.to_owned()), sought).await.then_some(())
     }
-
-    fn place(&self, route: &Route, prefix: &str) -> Arc<Place> {
-        let new = || {
-            Arc::new(Place::new(
-                Arc::clone(&self.reach.client),
-                route.clone(),
-                self.digest.clone(),
-                prefix.to_owned(),
-            ))
-        };
-        let mut places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
-        Arc::clone(places.entry((route.identity(), prefix.to_owned())).or_insert_with(new))
-    }
-}
-
-/// A rule may refuse what has been found, so then nothing that could be there may be missed.
-fn needs_all(check: &Check) -> bool {
-    check.criteria.attestations.iter().any(|wanted| wanted.keep_statement)
 }
 
 fn sought(check: &Check) -> Sought {

@@ -28,6 +28,7 @@ use transport::Transport;
 
 use crate::cosign::Rekor;
 use crate::limits;
+use crate::notation::{Revocations, Target};
 
 const MAX_REMEMBERED_IMAGES: u64 = 100_000;
 
@@ -46,6 +47,7 @@ pub struct Client {
     /// By an image's digest, the first platform that it lists, if it is an index.
     first_platforms: moka::sync::Cache<Digest, Option<Digest>>,
     pub(crate) rekor: Rekor,
+    pub(crate) revocations: Revocations,
 }
 
 /// Why something that a registry lists could not be read.
@@ -87,6 +89,7 @@ impl Client {
             without_referrers: moka::sync::Cache::new(hosts::MAX_HOSTS),
             first_platforms: moka::sync::Cache::new(MAX_REMEMBERED_IMAGES),
             rekor: Rekor::new()?,
+            revocations: Revocations::new()?,
         })
     }
 
@@ -151,6 +154,32 @@ impl Client {
         let first = listed.iter().find(|listed| listed.can_run()).and_then(|listed| listed.digest().ok());
         self.first_platforms.insert(digest.clone(), first.clone());
         Ok(first)
+    }
+
+    /// Asks for the headers alone where those will do, since Docker Hub counts each reading as a pull.
+    pub(crate) async fn describe(&self, route: &Route, digest: &Digest) -> Result<Target, Fault> {
+        let url = self.transport.url(route, &format!("manifests/{digest}"))?;
+        let missing = || Fault::new(Reason::ImageNotFound, format!("{} has no {digest}", route.repository));
+        let type_of =
+            |reply: &Reply| Some(reply.header("content-type")?.split(';').next()?.trim().to_owned());
+        let head = self.transport.send(route, Method::HEAD, &url).await?;
+        let size = head.header("content-length").and_then(|size| size.parse().ok()).filter(|size| *size > 0);
+        // A proxy's login page comes with 200 too.
+        let is_manifest =
+            head.status().is_success() && head.header("docker-content-digest") == Some(&digest.to_string());
+        if let Some((media_type, size)) = type_of(&head).zip(size).filter(|_| is_manifest) {
+            return Ok(Target { digest: digest.clone(), media_type, size });
+        }
+        let reply = self.get(route, &url).await?.ok_or_else(missing)?;
+        let media_type = type_of(&reply).unwrap_or_default();
+        let body = reply.body(limits::MANIFEST_BYTES).await?;
+        if !digest.covers(&body) {
+            return Err(Fault::new(
+                Reason::RegistryError,
+                format!("What was served as {digest} has another digest"),
+            ));
+        }
+        Ok(Target { digest: digest.clone(), media_type, size: body.len() })
     }
 
     /// Whether the registry lets this login see the image itself.

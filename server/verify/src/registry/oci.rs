@@ -23,6 +23,8 @@ const IMAGE_MANIFEST_TYPES: [&str; 2] =
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
+    #[serde(rename = "artifactType")]
+    pub artifact_type: Option<String>,
     pub config: Option<Descriptor>,
     #[serde(deserialize_with = "or_default")]
     pub annotations: BTreeMap<String, String>,

@@ -24,6 +24,7 @@ pub struct StandIn {
 pub struct Asked {
     pub parts: Parts,
     pub body: String,
+    pub bytes: Vec<u8>,
 }
 
 impl Asked {
@@ -41,8 +42,10 @@ impl StandIn {
     pub fn start(scheme: &'static str, answer: impl Fn(&Asked) -> Response + Send + Sync + 'static) -> Self {
         countersign_support::process::init_tls();
         let (address, answer) = (free_address().unwrap(), Arc::new(answer));
-        let handle = move |parts, body| async move {
-            tokio::task::spawn_blocking(move || answer(&Asked { parts, body })).await.unwrap()
+        let handle = move |parts, bytes: ::bytes::Bytes| async move {
+            let asked =
+                Asked { parts, body: String::from_utf8_lossy(&bytes).into_owned(), bytes: bytes.into() };
+            tokio::task::spawn_blocking(move || answer(&asked)).await.unwrap()
         };
         let routes = axum::Router::new().fallback(handle).into_make_service();
         let server = http::runtime().unwrap().spawn(async move {

@@ -27,7 +27,7 @@ fn make_stale(fleet: &Fleet, cluster: &str) {
     ));
 }
 
-fn deployed(team: &str, name: &str, images: &[&Image]) -> InventoryItem {
+pub fn deployed(team: &str, name: &str, images: &[&Image]) -> InventoryItem {
     let tags = Vec::from_iter(images.iter().map(|image| image.tagged()));
     let mut workload = item(team, name, team, &Vec::from_iter(tags.iter().map(String::as_str)));
     let running = workload

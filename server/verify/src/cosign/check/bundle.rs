@@ -12,7 +12,7 @@ use sigstore_verify::{Error, PublicKeyVerificationPolicy, VerificationPolicy};
 
 use super::certificate::Certificate;
 use super::signed::{Signed, Stamps, Verified, wrong_key};
-use super::trusted::Trusted;
+use super::trusted::SigstoreTrust;
 use super::{bad_log_entry, malformed};
 use crate::limits;
 
@@ -28,7 +28,7 @@ pub fn verify_bundle(
     json: &[u8],
     artifact: Artifact<'_>,
     signer: &Signer,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Signature, Rejection> {
     if !trusted.requires_log {
         return Err(bad_log_entry("No log is trusted"));
@@ -52,7 +52,7 @@ pub(super) fn verify(
     mut bundle: Bundle,
     artifact: Artifact<'_>,
     signer: &Signer,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Verified, Rejection> {
     let (signature, message) = match &bundle.content {
         SignatureContent::DsseEnvelope(envelope) => (envelope.signature.sig.clone(), Some(envelope.pae())),
@@ -80,6 +80,7 @@ pub(super) fn verify(
             (Some(message), _) => signed.signer_key(message, signer, trusted)?,
             // A signature over the artifact itself is checked along with its log entry.
             (None, Signer::Key { .. }) => trusted.keys.first().ok_or_else(wrong_key)?,
+            (None, Signer::Notation(_)) => return Err(wrong_key()),
             (None, Signer::Keyless { .. }) => &signed.certificate()?.key,
         };
         let tokens =
@@ -102,7 +103,7 @@ fn verify_log(
     key: &PublicKey,
     signer: &Signer,
     stamps: Stamps,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Vec<Timestamp>, Rejection> {
     let material = &mut bundle.verification_material;
     let had_entries = !material.tlog_entries.is_empty();

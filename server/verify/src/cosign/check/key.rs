@@ -1,9 +1,11 @@
 //! Checks a signature against one key.
 
-use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::signature::UnparsedPublicKey;
 use countersign_policy::{HashAlgorithm, KeyType, PublicKey};
 use sigstore_verify::crypto::{SigningScheme, verify_signature};
 use sigstore_verify::types::{DerPublicKey, SignatureBytes};
+
+use crate::x509::algorithm;
 
 pub(super) fn signed_by(
     key: &PublicKey,
@@ -29,23 +31,4 @@ pub(super) fn signed_by(
 fn signed_prehashed(key: &PublicKey, message: &[u8], signature: &[u8]) -> bool {
     let (key, signature) = (DerPublicKey::new(key.spki().to_vec()), SignatureBytes::new(signature.to_vec()));
     verify_signature(&key, message, &signature, SigningScheme::Ed25519Ph).is_ok()
-}
-
-fn algorithm(key_type: KeyType, hash: HashAlgorithm) -> &'static dyn VerificationAlgorithm {
-    use HashAlgorithm::{Sha256, Sha384, Sha512};
-    match (key_type, hash) {
-        (KeyType::P256, Sha256) => &lc::ECDSA_P256_SHA256_ASN1,
-        (KeyType::P256, Sha384) => &lc::ECDSA_P256_SHA384_ASN1,
-        (KeyType::P256, Sha512) => &lc::ECDSA_P256_SHA512_ASN1,
-        (KeyType::P384, Sha256) => &lc::ECDSA_P384_SHA256_ASN1,
-        (KeyType::P384, Sha384) => &lc::ECDSA_P384_SHA384_ASN1,
-        (KeyType::P384, Sha512) => &lc::ECDSA_P384_SHA512_ASN1,
-        (KeyType::P521, Sha256) => &lc::ECDSA_P521_SHA256_ASN1,
-        (KeyType::P521, Sha384) => &lc::ECDSA_P521_SHA384_ASN1,
-        (KeyType::P521, Sha512) => &lc::ECDSA_P521_SHA512_ASN1,
-        (KeyType::Rsa, Sha256) => &lc::RSA_PKCS1_2048_8192_SHA256,
-        (KeyType::Rsa, Sha384) => &lc::RSA_PKCS1_2048_8192_SHA384,
-        (KeyType::Rsa, Sha512) => &lc::RSA_PKCS1_2048_8192_SHA512,
-        (KeyType::Ed25519, _) => &lc::ED25519,
-    }
 }

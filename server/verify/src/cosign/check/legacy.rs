@@ -9,9 +9,9 @@ use sigstore_verify::types::{DsseEnvelope, TimestampToken};
 use super::certificate::Certificate;
 use super::legacy_log::{self, Logged};
 use super::signed::{Signed, Stamps, Verified};
-use super::trusted::Trusted;
+use super::trusted::SigstoreTrust;
 use super::{annotations, malformed, wrong_digest};
-use crate::cosign::found::Layer;
+use crate::found::Layer;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";
@@ -59,7 +59,7 @@ impl Unlogged {
         layer: &Layer,
         rejection: &Rejection,
         criteria: &Criteria,
-        trusted: &Trusted,
+        trusted: &SigstoreTrust,
     ) -> Option<Self> {
         if annotation(layer, LOG_ENTRY).is_some() {
             return None;
@@ -97,7 +97,7 @@ pub(super) fn verify_signature(
     layer: &Layer,
     digest: &Digest,
     signer: &Signer,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Verified, Rejection> {
     let mut verified = verify(layer, &read_signature(layer)?, None, signer, trusted)?;
     let why = match serde_json::from_slice::<Payload>(&layer.content) {
@@ -120,7 +120,7 @@ pub(super) fn verify_attestation(
     layer: &Layer,
     envelope: &DsseEnvelope,
     signer: &Signer,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Verified, Rejection> {
     verify(layer, envelope.signature.sig.as_bytes(), Some(envelope), signer, trusted)
 }
@@ -130,7 +130,7 @@ fn verify(
     signature: &[u8],
     envelope: Option<&DsseEnvelope>,
     signer: &Signer,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Verified, Rejection> {
     let signed = read_signed(layer, signature)?;
     let steps = || {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sigstore_verify::types::{DsseEnvelope, LogKeyId, SignatureBytes};
 
 use super::certificate::Certificate;
-use super::trusted::Trusted;
+use super::trusted::SigstoreTrust;
 use super::{bad_log_entry, key};
 
 /// What the entry must be about.
@@ -44,7 +44,7 @@ struct Entry {
 pub(super) fn verify(
     annotation: Option<&str>,
     logged: &Logged<'_>,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<Option<Timestamp>, Rejection> {
     let lacking = |detail| if trusted.requires_log { Err(bad_log_entry(detail)) } else { Ok(None) };
     let Some(annotation) = annotation else { return lacking("The signature has no log entry") };

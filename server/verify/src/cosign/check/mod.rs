@@ -25,10 +25,11 @@ pub use bundle::{Artifact, verify_bundle};
 use legacy::Unlogged;
 use signed::Verified;
 use statement::Statement;
-pub use trusted::{Trusted, check_root};
+pub use trusted::{SigstoreTrust, check_root};
 
 use crate::cosign::fetch::SIGNATURE_PREDICATE;
-use crate::cosign::found::{Found, Layer};
+use crate::found::merge;
+use crate::found::{Found, Layer};
 use crate::limits;
 
 pub(crate) struct Checked {
@@ -41,7 +42,7 @@ pub(crate) fn check(
     found: &[(SignatureFormat, Arc<Found>)],
     digest: &Digest,
     check: &Check,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Checked {
     let mut evidence = Evidence::default();
     let mut unlogged = Vec::new();
@@ -65,28 +66,13 @@ pub(crate) fn check(
     Checked { evidence, unlogged }
 }
 
-/// The order of what was found has no bearing on the result.
-pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, check: &Check) {
-    evidence.signatures.extend(more.signatures);
-    evidence.signatures.sort();
-    evidence.signatures.dedup();
-    evidence.attestations.extend(more.attestations);
-    evidence.attestations.sort_by(|a, b| a.digest.cmp(&b.digest));
-    evidence.attestations.dedup();
-    evidence.rejections.extend(more.rejections);
-    evidence.rejections.sort();
-    evidence.rejections.dedup();
-    evidence.details.extend(more.details);
-    evidence.is_complete = check.is_met_by(evidence);
-}
-
 fn check_layer(
     evidence: &mut Evidence,
     format: SignatureFormat,
     layer: &Layer,
     digest: &Digest,
     criteria: &Criteria,
-    trusted: &Trusted,
+    trusted: &SigstoreTrust,
 ) -> Result<(), Rejection> {
     let wants_signature = criteria.attestations.is_empty();
     if wants_signature && format == SignatureFormat::Legacy {

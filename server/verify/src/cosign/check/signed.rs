@@ -8,7 +8,7 @@ use sigstore_verify::tsa::verify_timestamp_for_authority;
 use sigstore_verify::types::{SignatureBytes, TimestampToken, TsaAuthority};
 
 use super::certificate::Certificate;
-use super::trusted::Trusted;
+use super::trusted::SigstoreTrust;
 use super::{chain, key, malformed, rsa_timestamp, sct, untrusted};
 
 /// A signature as it was found.
@@ -46,7 +46,7 @@ impl Signed<'_> {
         &'a self,
         message: &[u8],
         signer: &Signer,
-        trusted: &'a Trusted,
+        trusted: &'a SigstoreTrust,
     ) -> Result<&'a PublicKey, Rejection> {
         match signer {
             Signer::Key { hash } => trusted
@@ -54,6 +54,7 @@ impl Signed<'_> {
                 .iter()
                 .find(|key| key::signed_by(key, *hash, message, self.signature))
                 .ok_or_else(wrong_key),
+            Signer::Notation(_) => Err(wrong_key()),
             Signer::Keyless { .. } => Some(&self.certificate()?.key)
                 .filter(|key| key::signed_by(key, None, message, self.signature))
                 .ok_or_else(|| malformed("A signature was not made with its certificate's key")),
@@ -76,7 +77,7 @@ impl Signed<'_> {
         key: &PublicKey,
         times: &[Timestamp],
         signer: &Signer,
-        trusted: &Trusted,
+        trusted: &SigstoreTrust,
     ) -> Result<Verified, Rejection> {
         let mut accepted = Signature {
             signed_at: times.iter().min().copied(),
@@ -136,7 +137,7 @@ impl Stamps {
     pub fn verify(
         tokens: impl Iterator<Item = TimestampToken>,
         stamped: &[u8],
-        trusted: &Trusted,
+        trusted: &SigstoreTrust,
     ) -> Result<Self, Rejection> {
         let bad = |detail: String| Rejection::new(Reason::BadTimestamp, detail);
         let mut stamps = Self::default();

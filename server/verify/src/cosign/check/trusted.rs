@@ -9,7 +9,7 @@ use sigstore_verify::Verifier;
 use sigstore_verify::trust_root::{TransparencyLog, TrustedRoot};
 use url::Url;
 
-pub struct Trusted {
+pub struct SigstoreTrust {
     pub(super) keys: Vec<PublicKey>,
     /// Made of the parts that the authority takes from each of its roots.
     pub(super) root: TrustedRoot,
@@ -19,7 +19,7 @@ pub struct Trusted {
     pub(super) requires_timestamp: bool,
 }
 
-impl Trusted {
+impl SigstoreTrust {
     pub fn new(anchors: &Anchors<Arc<Material>>) -> Result<Self, Fault> {
         let unusable = |cause: String| {
             Fault::new(Reason::TrustUnavailable, format!("The trust material is unusable: {cause}"))

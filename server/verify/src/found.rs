@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use countersign_decision::Reason;
-use countersign_policy::{Fault, Rejection};
+use countersign_policy::{Check, Evidence, Fault, Rejection};
 
 use crate::limits;
 use crate::registry::ReadError;
@@ -99,4 +99,20 @@ fn too_large(layer: &Descriptor) -> Rejection {
         predicate_type: claimed_type(layer).cloned(),
         ..Rejection::new(Reason::AttachmentTooLarge, detail)
     }
+}
+
+/// The order of what was found has no bearing on the result.
+pub(crate) fn merge(evidence: &mut Evidence, more: Evidence, check: &Check) {
+    evidence.signatures.extend(more.signatures);
+    evidence.signatures.sort();
+    evidence.signatures.dedup();
+    evidence.attestations.extend(more.attestations);
+    evidence.attestations.sort_by(|a, b| a.digest.cmp(&b.digest));
+    evidence.attestations.dedup();
+    evidence.rejections.extend(more.rejections);
+    evidence.rejections.sort();
+    evidence.rejections.dedup();
+    evidence.details.extend(more.details);
+    evidence.stale_at = evidence.stale_at.into_iter().chain(more.stale_at).min();
+    evidence.is_complete = check.is_met_by(evidence);
 }
