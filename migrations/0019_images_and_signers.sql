@@ -40,7 +40,7 @@ CREATE INDEX image_sets_by_reference ON image_sets (reference);
 ALTER TABLE workloads ADD COLUMN image_set text;
 CREATE INDEX workloads_by_image_set ON workloads (image_set);
 CREATE INDEX workloads_by_namespace ON workloads (namespace);
-CREATE INDEX workloads_by_team ON workloads (team);
+CREATE INDEX workloads_by_team ON workloads (team, cluster_id);
 
 -- When its signatures were last looked for.
 ALTER TABLE images ADD COLUMN looked_up_at timestamptz;

@@ -56,18 +56,3 @@ CREATE TABLE exception_requests (
     answer text NOT NULL DEFAULT ''
 );
 CREATE UNIQUE INDEX exception_requests_pending ON exception_requests (terms) WHERE status = 'pending';
-
--- The rows of `tallies` as they would be if the fleet had only these teams' workloads.
-CREATE FUNCTION team_tallies(teams text[])
-RETURNS TABLE (cluster_id bigint, dimension text, name text, mode text, state state, workloads bigint)
-LANGUAGE sql STABLE AS $$
-    SELECT w.cluster_id, k.dimension, k.name, k.mode, k.state, sum(w.workloads)::bigint
-    FROM (
-        SELECT cluster_id, namespace, team, tallied, count(*) AS workloads,
-               CASE WHEN revision < 0 AND worst <> 'failing' THEN 'unknown' ELSE worst END AS state
-        FROM workloads WHERE team = ANY(teams) GROUP BY 1, 2, 3, 4, 6
-    ) w, unnest(w.tallied || ARRAY[
-        ('fleet', 'fleet', '', w.state), ('namespace', w.namespace, '', w.state), ('team', w.team, '', w.state)
-    ]::tally_key[]) k
-    GROUP BY 1, 2, 3, 4, 5
-$$;

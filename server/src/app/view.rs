@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use countersign_decision::Reason;
 use countersign_proto::v1::{Explanation, Finding};
 use countersign_store::{Cluster, Filter, Store};
+use tokio::sync::OnceCell;
 
 use super::access::{Principal, Right};
 use super::{App, Error, Result};
@@ -17,6 +18,8 @@ pub struct View<'a> {
     pub(super) fleet: &'a Fleet,
     /// None for the whole fleet.
     teams: Option<Vec<String>>,
+    /// One page asks for these several times.
+    team_clusters: OnceCell<BTreeSet<String>>,
 }
 
 /// Names that a principal may see.
@@ -34,7 +37,13 @@ impl App {
 
     /// This is for the service's own use.
     pub(super) fn whole_view(&self) -> View<'_> {
-        View { app: self, store: &self.store, fleet: &self.fleet, teams: None }
+        View {
+            app: self,
+            store: &self.store,
+            fleet: &self.fleet,
+            teams: None,
+            team_clusters: OnceCell::new(),
+        }
     }
 }
 
@@ -63,7 +72,7 @@ impl View<'_> {
     /// A team sees the policies that judge one of its workloads, or have warned of or denied one.
     pub(super) async fn policies(&self) -> Result<Visible> {
         let Some(teams) = self.teams() else { return Ok(Visible::All) };
-        Ok(Visible::Only(self.store.team_policies(teams).await?.into_iter().map(|met| met.policy).collect()))
+        Ok(Visible::Only(self.store.team_policy_names(teams).await?.into_iter().collect()))
     }
 
     /// Whether there is such a policy, and it may be seen.
@@ -84,10 +93,13 @@ impl View<'_> {
     /// A team sees the clusters in which it has a namespace, or has had a workload.
     pub(super) async fn clusters(&self) -> Result<Visible> {
         let Some(teams) = self.teams() else { return Ok(Visible::All) };
-        let mut names = BTreeSet::from_iter(self.store.team_clusters(teams).await?);
-        let snapshot = self.fleet.now();
-        names.extend(self.own_namespaces(&snapshot).await?.iter().map(|own| own.cluster.name.clone()));
-        Ok(Visible::Only(names))
+        let find = || async {
+            let mut names = BTreeSet::from_iter(self.store.team_clusters(teams).await?);
+            let snapshot = self.fleet.now();
+            names.extend(self.own_namespaces(&snapshot).await?.iter().map(|own| own.cluster.name.clone()));
+            Result::Ok(names)
+        };
+        Ok(Visible::Only(self.team_clusters.get_or_try_init(find).await?.clone()))
     }
 }
 

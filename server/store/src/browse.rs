@@ -101,8 +101,8 @@ impl Store {
         let query = sqlx::query_scalar!(
             r#"WITH stale AS MATERIALIZED (
                    SELECT ARRAY(SELECT id FROM cluster_staleness WHERE stale) AS ids
-               ), matching AS MATERIALIZED (
-                   SELECT w.id, w.cluster_id, w.namespace, w.kind, w.name FROM workloads w
+               ), filtered AS NOT MATERIALIZED (
+                   SELECT w.cluster_id, w.namespace, w.kind, w.name, w.image_set FROM workloads w
                    WHERE ($1::text IS NULL OR w.cluster_id = (SELECT id FROM clusters WHERE name = $1))
                      AND ($2::text IS NULL OR w.namespace = $2) AND ($3::text[] IS NULL OR w.team = ANY($3))
                      AND ($10::text IS NULL OR (w.kind = $10 AND w.name = $11))
@@ -123,8 +123,6 @@ impl Store {
                                         AND CASE $5 WHEN 'passing' THEN r.state = 'passing' WHEN 'excepted' THEN r.state = 'excepted'
                                                     ELSE false END END
                      ))
-                     AND ($6::text IS NULL OR strpos(lower(w.name), lower($6)) > 0 OR strpos(w.namespace, lower($6)) > 0
-                          OR w.image_set IN (SELECT id FROM image_sets WHERE strpos(lower(reference), lower($6)) > 0))
                      AND ($7::text IS NULL OR w.image_set = ANY(ARRAY(SELECT image_set FROM image_set_members WHERE image = $7 AND is_listed)))
                      AND ($8::text IS NULL OR (w.worst = 'failing' AND (
                          ('repository', $8, 'alone', 'failing')::tally_key = ANY(w.tallied)
@@ -134,7 +132,21 @@ impl Store {
                      AND ($9 IS DISTINCT FROM 'unchecked' OR w.id = ANY(ARRAY(
                          SELECT workload_id FROM results WHERE state = 'unknown' OR findings @? '$[*].unchecked_since'
                      )))
-                   ORDER BY w.cluster_id, w.namespace, w.kind, w.name LIMIT $12
+               ), sets AS MATERIALIZED (
+                   SELECT DISTINCT id FROM image_sets WHERE $6::text IS NOT NULL AND strpos(lower(reference COLLATE "C"), lower($6)) > 0
+               ), matching AS MATERIALIZED (
+                   -- Apart from the search by image, that by name reads only an index.
+                   (SELECT cluster_id, namespace, kind, name FROM filtered
+                    WHERE $6::text IS NULL OR strpos(lower(name COLLATE "C"), lower($6)) > 0 OR strpos(namespace, lower($6)) > 0
+                    ORDER BY 1, 2, 3, 4 LIMIT $12)
+                   UNION
+                   -- The workloads of a few images are looked up. Those of many soon turn up among all.
+                   (SELECT cluster_id, namespace, kind, name FROM filtered
+                    WHERE (SELECT count(*) FROM sets) BETWEEN 1 AND 2000 AND image_set = ANY(ARRAY(TABLE sets)))
+                   UNION
+                   (SELECT cluster_id, namespace, kind, name FROM filtered
+                    WHERE (SELECT count(*) FROM sets) > 2000 AND (image_set IN (TABLE sets)) IS TRUE ORDER BY 1, 2, 3, 4 LIMIT $12)
+                   ORDER BY 1, 2, 3, 4 LIMIT $12
                )
                SELECT to_json(listed) AS "row!: Json<ListedWorkload>" FROM (
                    SELECT c.name AS cluster, w.namespace, w.kind, w.name, w.team, s.stale AS is_stale, s.last_report,
@@ -142,8 +154,8 @@ impl Store {
                           CASE WHEN judged.state = 'failing' THEN 'failing' WHEN s.stale OR w.revision < 0 THEN 'unknown'
                                ELSE judged.state::text END AS state,
                           worst.reason, worst.message, worst.since, (SELECT count(*) FROM matching) AS matches
-                   FROM (SELECT id FROM matching ORDER BY cluster_id, namespace, kind, name OFFSET $13 LIMIT $14) page
-                   JOIN workloads w USING (id) JOIN clusters c ON c.id = w.cluster_id JOIN reporting.clusters s ON s.cluster = c.name
+                   FROM (SELECT * FROM matching ORDER BY cluster_id, namespace, kind, name OFFSET $13 LIMIT $14) page
+                   JOIN workloads w USING (cluster_id, namespace, kind, name) JOIN clusters c ON c.id = w.cluster_id JOIN reporting.clusters s ON s.cluster = c.name
                    CROSS JOIN LATERAL (
                        SELECT coalesce((SELECT state FROM results WHERE workload_id = w.id AND policy = $4), w.worst) AS state
                    ) judged
@@ -196,12 +208,17 @@ impl Store {
     pub async fn mode_counts(&self, clusters: Option<&[String]>) -> Result<Vec<ModeCount>> {
         let query = sqlx::query_as!(
             ModeCount,
-            r#"SELECT policy AS "policy!", count(*) AS "clusters!", coalesce(mode_in_force(
-                          CASE WHEN confirmed_revision < since THEN earlier_mode ELSE mode END, policy, statuses, call_failure
-                      ), 'off') AS "mode!"
-               FROM policy_modes JOIN (
-                   SELECT id, confirmed_revision, statuses, call_failure FROM cluster_progress WHERE $1::text[] IS NULL OR name = ANY($1) OFFSET 0
-               ) c ON c.id = cluster_id
+            r#"SELECT policy AS "policy!", sum(clusters)::bigint AS "clusters!",
+                      coalesce(mode_in_force(mode, policy, statuses, call_failure), 'off') AS "mode!"
+               FROM (
+                   -- Only a CEL policy has a status in its cluster.
+                   SELECT policy, CASE WHEN confirmed_revision < since THEN earlier_mode ELSE mode END AS mode,
+                          CASE WHEN is_cel THEN statuses END AS statuses, call_failure, count(*) AS clusters
+                   FROM policy_modes JOIN (
+                       SELECT id, confirmed_revision, statuses, call_failure FROM cluster_progress WHERE $1::text[] IS NULL OR name = ANY($1) OFFSET 0
+                   ) c ON c.id = cluster_id
+                   GROUP BY 1, 2, 3, 4
+               ) alike
                GROUP BY 1, 3 ORDER BY 1, 3"#,
             clusters,
         );

@@ -65,7 +65,7 @@ impl Store {
                    SELECT image, sum(workloads)::bigint AS workloads, count(*) OVER () AS matches
                    FROM (SELECT DISTINCT image, image_set, workloads FROM uses) once
                    WHERE $8::text IS NULL OR image IN (
-                       SELECT image FROM uses WHERE strpos(lower(image), lower($8)) > 0 OR strpos(lower(repository || ':' || tag), lower($8)) > 0
+                       SELECT image FROM uses WHERE strpos(image, lower($8)) > 0 OR strpos(lower((repository || ':' || tag) COLLATE "C"), lower($8)) > 0
                    )
                    GROUP BY 1 ORDER BY 2 DESC, image COLLATE "C" LIMIT $7
                ), listed AS (

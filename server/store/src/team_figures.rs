@@ -31,7 +31,7 @@ impl Store {
             dimension,
             clusters as Option<&[ClusterId]>,
         );
-        self.rows(query).await
+        self.listed_rows(query).await
     }
 
     /// Returns the day that these teams' pace is measured from, under the name `fleet`.
@@ -144,6 +144,16 @@ impl Store {
             teams,
         );
         self.rows(query).await
+    }
+
+    /// Names the policies that [`Self::team_policies`] lists.
+    pub async fn team_policy_names(&self, teams: &[String]) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT policy AS "policy!" FROM event_days WHERE team = ANY($1) AND workload <> '' AND policy NOT IN ('', '*')
+               UNION SELECT name FROM team_tallies($1) WHERE dimension = 'policy'"#,
+            teams,
+        );
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// How many workloads these teams have, and how many of them await a scan.

@@ -38,6 +38,9 @@ impl View<'_> {
             snapshot.policies.all_exceptions().filter(|exception| may_match(&snapshot, exception, filter));
         let exceptions: HashMap<&str, &Exception> =
             exceptions.map(|exception| (exception.name.as_str(), exception)).collect();
+        if exceptions.is_empty() {
+            return Ok(Vec::new());
+        }
 
         let mut holders = self.app.named_by(&snapshot, exceptions.values().copied().collect()).await?;
         self.app.add_reliance(&mut holders, &self.narrow(filter)).await?;

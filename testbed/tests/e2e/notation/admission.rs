@@ -74,7 +74,9 @@ fn one_policy_takes_either_kind_and_a_certificate_or_a_subject_is_revoked() {
 
     fleet.add_token("planner", "--role planner");
     let new_root = [notation_policy(trusting(&spec("other", CA).self_signed()))];
-    assert_exit(&fleet.apply_with(&["--dry-run", "--config", "planner"], &new_root), 0,
+    assert_exit(
+        &fleet.apply_with(&["--dry-run", "--config", "planner"], &new_root),
+        0,
         "addresses to ask about revocation",
     );
 }
