@@ -164,9 +164,10 @@ fn force(central: &Central) -> anyhow::Result<Timestamp> {
 fn beginnings(central: &Central) -> anyhow::Result<Beginnings> {
     let listed = central.service()?.cli(&["get", "progress", POLICY, "-o=json"], "")?.ok()?;
     let listed: Value = serde_json::from_str(&listed)?;
-    let waves = listed.pointer("/0/spec/waves").and_then(Value::as_object).into_iter().flatten();
+    let waves =
+        listed.pointer("/spec/waves").and_then(Value::as_object).context("the progress has no waves")?;
     let mut beginnings = Beginnings::new();
-    for step in waves.filter_map(|(_, wave)| wave.get("steps")?.as_array()).flatten() {
+    for step in waves.values().filter_map(|wave| wave.get("steps")?.as_array()).flatten() {
         let time: Timestamp =
             step.get("time").and_then(Value::as_str).context("a step has no time")?.parse()?;
         for cluster in

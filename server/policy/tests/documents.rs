@@ -82,7 +82,7 @@ fn one_mistake_gives_one_error_with_file_line_field_and_fix() {
         (
             "- key:",
             "- static: {action: pass}\n      key:",
-            "10: error: spec.authorities[0]: keep only one of spec.authorities[0].key, spec.authorities[0].keyless, spec.authorities[0].static",
+            "10: error: spec.authorities[0]: keep only one of spec.authorities[0].key, spec.authorities[0].keyless, spec.authorities[0].notation, spec.authorities[0].static",
         ),
     ] {
         let text = POLICY.replace(from, to);
