@@ -15,7 +15,7 @@ const SLACK_LINE_LENGTH: usize = 600;
 
 pub(super) fn body(format: ChannelFormat, message: &Message, topic: Topic, page: &Url) -> String {
     let summary = summary(message, topic);
-    let link = link(page, topic, &message.team);
+    let link = link(page, topic, &message.team, &message.notices);
     match format {
         ChannelFormat::Slack => for_slack(message, &summary, &link),
         ChannelFormat::Json => as_json(message, &summary, &link),
@@ -57,9 +57,12 @@ fn summary(Message { team, total, .. }: &Message, topic: Topic) -> String {
     format!("{what}: {}{whose}", count(*total, noun))
 }
 
-fn link(page: &Url, topic: Topic, team: &str) -> Url {
+fn link(page: &Url, topic: Topic, team: &str, notices: &[Notice]) -> Url {
+    let names_a_workload = notices.iter().any(|notice| !notice.namespace.is_empty());
     let (path, filter) = match topic {
         Topic::Failing | Topic::Rollouts | Topic::Revocations => ("findings", ("state", "failing")),
+        // A workload whose signature is about to end still passes.
+        Topic::Expiring if names_a_workload => ("workloads", ("state", "")),
         Topic::Expiring => ("findings", ("state", "excepted")),
         Topic::Denials => ("events", ("result", "deny")),
         Topic::BreakGlass => ("events", ("result", "break-glass")),
@@ -120,6 +123,16 @@ fn escaped(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_signature_that_ends_links_to_a_list_that_has_its_passing_workload() {
+        let page = Url::parse("https://countersign.example/").unwrap();
+        let of_exception = Notice::default();
+        let of_workload = Notice { namespace: "shop".to_owned(), ..Notice::default() };
+        let query = |notice| link(&page, Topic::Expiring, "shop", &[notice]).query().unwrap().to_owned();
+        assert_eq!(query(of_exception), "team=shop&state=excepted");
+        assert_eq!(query(of_workload), "team=shop");
+    }
 
     /// The values are those that the Standard Webhooks libraries test with.
     #[test]
