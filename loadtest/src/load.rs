@@ -37,6 +37,11 @@ impl Latencies {
         self.times.len() as u64
     }
 
+    /// In milliseconds.
+    pub fn mean(&self) -> f64 {
+        self.times.iter().sum::<Duration>().as_secs_f64() * 1000.0 / self.times.len() as f64
+    }
+
     /// In milliseconds, by nearest rank.
     pub fn percentile(&self, percent: usize) -> f64 {
         let mut times = self.times.clone();

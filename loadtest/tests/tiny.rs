@@ -40,8 +40,12 @@ fn every_benchmark_runs_and_its_counts_are_right() {
     assert_eq!(*counts("first-sig"), json!({"images": 8, "registryRequests": 8 * 3}));
     assert_eq!(*counts("first-pod"), json!({"images": 8, "registryRequests": 8 * 3}));
     assert_eq!(*counts("first-bundle"), json!({"images": 8, "registryRequests": 8 * 5}));
-    assert_eq!(*counts("repeat"), json!({"admissions": 20, "decisions": 20}));
-    assert_eq!(*counts("pod-far"), json!({"pods": 8, "decisions": 8}));
+    assert_eq!([&counts("repeat")["admissions"], &counts("pod-far")["pods"]], [20, 8]);
+    assert!(counts("repeat")["decisions"].as_u64().unwrap() < 10 && (1.0..10.0).contains(&value("burst")));
+    assert_eq!(*counts("pod-far-new"), json!({"pods": 8, "decisions": 8}));
+    assert_eq!(counts("apply")["exceptions"], 106);
+    assert_eq!(counts("idle-statements")["freshClusters"], 10);
+    assert_eq!(counts("scale-revision")["workloadsScanned"], 0);
     assert_eq!(["repeat-requests", "repeat-sql", "restart-failures", "ingest-lost"].map(value), [0.0; 4]);
     assert_eq!((value("herd"), &counts("herd")["decisions"]), (1.0, &json!(60)));
     assert_eq!(counts("throughput")["verifications"], 100);

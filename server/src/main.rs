@@ -25,6 +25,7 @@ mod workload;
 use std::process::ExitCode;
 
 /// Each revision rebuilds the policies on another thread, and glibc and mimalloc keep what that frees.
+#[cfg(feature = "jemalloc")]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 

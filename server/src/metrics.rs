@@ -11,12 +11,14 @@ use tokio::sync::watch;
 
 use crate::expiry::Expiry;
 
+pub const READY_SERIES: u32 = 200_000;
+
 /// For the metrics whose labels grow with the fleet.
 pub const SERIES_LIMITS: &[(&str, usize)] = &[
     ("countersign.admissions", 450_000),
     ("countersign.workloads", 100_000),
     ("countersign.policy_workloads", 100_000),
-    ("countersign.policy_ready", 200_000),
+    ("countersign.policy_ready", READY_SERIES as usize),
     ("countersign.workloads_denied_on_restart", 25_000),
     ("countersign.cluster_stale", 25_000),
     ("countersign.trust_stale", 25_000),
@@ -39,7 +41,7 @@ pub struct Metrics {
 pub struct Figures {
     pub clusters: Vec<Adoption>,
     pub policies: Vec<Adoption>,
-    pub readiness: Vec<(String, String, bool)>,
+    pub readiness: Arc<[(String, String, bool)]>,
     /// For each cluster, this many workloads would be denied on restart.
     pub denied_restarts: Vec<(String, i64)>,
     pub waves: Vec<WaveStatus>,
@@ -236,7 +238,7 @@ mod tests {
         metrics.figures(Some(Figures {
             clusters: rows(),
             policies: rows(),
-            readiness: Vec::new(),
+            readiness: Arc::default(),
             denied_restarts: Vec::new(),
             waves: Vec::new(),
             scan_backlog: 0,

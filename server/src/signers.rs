@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::{Discovery, Document, Fingerprint, KnownAnchor};
+use countersign_policy::{Discovery, Document, KnownAnchor, PolicySet};
 use countersign_store::{SignerName, Store, in_time};
 use futures::future::join_all;
 use tokio::sync::Mutex;
@@ -22,7 +22,7 @@ pub struct Signers {
     fleet: Arc<Fleet>,
     materials: Materials,
     /// This is the last one made, with the fingerprint of the documents that it was made from.
-    discovery: Mutex<Option<(Fingerprint, Arc<Discovery>)>>,
+    discovery: Mutex<Option<(Arc<PolicySet>, Arc<Discovery>)>>,
     /// This is the revision whose names this replica has last stored.
     named: Mutex<Option<i64>>,
 }
@@ -34,19 +34,21 @@ impl Signers {
 
     pub async fn discovery(&self, snapshot: &Arc<Snapshot>) -> anyhow::Result<Arc<Discovery>> {
         let mut last = self.discovery.lock().await;
-        if let Some((_, discovery)) = last.as_ref().filter(|(content, _)| *content == snapshot.content) {
+        if let Some((_, discovery)) =
+            last.as_ref().filter(|(policies, _)| Arc::ptr_eq(policies, &snapshot.policies))
+        {
             return Ok(Arc::clone(discovery));
         }
         let source = Arc::clone(snapshot);
         let made = spawn_blocking(move || {
-            let documents: Vec<&Document> = source.documents.iter().map(|(document, _)| document).collect();
+            let documents: Vec<&Document> = source.documents().collect();
             Discovery::new(&documents, &source.policies)
         });
         let discovery = made
             .await?
             .map_err(|problems| anyhow::anyhow!("cannot gather the known signers: {problems:?}"))?;
         let discovery = Arc::new(discovery);
-        *last = Some((snapshot.content, Arc::clone(&discovery)));
+        *last = Some((Arc::clone(&snapshot.policies), Arc::clone(&discovery)));
         Ok(discovery)
     }
 

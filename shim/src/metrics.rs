@@ -7,6 +7,7 @@ use opentelemetry::metrics::{Counter, Gauge, Meter};
 pub struct Metrics {
     requests: Counter<u64>,
     pub degraded: Counter<u64>,
+    pub reused: Counter<u64>,
     pub events_dropped: Counter<u64>,
     pub spool_bytes: Gauge<u64>,
 }
@@ -17,6 +18,10 @@ impl Metrics {
         let metrics = Self {
             requests: counter("countersign.shim.requests", "Calls from the API server"),
             degraded: counter("countersign.shim.degraded_decisions", "Decisions made without the service"),
+            reused: counter(
+                "countersign.shim.reused_decisions",
+                "Decisions that needed no call of their own",
+            ),
             events_dropped: counter(
                 "countersign.shim.events_dropped",
                 "Events lost to a full or damaged spool",
@@ -28,6 +33,7 @@ impl Metrics {
         };
         // An alert on an increase needs to have seen the zero.
         metrics.degraded.add(0, &[]);
+        metrics.reused.add(0, &[]);
         metrics.events_dropped.add(0, &[]);
         metrics
     }

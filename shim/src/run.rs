@@ -30,8 +30,9 @@ use crate::replica::store::SharedStore;
 use crate::reporting::events::Recorder;
 use crate::reporting::inventory::Inventory;
 use crate::reporting::scan::Scanner;
+use crate::service::follower::Follower;
 use crate::service::link;
-use crate::service::state::{CurrentState, Follower, Service};
+use crate::service::state::{CurrentState, Service};
 use crate::webhook::{self, BreakGlass, Decisions, ImageService, ObjectService, PullSecrets, Webhooks};
 
 /// After a signal, requests in progress have this long, and then unsent events have this long.

@@ -86,9 +86,10 @@ fn main() -> ExitCode {
 }
 
 fn demo(options: &[&str]) -> io::Result<()> {
-    build()?;
+    let programs = "--bin=countersign --bin=countersign-shim --bin=demo";
+    run(&mut cargo(&format!("build --locked --profile=demo --workspace --no-default-features {programs}")))?;
     // In our place, so that a signal meant for the task reaches the demo.
-    Err(Command::new(built("demo")?).args(options).exec())
+    Err(Command::new(built_with("demo")?.join("demo")).args(options).exec())
 }
 
 fn test(filter: &[&str]) -> io::Result<()> {
@@ -101,7 +102,7 @@ fn measure(arguments: &[&str]) -> io::Result<()> {
     run(&mut cargo(
         "build --locked --release --workspace --bin=countersign --bin=countersign-shim --bin=countersign-loadtest",
     ))?;
-    Err(Command::new(built("../release/countersign-loadtest")?).args(arguments).exec())
+    Err(Command::new(built_with("release")?.join("countersign-loadtest")).args(arguments).exec())
 }
 
 fn lint() -> io::Result<()> {
@@ -135,11 +136,16 @@ fn build() -> io::Result<()> {
 fn build_release() -> io::Result<PathBuf> {
     let programs = PROGRAMS.map(|program| format!("--bin={program}"));
     run(cargo("build --locked --release --workspace").args(programs))?;
-    built("../release")
+    built_with("release")
 }
 
 fn built(program: &str) -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("").join(program))
+}
+
+/// Returns the folder of another profile than this program's own.
+fn built_with(profile: &str) -> io::Result<PathBuf> {
+    Ok(built("..")?.join(profile))
 }
 
 fn cargo(arguments: &str) -> Command {

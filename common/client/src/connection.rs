@@ -6,7 +6,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap, HeaderValue};
 use tonic::transport::Channel;
@@ -15,7 +16,10 @@ use tower::{BoxError, Service, ServiceExt as _};
 
 /// The header in which a shim says which Kubernetes cluster it runs in.
 pub const CLUSTER_UID_HEADER: &str = "countersign-cluster-uid";
+/// Probes are this far apart while a replica is in doubt, as it is once a call has waited this long.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Otherwise they are rare, or they would be most of an idle fleet's calls.
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const PROBE_TIME: Duration = Duration::from_secs(3);
 const PROBE_PATH: &str = "/grpc.health.v1.Health/Probe";
 
@@ -24,6 +28,7 @@ const PROBE_PATH: &str = "/grpc.health.v1.Health/Probe";
 pub struct Connection {
     replicas: Arc<RwLock<Arc<Replicas>>>,
     headers: Arc<RwLock<HeaderMap>>,
+    slow_call: Arc<Notify>,
 }
 
 struct Replicas {
@@ -49,6 +54,7 @@ impl Connection {
         Self {
             replicas: Arc::new(RwLock::new(Arc::new(Replicas { all, current }))),
             headers: Arc::new(RwLock::new(headers)),
+            slow_call: Arc::default(),
         }
     }
 
@@ -80,7 +86,10 @@ impl Connection {
                 .enumerate()
                 .filter(|(index, replica)| Some(*index) == in_use || *replica.is_silent.borrow());
             futures::future::join_all(probed.map(|(_, replica)| replica.probe())).await;
-            tokio::time::sleep(PROBE_INTERVAL).await;
+            sleep(PROBE_INTERVAL).await;
+            if !replicas.all.iter().any(|replica| *replica.is_silent.borrow()) {
+                timeout(IDLE_PROBE_INTERVAL, self.slow_call.notified()).await.ok();
+            }
         }
     }
 
@@ -106,7 +115,7 @@ impl Replica {
         let mut request = http::Request::new(Body::empty());
         (*request.method_mut(), *request.uri_mut()) =
             (http::Method::POST, http::Uri::from_static(PROBE_PATH));
-        let answers = || tokio::time::timeout(PROBE_TIME, self.channel.clone().oneshot(request));
+        let answers = || timeout(PROBE_TIME, self.channel.clone().oneshot(request));
         let is_silent = answers().await.is_err();
         self.is_silent.send_replace(is_silent);
     }
@@ -124,13 +133,19 @@ impl Service<http::Request<Body>> for Connection {
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         request.headers_mut().extend(self.headers());
         let replicas = self.replicas();
+        let slow_call = Arc::clone(&self.slow_call);
         Box::pin(async move {
             let silent = || BoxError::from("it does not answer");
             let (index, replica) = replicas.choose().ok_or_else(silent)?;
             let mut silence = replica.is_silent.subscribe();
+            let falls_silent = async {
+                while timeout(PROBE_INTERVAL, silence.wait_for(|is_silent| *is_silent)).await.is_err() {
+                    slow_call.notify_one();
+                }
+            };
             let result = tokio::select! {
                 result = replica.channel.clone().oneshot(request) => result.map_err(BoxError::from),
-                _ = silence.wait_for(|is_silent| *is_silent) => Err(silent()),
+                () = falls_silent => Err(silent()),
             };
             let moves_on = result.as_ref().map_or(true, is_unavailable);
             replicas.current.store(index + usize::from(moves_on), Ordering::Relaxed);

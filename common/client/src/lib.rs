@@ -3,8 +3,10 @@
 
 mod access;
 mod connection;
+pub mod difference;
 mod inventory;
 pub mod pace;
+mod pass_schedule;
 mod policies;
 mod remembered;
 mod retry;
@@ -14,7 +16,8 @@ mod verdict;
 pub use access::{Access, AccessError, ClientCertificate};
 pub use connection::{CLUSTER_UID_HEADER, Connection};
 pub use inventory::keep_only_what_is_read;
-pub use policies::{put_cluster_policies, take_cluster_policies};
+pub use pass_schedule::PassSchedule;
+pub use policies::{put_cluster_policies, take_cluster_policies, to_exception};
 pub use remembered::{from_remembered, to_remembered};
 pub use retry::{NoAnswer, call_by, describe};
 pub use scope::{from_requirements, to_requirements};

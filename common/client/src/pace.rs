@@ -6,20 +6,12 @@ use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 
 /// An inventory report that says nothing has changed.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
-const PASSES: Duration = Duration::from_secs(5);
-/// Every pass is fetched again, so that what has stopped running is forgotten.
-pub const ALL_PASSES: Duration = Duration::from_secs(600);
-/// Findings are published again, which repairs reports and notices that their CRD has been installed.
-pub const FINDINGS: Duration = Duration::from_secs(120);
+/// Findings are fetched again though their version is the same, since some depend on the date.
+pub const FINDINGS: Duration = Duration::from_secs(1800);
 
 /// Jitter makes each pause up to twice as long as these.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_millis(1500);
-
-/// Until the next `GetPasses`. A revision wakes every shim at once, and at a fixed interval they would stay in step.
-pub fn until_passes() -> Duration {
-    PASSES.mul_f64(rand::random_range(0.2..1.8))
-}
 
 /// The growing pause before each new `Watch`.
 pub struct Retry(ExponentialBackoff);

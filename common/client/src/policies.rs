@@ -21,6 +21,9 @@ pub fn put_cluster_policies(state: &mut v1::ClusterState, cluster: &ClusterPolic
         cluster.exceptions.values().flatten().map(|exception| to_exception(exception)).collect();
     state.exceptions.sort_by(|a, b| a.name.cmp(&b.name));
     state.revocations = cluster.revocations.iter().map(to_revocation).collect();
+    state.revocations.sort_by(|a, b| (&a.fingerprint, &a.digest).cmp(&(&b.fingerprint, &b.digest)));
+    // Two documents may revoke the same thing.
+    state.revocations.dedup();
     let settings = state.settings.get_or_insert_default();
     settings.set_no_match(match cluster.no_match {
         NoMatch::Allow => v1::Outcome::Allow,
@@ -94,7 +97,8 @@ fn from_outline(policy: v1::PolicyScope) -> PolicyOutline {
     }
 }
 
-fn to_exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::LiveException {
+/// Leaves out the clusters that it is for, which a shim need not know.
+pub fn to_exception(Exception { name, policy, expires, scope, .. }: &Exception) -> v1::LiveException {
     let owner = |WorkloadName { kind, name }| v1::Owner { kind, name, api_version: String::new() };
     v1::LiveException {
         name: name.clone(),

@@ -7,6 +7,7 @@ use tonic::{Code, Request, Response, Status};
 use crate::Connection;
 
 /// Why the service gave no verdict.
+#[derive(Clone)]
 pub struct NoAnswer {
     pub cause: String,
     /// False where it refused this request, which a requester could bring about.

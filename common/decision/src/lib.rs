@@ -18,6 +18,7 @@ mod recall;
 mod remembered;
 mod request;
 mod staging;
+mod time;
 mod verdict;
 
 pub use applicable::{Applicable, Applies, PolicyScope, applicable, invalid_reference};
@@ -31,4 +32,5 @@ pub use reason::{Cause, Class, Reason, SigningTool};
 pub use remembered::{Memory, Remembered, RememberedResult};
 pub use request::{Place, Request, Subject};
 pub use staging::{Mode, Stage, Staging};
+pub use time::time_until;
 pub use verdict::{Finding, Outcome, Pass, Verdict, Waiver, help_ending};

@@ -5,7 +5,6 @@ use std::time::Duration;
 use countersign_testbed::http::runtime;
 use countersign_testbed::{Behaviour, Proxy};
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::decide::warm;
@@ -34,27 +33,29 @@ pub fn scan_and_hang(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let admit = |turn| fleet.admit(turn, &images);
     let idle = || load::steady(size.rate, size.round_time, admit)?.all_right();
 
-    let [calm, scanning] = alternate(size.rounds.min(LONG_ROUNDS), |side| match side {
+    // This service scans nothing, so whatever its tail gains meanwhile is the machine's doing.
+    let other = lab.central("warn")?;
+    let other_fleet = other.join(tenth.clusters)?;
+    warm(lab, &other_fleet)?;
+    let scan = || central.apply(&[lab::one_more_policy()]).and_then(|()| central.await_scan());
+
+    let [calm, scanning, beside] = alternate(size.rounds.min(LONG_ROUNDS), |side| match side {
         // Each shim fetches what the last scan changed within a heartbeat, and that is not idleness.
         0 => {
             std::thread::sleep(size.settle_time);
             idle()
         }
-        _ => load::during(
-            size.rate,
-            || central.apply(&[one_more_policy()]).and_then(|()| central.await_scan()),
-            admit,
-        )?
-        .all_right(),
+        1 => load::during(size.rate, scan, admit)?.all_right(),
+        _ => {
+            std::thread::sleep(size.settle_time);
+            load::during(size.rate, scan, |turn| other_fleet.admit(turn, &images))?.all_right()
+        }
     })?;
     let scans = central.metric("scans_total")? - scans;
 
     std::thread::sleep(size.settle_time);
     let (runtime, mut stuck) = (runtime()?, lab.catalog.signed_at(hanging.address, usize::MAX).into_iter());
-    // Verifications outlive their round, so the idle rounds are another service's.
-    let other = lab.central("warn")?;
-    let other_fleet = other.join(tenth.clusters)?;
-    warm(lab, &other_fleet)?;
+    // Verifications outlive their round, so the idle rounds are the other service's.
     let [before, hung] = alternate(size.rounds, |side| {
         if side == 0 {
             return load::steady(size.rate, size.round_time, |turn| other_fleet.admit(turn, &images))?
@@ -73,18 +74,12 @@ pub fn scan_and_hang(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
         Row::new("during-scan", "Warm admission p99 during a full scan", &scanning, Target::AtMost(2.0))
             .tail_against("idle", &calm)
             .count("workloadsScanned", scans),
+        Row::new("beside-scan", "The same, at another service on the machine", &beside, Target::AtMost(2.0))
+            .tail_against("idle", &calm),
         Row::new("registry-hangs", "Warm admission p99 with a registry hanging", &hung, Target::AtMost(2.0))
             .tail_against("idle", &before)
             .count("hangingRequests", hanging.take_requests().len() as u64),
     ])
-}
-
-/// It covers every image, so the scan writes a result for every workload.
-fn one_more_policy() -> Value {
-    json!({
-        "apiVersion": "policy.sigstore.dev/v1beta1", "kind": "ClusterImagePolicy", "metadata": {"name": format!("more-{}", rand::random::<u32>())},
-        "spec": {"mode": "warn", "images": [{"glob": "**"}], "authorities": [{"static": {"action": "pass"}}]},
-    })
 }
 
 pub fn rolling_restart(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {

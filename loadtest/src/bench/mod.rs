@@ -2,11 +2,14 @@
 
 mod api_server;
 mod beside_cosign;
+mod cold_demo;
 mod cosign;
 mod decide;
 mod disturbed;
+mod idle_fleet;
 mod ingest;
 mod repeat;
+mod revision;
 mod sboms;
 mod scale;
 mod shim_memory;
@@ -63,8 +66,14 @@ enum Experiment {
     ShimMemory,
     /// The service's memory, with many large SBOMs at once
     Sboms,
+    /// One `apply` beside very many Exceptions
+    Revision,
+    /// Very many idle clusters, and a revocation
+    IdleFleet,
     /// A large fleet, beside one a tenth its size
     Scale,
+    /// The demo in a fresh clone, beside the last release's; not at a smaller size, unless named
+    ColdDemo,
 }
 
 /// A target that is missed is a result, and shows in the table. Only a wrong answer is an error.
@@ -76,8 +85,12 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     }
     let (size, mut rows) = (&Size::of(preset), Vec::new());
     let lab = &Lab::start(size.fleet.images)?;
-    let chosen =
-        Experiment::value_variants().iter().filter(|one| args.only.is_empty() || args.only.contains(one));
+    let mut chosen = Experiment::value_variants().to_vec();
+    if !args.only.is_empty() {
+        chosen.retain(|experiment| args.only.contains(experiment));
+    } else if !matches!(preset, Preset::Full) {
+        chosen.retain(|experiment| *experiment != Experiment::ColdDemo);
+    }
     let result = chosen.into_iter().try_for_each(|experiment| {
         let value = experiment.to_possible_value().context("an experiment has no name")?;
         progress(value.get_help().map(ToString::to_string).unwrap_or_default());
@@ -110,6 +123,9 @@ impl Experiment {
             Self::Ingest => ingest::run(lab, size),
             Self::ShimMemory => shim_memory::run(lab, size),
             Self::Sboms => sboms::run(lab, size),
+            Self::Revision => Ok(vec![revision::run(lab, size)?]),
+            Self::IdleFleet => idle_fleet::run(lab, size),
+            Self::ColdDemo => Ok(vec![cold_demo::run()?]),
             Self::Scale => scale::run(lab, size),
         }
     }

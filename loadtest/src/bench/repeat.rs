@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_testbed::{http, wait_for};
-use reqwest::Method;
+use reqwest::{Client, Method};
 use serde_json::{Value, json};
 
-use super::Size;
 use super::beside_cosign::Source;
+use super::{Size, alternate};
 use crate::lab::Central;
+use crate::lab::empty_webhooks::EmptyWebhooks;
 use crate::lab::site::{self, NAMESPACE, Site};
 use crate::load::{self, Latencies, block_on};
 use crate::report::{Figure, Row, Target};
@@ -36,10 +37,12 @@ pub fn run(
         .and_then(|metadata| metadata.remove("annotations"));
     let (mutate_url, ca) = registered(&site, "mutating")?;
     let (validate_url, _) = registered(&site, "validating")?;
-    let client = http::client(Some(&ca))?;
-    let admit = |_| {
-        let [mutate, validate] = [(&mutate_url, &bare), (&validate_url, &patched)]
-            .map(|(url, pod)| client.post(format!("{url}?timeout=10s")).json(&review(pod)));
+    let empty = EmptyWebhooks::start()?;
+    let shim = (http::client(Some(&ca))?, [mutate_url, validate_url]);
+    let baseline = (http::client(Some(&empty.ca))?, ["mutating", "validating"].map(|kind| empty.url(kind)));
+    let admit = |(client, [mutate_url, validate_url]): &(Client, [String; 2]), instance: &str| {
+        let [mutate, validate] = [(mutate_url, &bare), (validate_url, &patched)]
+            .map(|(url, pod)| client.post(format!("{url}?timeout=10s")).json(&review(pod, instance)));
         async move {
             ensure!(
                 site::answer(mutate).await?.pointer("/response/patch").is_some(),
@@ -52,17 +55,22 @@ pub fn run(
             Ok(())
         }
     };
-    central.execute("CREATE EXTENSION pg_stat_statements")?;
     // A workload's first Pod is written to the record, and only those after it are repeats.
-    block_on(admit(0))?;
+    block_on(admit(&shim, ""))?;
+    block_on(admit(&baseline, ""))?;
     await_upkeep(central)?;
     let (before, decisions, started) =
-        (statements(central)?, central.metric("decisions_total")?, Instant::now());
+        (central.statements()?, central.metric("decisions_total")?, Instant::now());
     source.proxy.take_requests();
-    let latencies = load::steady(size.rate, size.round_time * size.rounds.try_into()?, admit)?.all_right()?;
-    let sql = beyond_upkeep(&before, &statements(central)?, started.elapsed());
-    let (requests, decisions) =
-        (source.proxy.take_requests().len() as u64, central.metric("decisions_total")? - decisions);
+    let [latencies, of_empty] = alternate(size.rounds, |side| {
+        let webhooks = if side == 0 { &shim } else { &baseline };
+        load::steady(size.rate, size.round_time, |_| admit(webhooks, ""))?.all_right()
+    })?;
+    let decisions = central.metric("decisions_total")? - decisions;
+    // Each of these is a new question to the shim, so it is the service's cache that must spare Postgres and the registry.
+    load::steady(size.rate, size.round_time, |_| admit(&shim, &made_up::uid()))?.all_right()?;
+    let sql = beyond_upkeep(&before, &central.statements()?, started.elapsed());
+    let requests = source.proxy.take_requests().len() as u64;
 
     let row = Row::new(
         "repeat",
@@ -74,6 +82,8 @@ pub fn run(
         row.against("cosign", cosign).valued(cosign.percentile(50) / latencies.percentile(50), "× faster");
     Ok(vec![
         row.count("admissions", latencies.count()).count("decisions", decisions),
+        Row::new("repeat-empty", "The same", &latencies, Target::AtMost(1.3))
+            .against("two calls to an empty webhook", &of_empty),
         Row::new(
             "repeat-requests",
             "Registry requests for those",
@@ -96,7 +106,11 @@ fn registered(site: &Site, kind: &str) -> anyhow::Result<(String, String)> {
     Ok((field("url")?.to_owned(), ca))
 }
 
-fn review(pod: &Value) -> Value {
+fn review(pod: &Value, instance: &str) -> Value {
+    let mut pod = pod.clone();
+    if let Some(labels) = pod.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        labels.insert("instance".to_owned(), instance.into());
+    }
     let user = made_up::admission([]).user.unwrap_or_default();
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": made_up::uid(), "operation": "CREATE", "namespace": NAMESPACE, "object": pod, "dryRun": false,
@@ -108,7 +122,7 @@ fn review(pod: &Value) -> Value {
 /// Until the Deployment is scanned and each periodic statement has run, the shim's heartbeat among them.
 fn await_upkeep(central: &Central) -> anyhow::Result<()> {
     let periodic = [
-        "UPDATE inventories SET sequence",
+        "UPDATE inventories i SET sequence",
         "INSERT INTO results",
         "INSERT INTO runs",
         "SELECT DISTINCT running",
@@ -116,17 +130,10 @@ fn await_upkeep(central: &Central) -> anyhow::Result<()> {
     ];
     wait_for("the service's upkeep", || {
         let is_recorded = central.count("SELECT count(*) FROM sightings").ok()? == 0;
-        let seen = statements(central).ok()?;
+        let seen = central.statements().ok()?;
         let has_run = |part: &&str| seen.keys().any(|sql| sql.contains(part));
         (is_recorded && periodic.iter().all(has_run)).then_some(())
     })
-}
-
-/// How often each statement has run in this database.
-fn statements(central: &Central) -> anyhow::Result<HashMap<String, i64>> {
-    let sql = "SELECT query, sum(calls)::bigint FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid
-               WHERE datname = current_database() AND query NOT LIKE '%pg_stat_statements%' GROUP BY 1";
-    block_on(async { Ok(sqlx::query_as(sql).fetch_all(&central.database).await?.into_iter().collect()) })
 }
 
 /// The runs of statements that are new, that are about evidence, or that outpace any timer.

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub enum Preset {
     /// Just enough to see that it works
     Tiny,
-    /// Under five minutes, with a smaller fleet
+    /// Under six minutes, with a smaller fleet
     Quick,
     /// The sizes that the targets are for
     Full,
@@ -23,6 +23,11 @@ pub struct Size {
     pub pod_rate: u32,
     /// Verified in each round, in each format.
     pub fresh_images: usize,
+    pub burst: usize,
+    pub exceptions: usize,
+    pub idle_clusters: usize,
+    /// Their statements are counted for this long.
+    pub idle_time: Duration,
     pub many_policies: usize,
     pub herd: usize,
     pub herd_clusters: usize,
@@ -54,6 +59,10 @@ impl Size {
             rate: 500,
             pod_rate: 50,
             fresh_images: 16,
+            burst: 200,
+            exceptions: 20_000,
+            idle_clusters: 10_000,
+            idle_time: Duration::from_secs(60),
             many_policies: 1000,
             herd: 1000,
             herd_clusters: 50,
@@ -71,6 +80,8 @@ impl Size {
                 round_time: Duration::from_millis(1500),
                 settle_time: Duration::from_secs(3),
                 fresh_images: 8,
+                idle_clusters: 500,
+                idle_time: Duration::from_secs(10),
                 reconnecting_shims: 200,
                 watched_pods: 1000,
                 sbom_images: 4,
@@ -85,6 +96,10 @@ impl Size {
                 rate: 50,
                 pod_rate: 10,
                 fresh_images: 8,
+                burst: 20,
+                exceptions: 100,
+                idle_clusters: 10,
+                idle_time: Duration::from_secs(1),
                 many_policies: 20,
                 herd: 60,
                 herd_clusters: 6,

@@ -1,10 +1,12 @@
 //! The parts that benchmarks stand on, all on loopback.
 
 pub mod catalog;
+pub mod empty_webhooks;
 pub mod relay;
 pub mod site;
 pub mod usage;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use anyhow::Context as _;
@@ -100,8 +102,12 @@ impl Central {
 
     /// Shims that know every replica's address.
     pub fn join(&self, shims: usize) -> anyhow::Result<Fleet> {
-        let all: Vec<_> = self.replicas.iter().map(|replica| url(replica.address)).collect();
-        Fleet::join(&self.admin, "cluster", shims, |_| Some(all.join(",")))
+        Fleet::join(&self.admin, "cluster", shims, |_| Some(self.addresses()))
+    }
+
+    /// Every replica's, as a join file lists them.
+    pub fn addresses(&self) -> String {
+        Vec::from_iter(self.replicas.iter().map(|replica| url(replica.address))).join(",")
     }
 
     /// Shims whose workloads are reported and scanned.
@@ -113,12 +119,23 @@ impl Central {
 
     /// Until every workload has been judged by the current revision.
     pub fn await_scan(&self) -> anyhow::Result<()> {
-        let behind = "SELECT count(*) FROM workloads WHERE revision < 0 OR (is_behind AND revision >= 0) OR EXISTS (TABLE unplanned_clusters)";
+        let behind = "SELECT (SELECT count(*) FROM workloads WHERE revision < 0)
+                           + (SELECT count(*) FROM workloads WHERE is_behind AND revision >= 0)
+                           + (SELECT count(*) FROM unplanned_clusters)";
         simulated::await_scan(|| Ok(self.count(behind)?.try_into()?))
     }
 
     pub fn count(&self, sql: &'static str) -> anyhow::Result<u64> {
         block_on(async { Ok(sqlx::query_scalar::<_, i64>(sql).fetch_one(&self.database).await?.try_into()?) })
+    }
+
+    /// How often each statement has run in this database.
+    pub fn statements(&self) -> anyhow::Result<HashMap<String, i64>> {
+        self.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")?;
+        let sql =
+            "SELECT query, sum(calls)::bigint FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid
+                   WHERE datname = current_database() AND query NOT LIKE '%pg_stat_statements%' GROUP BY 1";
+        block_on(async { Ok(sqlx::query_as(sql).fetch_all(&self.database).await?.into_iter().collect()) })
     }
 
     pub fn execute(&self, sql: &'static str) -> anyhow::Result<()> {
@@ -143,6 +160,14 @@ pub fn policy(name: &str, mode: &str, glob: &str, public_key: &str) -> Value {
     json!({
         "apiVersion": "policy.sigstore.dev/v1beta1", "kind": "ClusterImagePolicy", "metadata": {"name": name},
         "spec": {"mode": mode, "images": [{"glob": glob}], "authorities": [{"key": {"data": public_key}}]},
+    })
+}
+
+/// It covers every image, so the scan writes a result for every workload.
+pub fn one_more_policy() -> Value {
+    json!({
+        "apiVersion": "policy.sigstore.dev/v1beta1", "kind": "ClusterImagePolicy", "metadata": {"name": format!("more-{}", rand::random::<u32>())},
+        "spec": {"mode": "warn", "images": [{"glob": "**"}], "authorities": [{"static": {"action": "pass"}}]},
     })
 }
 

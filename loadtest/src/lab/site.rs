@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Central;
 use crate::load::block_on;
+use crate::simulated::made_up;
 
 pub const NAMESPACE: &str = "shop";
 
@@ -20,6 +21,17 @@ pub struct Site {
 pub struct Template {
     pub namespace: String,
     pub pod: Value,
+}
+
+impl Template {
+    /// The shim has no answer to reuse for such a Pod.
+    pub fn with_new_label(&self) -> Self {
+        let mut template = self.clone();
+        if let Some(labels) = template.pod.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+            labels.insert("instance".to_owned(), made_up::uid().into());
+        }
+        template
+    }
 }
 
 impl Site {

@@ -25,6 +25,8 @@ pub struct Row {
     pub value: f64,
     unit: &'static str,
     pub target: Target,
+    #[serde(rename = "orUnderMs", skip_serializing_if = "Option::is_none")]
+    or_under_ms: Option<f64>,
     pub holds: bool,
     counts: BTreeMap<&'static str, u64>,
     /// The rows that this one is the worst of.
@@ -69,6 +71,7 @@ impl Row {
             value,
             unit,
             target,
+            or_under_ms: None,
             holds,
             counts: BTreeMap::new(),
             parts: Vec::new(),
@@ -92,6 +95,12 @@ impl Row {
         Self { value, unit, holds: self.target.is_met_by(value), ..self }
     }
 
+    /// It also holds, whatever its ratio, if the median is under so many milliseconds.
+    pub fn or_under(self, milliseconds: f64) -> Self {
+        let is_quick = matches!(self.measured, Figure::Latency { p50_ms, .. } if p50_ms < milliseconds);
+        Self { holds: self.holds || is_quick, or_under_ms: Some(milliseconds), ..self }
+    }
+
     pub fn count(mut self, name: &'static str, count: u64) -> Self {
         self.counts.insert(name, count);
         self
@@ -103,15 +112,22 @@ impl Row {
         let holding = parts.iter().filter(|part| part.holds).count();
         let work = format!("{work}, worst of {} ({holding} hold)", parts.len());
         let row = Self::new(id, work, worst.measured, worst.target).valued(worst.value, worst.unit);
-        Some(Self { baseline: worst.baseline.clone(), parts, ..row })
+        Some(Self {
+            baseline: worst.baseline.clone(),
+            or_under_ms: worst.or_under_ms,
+            holds: worst.holds,
+            parts,
+            ..row
+        })
     }
 
     /// Up to 1 where the target holds.
     fn share_of_target(&self) -> f64 {
-        match self.target {
+        let share = match self.target {
             Target::AtMost(most) => self.value / most,
             Target::AtLeast(least) => least / self.value,
-        }
+        };
+        self.or_under_ms.map_or(share, |most| share.min(self.measured.value().0 / most))
     }
 
     fn result(&self) -> String {
@@ -119,8 +135,9 @@ impl Row {
     }
 
     fn bound(&self) -> String {
+        let alternative = self.or_under_ms.map(|most| format!(", or < {most} ms")).unwrap_or_default();
         match self.target {
-            Target::AtMost(most) => format!("≤ {most}{}", self.unit),
+            Target::AtMost(most) => format!("≤ {most}{}{alternative}", self.unit),
             Target::AtLeast(least) => format!("≥ {least}{}", self.unit),
         }
     }

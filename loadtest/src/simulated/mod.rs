@@ -11,6 +11,7 @@ use countersign_client::{Access, ClientCertificate, Connection};
 use countersign_proto::v1::GetScanProgressRequest;
 use countersign_proto::v1::report_service_client::ReportServiceClient;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
+use sqlx::PgPool;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -84,6 +85,41 @@ impl Fleet {
     ) -> anyhow::Result<Self> {
         let join = |number| Shim::join(admin, format!("{prefix}-{number:04}"), number, address(number));
         block_on(stream::iter(0..count).map(join).buffered(PARALLEL_JOINS).try_collect()).map(Self)
+    }
+
+    /// Like [`Self::join`], but it writes the clusters into the database, all at once.
+    pub fn join_in_bulk(
+        admin: &Admin,
+        database: &PgPool,
+        count: usize,
+        address: &str,
+    ) -> anyhow::Result<Self> {
+        let names: Vec<String> = (0..count).map(|number| format!("cluster-{number:05}")).collect();
+        let secret = made_up::uid();
+        let sql = "WITH added AS (
+                       INSERT INTO clusters (name, labels, uid) SELECT name, '{}', $2 || name FROM unnest($1::text[]) name
+                       RETURNING id, name
+                   ), announced AS (UPDATE fleet SET stamp = gen_random_uuid())
+                   INSERT INTO tokens (hash, name, role, cluster_id)
+                   SELECT sha256(convert_to($3 || name, 'UTF8')), 'cluster/' || name, 'cluster', id FROM added";
+        let connect = |(number, name): (usize, &String)| {
+            let access = Access {
+                address: address.to_owned(),
+                token: format!("{secret}{name}"),
+                ..admin.access.clone()
+            };
+            let name = name.clone();
+            async move { Shim::connect(admin, name, number, &access).await }
+        };
+        block_on(async {
+            sqlx::query(sql).bind(&names).bind(shim::UID_PREFIX).bind(&secret).execute(database).await?;
+            stream::iter(names.iter().enumerate())
+                .map(connect)
+                .buffered(PARALLEL_JOINS)
+                .try_collect()
+                .await
+                .map(Self)
+        })
     }
 
     /// Takes the shims in turn.

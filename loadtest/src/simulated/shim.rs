@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, ensure};
-use countersign_client::{Access, Connection, call_by, describe, pace};
+use countersign_client::{Access, Connection, PassSchedule, call_by, describe, pace};
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::cluster_service_client::ClusterServiceClient;
 use countersign_proto::v1::inventory_service_client::InventoryServiceClient;
@@ -14,7 +14,7 @@ use countersign_proto::v1::{
     ListOwnFindingsRequest, ReportRequest, SyncRequest, WatchRequest,
 };
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Admin;
@@ -23,6 +23,7 @@ use super::Admin;
 const DECIDE_TIME: Duration = Duration::from_millis(8500);
 const JOIN_TIME: Duration = Duration::from_secs(120);
 const ITEMS_IN_A_REPORT: usize = 1000;
+pub(super) const UID_PREFIX: &str = "simulated-";
 
 pub struct Shim {
     pub name: String,
@@ -59,8 +60,18 @@ impl Shim {
             token: added.token,
             ca: added.ca,
         };
+        Self::connect(admin, name, number, &access).await
+    }
+
+    /// Returns once it has its cluster's state.
+    pub(super) async fn connect(
+        admin: &Admin,
+        name: String,
+        number: usize,
+        access: &Access,
+    ) -> anyhow::Result<Arc<Self>> {
         let connection = access.connect_with(&admin.certificate)?;
-        connection.set_cluster_uid(&format!("simulated-{name}"));
+        connection.set_cluster_uid(&format!("{UID_PREFIX}{name}"));
         let link = Arc::new(Link {
             connection,
             revision: watch::Sender::default(),
@@ -78,6 +89,12 @@ impl Shim {
 
     pub fn connection(&self) -> Connection {
         self.link.connection.clone()
+    }
+
+    pub async fn await_revision(&self, revision: i64) -> anyhow::Result<()> {
+        let mut revisions = self.link.revision.subscribe();
+        timeout(JOIN_TIME, revisions.wait_for(|own| *own >= Some(revision))).await??;
+        Ok(())
     }
 
     /// While it is silent, it neither follows the service nor reports to it.
@@ -133,9 +150,11 @@ impl Link {
         let routine = async {
             // Real shims did not all start in the same instant.
             sleep(pace::HEARTBEAT.mul_f64(rand::random())).await;
+            let schedule = PassSchedule::default();
             tokio::join!(
                 self.connection.keep_probing(),
-                self.poll_passes(),
+                schedule.follow(&self.connection),
+                self.fetch_passes(&schedule),
                 self.beat(),
                 self.fetch_findings()
             );
@@ -148,9 +167,9 @@ impl Link {
         loop {
             let mut client =
                 AdmissionServiceClient::new(self.connection.clone()).max_decoding_message_size(usize::MAX);
-            if let Ok(states) =
-                client.watch(WatchRequest { shim_version: "simulated".to_owned(), revoked_at: 0 }).await
-            {
+            let request =
+                WatchRequest { shim_version: "simulated".to_owned(), revoked_at: 0, takes_differences: true };
+            if let Ok(states) = client.watch(request).await {
                 let mut states = states.into_inner();
                 while let Ok(Some(state)) = states.message().await {
                     self.revision.send_replace(Some(state.revision));
@@ -161,22 +180,21 @@ impl Link {
         }
     }
 
-    async fn poll_passes(&self) {
+    async fn fetch_passes(&self, schedule: &PassSchedule) {
         let mut client =
             PassServiceClient::new(self.connection.clone()).max_decoding_message_size(usize::MAX);
-        let (mut revisions, mut version, mut refreshed) =
-            (self.revision.subscribe(), String::new(), Instant::now());
+        let mut revisions = self.revision.subscribe();
+        let mut version = String::new();
         loop {
-            if refreshed.elapsed() > pace::ALL_PASSES {
-                (version, refreshed) = (String::new(), Instant::now());
-            }
             let revision = revisions.borrow_and_update().unwrap_or_default();
             let request =
                 GetPassesRequest { shim: "simulated".to_owned(), revision, version: version.clone() };
-            if let Ok(reply) = client.get_passes(request).await {
-                version = reply.into_inner().version;
+            let fetched = client.get_passes(request).await.ok().map(|reply| reply.into_inner().version);
+            tokio::select! {
+                () = schedule.wait(fetched.as_deref()) => {}
+                Ok(()) = revisions.changed() => {}
             }
-            timeout(pace::until_passes(), revisions.changed()).await.ok();
+            version = fetched.unwrap_or(version);
         }
     }
 
@@ -189,8 +207,13 @@ impl Link {
 
     async fn fetch_findings(&self) {
         let mut versions = self.findings_version.subscribe();
+        // The timer has its own phase, as in a fleet whose shims have run for a long time.
+        let mut timer = interval_at(Instant::now() + pace::FINDINGS.mul_f64(rand::random()), pace::FINDINGS);
         loop {
-            timeout(pace::FINDINGS, versions.changed()).await.ok();
+            tokio::select! {
+                _ = timer.tick() => {}
+                Ok(()) = versions.changed() => {}
+            }
             let mut client = InventoryServiceClient::new(self.connection.clone());
             if let Ok(findings) =
                 client.list_own_findings(ListOwnFindingsRequest { with_deadlines: true }).await

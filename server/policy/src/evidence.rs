@@ -98,7 +98,7 @@ pub struct Fault {
 impl Evidence {
     /// How much longer it may be used, however young it is. None where nothing limits that.
     pub fn time_left(&self) -> Option<Duration> {
-        Some(Duration::try_from(Timestamp::now().duration_until(self.stale_at?)).unwrap_or_default())
+        self.stale_at.map(countersign_decision::time_until)
     }
 
     /// The size of the statements that it keeps for rules.

@@ -5,10 +5,12 @@ mod access;
 mod batch;
 mod check;
 mod cluster;
+mod cluster_class;
 mod conflicts;
 mod discovery;
 mod documents;
 mod evidence;
+mod exceptions;
 mod fingerprint;
 mod image;
 mod overreach;
@@ -25,6 +27,7 @@ pub use batch::{Batch, SourceFile};
 pub use check::{
     Anchors, Check, Criteria, Identity, Location, Matcher, SignatureFormat, Signer, WantedAttestation,
 };
+pub use cluster_class::ClusterClass;
 pub use conflicts::stray;
 pub use discovery::{Discovery, KnownAnchor};
 pub use documents::{
@@ -34,6 +37,7 @@ pub use documents::{
     Workloads, check_label, check_name, check_team, has_audience, parse_selector,
 };
 pub use evidence::{Attestation, Details, Evidence, Fault, Rejection, Signature};
+pub use exceptions::pair_exceptions;
 pub use fingerprint::Fingerprint;
 pub use image::{
     Assessment, AttestationMatch, AuthorityMatch, AuthorityReport, Fact, Facts, Need, PolicyMatches,

@@ -1,10 +1,10 @@
 //! What a set of policies means for the scans of one cluster. A change that leaves this alone leaves them alone.
 
 use countersign_decision::{Mode, Staging};
-use countersign_workload::Labels;
+use countersign_workload::{ImageGlobs, Labels};
 use jiff::Timestamp;
 
-use crate::documents::{Content, Document};
+use crate::documents::{Content, Document, ImagePolicy};
 use crate::fingerprint::Fingerprint;
 use crate::set::PolicySet;
 use crate::vap::Bound;
@@ -60,20 +60,57 @@ impl PolicySet {
 
     /// Stands for all that the verdicts on a cluster's images depend on, but for the exceptions.
     pub fn images_basis(&self, cluster: &Labels) -> Fingerprint {
-        let mut policies = Vec::new();
-        for policy in self.policies().filter(|policy| self.rollout(&policy.name).reaches(cluster)) {
-            let scope = format!("{:?}", (&policy.globs, &policy.resources, self.staging(policy, cluster)));
-            let access = self.access().policies.get(&policy.name);
-            let words = (&policy.help, self.rollout(&policy.name).outlook_basis(cluster));
-            policies.push((&policy.name, words, scope, policy.background, policy.terms(), access));
+        let policies =
+            Vec::from_iter(self.policies().filter_map(|policy| self.policy_basis(policy, cluster)));
+        let namespaces = format!("{:?}", self.settings(cluster).namespaces);
+        Fingerprint::of(&(policies, namespaces, self.common_basis(cluster)))
+    }
+
+    /// Returns globs outside which no image's verdict differs from that under `earlier`, as long as its
+    /// namespace is judged and the exceptions are the same. None if any image's verdict may differ.
+    pub fn changed_globs(&self, earlier: &Self, cluster: &Labels) -> Option<Vec<ImageGlobs>> {
+        if self.common_basis(cluster) != earlier.common_basis(cluster) {
+            return None;
         }
+        let mut globs = Vec::new();
+        for (ours, theirs) in [(self, earlier), (earlier, self)] {
+            for policy in ours.policies() {
+                let namesake = theirs.policy(&policy.name);
+                let their_basis = namesake.map(|namesake| theirs.policy_basis(namesake, cluster));
+                if their_basis == Some(ours.policy_basis(policy, cluster)) {
+                    continue;
+                }
+                // Such a policy has a say in which objects of any workload are judged, and what is collected.
+                if policy.rule.is_some() || !policy.resources.is_empty() {
+                    return None;
+                }
+                globs.push(policy.globs.clone());
+            }
+        }
+        Some(globs)
+    }
+
+    /// Stands for what one policy means for the images that it covers. None where it does not exist in the cluster.
+    fn policy_basis(&self, policy: &ImagePolicy, cluster: &Labels) -> Option<Fingerprint> {
+        let rollout = self.rollout(&policy.name);
+        if !rollout.reaches(cluster) {
+            return None;
+        }
+        let scope = format!("{:?}", (&policy.globs, &policy.resources, self.staging(policy, cluster)));
+        let access = self.access().policies.get(&policy.name);
+        let words = (&policy.help, rollout.outlook_basis(cluster));
+        Some(Fingerprint::of(&(&policy.name, words, scope, policy.background, policy.terms(), access)))
+    }
+
+    /// Stands for what the verdict on any image may depend on, whichever policies cover it.
+    fn common_basis(&self, cluster: &Labels) -> Fingerprint {
         let settings = self.settings(cluster);
-        let settings = format!("{:?}", (&settings.namespaces, settings.workloads, settings.no_match));
+        let settings = format!("{:?}", (settings.workloads, settings.no_match));
         let revocations =
             Vec::from_iter(self.revocations().map(|revocation| (&revocation.name, revocation.fingerprint)));
         let mut registries = Vec::from_iter(self.access().registries.values().map(ToString::to_string));
         registries.sort();
-        Fingerprint::of(&(policies, settings, revocations, registries))
+        Fingerprint::of(&(settings, revocations, registries, self.tell_kinds_apart()))
     }
 
     /// Whether what failed this CEL policy under `earlier` still fails it.

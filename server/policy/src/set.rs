@@ -3,11 +3,10 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use countersign_decision::{Exception, Mode, NoMatch, Reader, Readers, Revoked, Staging};
-use countersign_workload::{GlobIndex, Labels, Reads, Registry, Spellings};
-use jiff::Timestamp;
+use countersign_decision::{Mode, NoMatch, Reader, Readers, Revoked, Staging};
+use countersign_workload::{GlobIndex, LabelSelector, Labels, Reads, Registry, Spellings};
 use serde_json::Value;
 
 use crate::access::Access;
@@ -16,6 +15,7 @@ use crate::documents::{
     Library, Prerequisite, Registries, Revocation, Rollout,
 };
 use crate::evidence::Signature;
+use crate::exceptions::Exceptions;
 use crate::fingerprint::Fingerprint;
 use crate::read::Problem;
 use crate::vap::{Binding, Bound};
@@ -28,16 +28,17 @@ pub struct PolicySet {
     by_glob: GlobIndex,
     tells_kinds_apart: bool,
     /// In order of precedence.
-    settings: Vec<Arc<ClusterSettings>>,
+    pub(crate) settings: Vec<Arc<ClusterSettings>>,
     default_settings: ClusterSettings,
     registries: Arc<Registries>,
     access: Access,
     cel_policies: Vec<Bound>,
     params: Vec<Value>,
     revocations: Vec<Arc<Revocation>>,
-    /// These two are by the name of the policy. The rollouts have their progress and the Demotions worked in.
-    rollouts: HashMap<String, Rollout>,
-    exceptions: HashMap<String, Vec<Arc<Exception>>>,
+    /// By the name of the policy, with their progress and the Demotions worked in.
+    pub(crate) rollouts: HashMap<String, Rollout>,
+    pub(crate) exceptions: Exceptions,
+    pub(crate) cluster_selectors: OnceLock<Vec<LabelSelector>>,
     prerequisites: Vec<(DocumentId, Prerequisite)>,
     identity_providers: Vec<Arc<IdentityProvider>>,
     channels: Vec<Arc<Channel>>,
@@ -46,7 +47,7 @@ pub struct PolicySet {
 impl PolicySet {
     /// Fails if a document refers to one that is missing or unfit.
     pub fn new<'a>(documents: impl IntoIterator<Item = &'a Document>) -> Result<Self, Vec<Problem>> {
-        Self::link(documents.into_iter().collect(), None)
+        Self::link(documents, None)
     }
 
     /// This is for files that are kept apart from their registry Secrets. Returns a warning for each that is missing.
@@ -54,15 +55,24 @@ impl PolicySet {
         documents: impl IntoIterator<Item = &'a Document>,
     ) -> Result<(Self, Vec<Problem>), Vec<Problem>> {
         let missing_logins = RefCell::default();
-        let set = Self::link(documents.into_iter().collect(), Some(&missing_logins))?;
+        let set = Self::link(documents, Some(&missing_logins))?;
         Ok((set, missing_logins.into_inner()))
     }
 
-    fn link(
-        all: Vec<&Document>,
+    fn link<'a>(
+        documents: impl IntoIterator<Item = &'a Document>,
         missing_logins: Option<&RefCell<Vec<Problem>>>,
     ) -> Result<Self, Vec<Problem>> {
         let (mut set, mut registries, mut problems) = (Self::default(), Registries::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut exceptions = Vec::new();
+        for document in documents {
+            match &document.content {
+                Content::Exception(exception) => exceptions.push(Arc::clone(exception)),
+                _ => all.push(document),
+            }
+        }
+        set.exceptions = Exceptions::new(exceptions);
         let mut bindings: Vec<Arc<Binding>> = Vec::new();
         let mut demotions: Vec<Demotion> = Vec::new();
         let mut progresses = Vec::new();
@@ -72,7 +82,7 @@ impl PolicySet {
             set.prerequisites.extend(
                 linked.prerequisites().iter().map(|prerequisite| (linked.id().clone(), prerequisite.clone())),
             );
-            match linked.content {
+            match linked.content.clone() {
                 Content::ImagePolicy(policy) => set.policies.push(policy),
                 Content::Settings(settings) => set.settings.push(settings),
                 Content::Registry(host, settings) => {
@@ -86,9 +96,6 @@ impl PolicySet {
                 Content::Rollout(rollout) => drop(set.rollouts.insert(document.id().name.clone(), rollout)),
                 Content::Progress(progress) => progresses.push((&document.id().name, progress)),
                 Content::Demotion(demotion) => demotions.push(demotion),
-                Content::Exception(exception) => {
-                    set.exceptions.entry(exception.policy.clone()).or_default().push(exception)
-                }
                 Content::CelPolicy(policy) => set.cel_policies.push(Bound {
                     policy,
                     bindings: Vec::new(),
@@ -100,7 +107,7 @@ impl PolicySet {
                 Content::Binding(binding) => bindings.push(binding),
                 Content::IdentityProvider(provider) => set.identity_providers.push(provider),
                 Content::Channel(channel) => set.channels.push(channel),
-                Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
+                Content::Exception(_) | Content::TrustRoot(_) | Content::Data(_) | Content::Param => {}
             }
         }
         for (policy, progress) in progresses {
@@ -203,11 +210,6 @@ impl PolicySet {
         self.rollout(&policy.name).staging(policy.mode, cluster)
     }
 
-    /// Expired ones too.
-    pub fn exceptions(&self, policy: &str) -> &[Arc<Exception>] {
-        self.exceptions.get(policy).map_or(&[], Vec::as_slice)
-    }
-
     /// None if no policy has this name.
     pub fn is_scanned(&self, policy: &str) -> Option<bool> {
         let cel = || self.cel_policies().find(|bound| bound.policy.name == policy).map(Bound::is_scanned);
@@ -251,16 +253,6 @@ impl PolicySet {
 
     pub fn revocations(&self) -> impl Iterator<Item = &Revocation> {
         self.revocations.iter().map(Arc::as_ref)
-    }
-
-    /// Of every policy, expired ones too.
-    pub fn all_exceptions(&self) -> impl Iterator<Item = &Exception> {
-        self.exceptions.values().flatten().map(Arc::as_ref)
-    }
-
-    /// When the next exception ends.
-    pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
-        self.all_exceptions().map(|exception| exception.expires).filter(|expires| *expires > now).min()
     }
 
     pub fn identity_providers(&self) -> &[Arc<IdentityProvider>] {

@@ -51,15 +51,19 @@ impl App {
             };
             let logins = request.logins.iter().filter(|login| login.image == *image);
             let given = Given { logins: wire::credentials(logins).into(), ..Given::default() };
-            let assessment = self.engine.judge(&question, Purpose::Request, &given, due).await;
-            wire::verdict(&assessment)
+            let (assessment, end) =
+                self.engine.judge_for_reuse(&question, Purpose::Request, &given, due).await;
+            (wire::verdict(&assessment), end)
         };
-        let mut verdicts = Vec::new();
+        let mut judging = Vec::new();
         for numbered in (0..).zip(&request.images) {
-            verdicts.push(judge(numbered));
+            judging.push(judge(numbered));
         }
         self.metrics.decision();
-        Ok(DecideResponse { revision: snapshot.revision, verdicts: join_all(verdicts).await })
+        let (verdicts, ends): (Vec<_>, Vec<_>) = join_all(judging).await.into_iter().unzip();
+        let time_left = ends.into_iter().min().and_then(|end| end.checked_duration_since(Instant::now()));
+        let reusable_for = time_left.and_then(|time| time.try_into().ok());
+        Ok(DecideResponse { revision: snapshot.revision, verdicts, reusable_for })
     }
 
     /// A replica that has lost Postgres must not take a shim back to an earlier revision.

@@ -42,6 +42,9 @@ impl App {
     /// Hands each loan to the replica that asked for it, and returns the requests that are still open.
     pub async fn lend_logins(&self, cluster: ClusterId, loans: &[Loan]) -> Result<Vec<LoginRequest>> {
         let mut open = Vec::new();
+        if loans.is_empty() && !self.store.has_login_requests(cluster).await? {
+            return Ok(open);
+        }
         for request in self.store.open_login_requests(cluster, REQUESTS_AT_ONCE).await? {
             if let Some(loan) = loans.iter().find(|loan| loan.id == request.id) {
                 let sealed = loans::seal(request.public_key, &wire::credentials(&loan.logins));

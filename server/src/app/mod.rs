@@ -21,6 +21,7 @@ mod namespaces;
 mod notices;
 mod objects;
 pub mod overview;
+mod pass_versions;
 mod passes;
 mod past_jobs;
 pub mod preview;
@@ -42,6 +43,7 @@ use tokio::sync::watch;
 pub use error::{Error, ErrorKind, Result};
 pub use load::Load;
 pub use objects::Evaluators;
+pub use pass_versions::PassVersions;
 pub use rescan::Rechecks;
 pub use view::View;
 
@@ -63,6 +65,7 @@ pub struct App {
     pub evaluators: Evaluators,
     pub load: Load,
     pub rechecks: Rechecks,
+    pub pass_versions: PassVersions,
     /// A session of the web page lasts this long at most.
     pub session_lifetime: Duration,
     /// Join files tell shims to find the service at this address.

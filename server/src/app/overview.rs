@@ -94,7 +94,7 @@ impl View<'_> {
         };
         let mut modes = self.store.mode_counts(clusters.as_deref()).await?;
         let snapshot = self.fleet.now();
-        let ids = snapshot.documents.iter().map(|(document, _)| document.id());
+        let ids = snapshot.stored.keys();
         let mut summaries = Vec::new();
         for id in ids.filter(|id| id.kind.is_policy() && visible.has(&id.name)) {
             summaries.push(PolicySummary {

@@ -95,15 +95,15 @@ impl App {
         let snapshot = self.fleet.now();
         let cluster = snapshot.clusters.get(&cluster).ok_or(Error::UnknownToken)?;
         let filter = Filter { cluster: Some(cluster.name.clone()), ..Filter::default() };
-        let mut findings = self.store.findings(&filter, "failing", None).await?;
+        let in_state = |state| self.load.in_background(self.store.findings(&filter, state, None));
+        let mut findings = in_state("failing").await?;
         if with_deadlines && snapshot.policies.all_exceptions().next().is_some() {
             let is_told = |finding: &OpenFinding| {
                 finding
                     .exception_ends
                     .is_some_and(|end| is_end_told(&finding.exception, end, Timestamp::now()))
             };
-            findings
-                .extend(self.store.findings(&filter, "excepted", None).await?.into_iter().filter(is_told));
+            findings.extend(in_state("excepted").await?.into_iter().filter(is_told));
             // The shim makes a report of each run of one namespace.
             findings.sort_by(|a, b| a.namespace.cmp(&b.namespace));
         }

@@ -135,7 +135,7 @@ impl Hits {
 /// Returns the fleet's policies with this as their only revocation, or None if it is the only one anyway.
 fn without_other_revocations(snapshot: &Snapshot, revocation: &Document) -> Option<PolicySet> {
     let is_revocation = |id: &DocumentId| id.kind == Kind::Revocation;
-    let stored = snapshot.documents.iter().map(|(document, _)| document);
+    let stored = snapshot.documents();
     if !stored.clone().any(|other| is_revocation(other.id()) && other.id() != revocation.id()) {
         return None;
     }

@@ -50,6 +50,12 @@ pub(super) struct Job {
     pub search: Arc<Search>,
 }
 
+pub(super) struct Served {
+    pub evidence: Arc<Evidence>,
+    /// The cache will serve it for so much longer, without asking the registry.
+    pub time_left: Duration,
+}
+
 #[derive(Clone)]
 struct Entry {
     evidence: Arc<Evidence>,
@@ -85,18 +91,13 @@ impl EvidenceCache {
     /// Concurrent calls for one key share one load. What is in `refused` is served no longer than a
     /// failure, if the registry answers.
     #[tracing::instrument(name = "cache", level = "debug", skip_all, fields(repository = %job.key.repository, digest = %job.key.digest))]
-    pub async fn get(
-        &self,
-        job: Job,
-        purpose: Purpose,
-        refused: &[Arc<Evidence>],
-    ) -> Result<Arc<Evidence>, Fault> {
+    pub async fn get(&self, job: Job, purpose: Purpose, refused: &[Arc<Evidence>]) -> Result<Served, Fault> {
         let Lifetimes { pass, refresh, failure, .. } = self.lifetimes;
         let entry = match self.memory.get(&job.key).await {
             Some(entry) => entry,
             None => {
                 if let Some(failure) = self.failure_for_scan(&job.key, purpose).await {
-                    return Ok(failure);
+                    return Ok(Served { evidence: failure, time_left: Duration::ZERO });
                 }
                 let (this, job) = (self.clone(), job.clone());
                 detached(async move {
@@ -135,13 +136,19 @@ impl EvidenceCache {
                     .await;
                 Ok(this.memory.get(&job.key).await)
             };
-            return Ok(detached(renew).await?.unwrap_or(entry).evidence);
+            return Ok(self.serve(detached(renew).await?.unwrap_or(entry), is_refused));
         }
         let is_due = entry.evidence.is_complete && entry.age() >= refresh;
         if is_due && self.refreshing.entry_by_ref(&job.key).or_insert(()).await.is_fresh() {
             tokio::spawn(self.clone().refresh(job, refresh));
         }
-        Ok(entry.evidence)
+        Ok(self.serve(entry, is_refused))
+    }
+
+    fn serve(&self, entry: Entry, is_refused: bool) -> Served {
+        let Lifetimes { pass, refresh, failure, .. } = self.lifetimes;
+        let lifetime = if is_refused || !entry.evidence.is_complete { failure } else { pass.min(refresh) };
+        Served { time_left: entry.time_left(lifetime), evidence: entry.evidence }
     }
 
     /// Such a failure is too old for admission, so it is kept out of memory.
@@ -206,6 +213,10 @@ impl Entry {
     fn age(&self) -> Duration {
         self.age_when_loaded + self.loaded.elapsed()
     }
+
+    fn time_left(&self, lifetime: Duration) -> Duration {
+        lifetime.saturating_sub(self.age()).min(self.evidence.time_left().unwrap_or(Duration::MAX))
+    }
 }
 
 impl From<Evidence> for Entry {
@@ -218,7 +229,7 @@ impl From<Evidence> for Entry {
 impl moka::Expiry<EvidenceKey, Entry> for Lifetimes {
     fn expire_after_create(&self, _: &EvidenceKey, entry: &Entry, _: Instant) -> Option<Duration> {
         let lifetime = if entry.evidence.is_complete { self.pass } else { self.failure };
-        Some(lifetime.saturating_sub(entry.age()).min(entry.evidence.time_left().unwrap_or(Duration::MAX)))
+        Some(entry.time_left(lifetime))
     }
 
     fn expire_after_update(

@@ -63,7 +63,7 @@ impl Engine {
         }
         let tagged = match self.digest_of(policies, reach.clone(), running.tag.clone()).await {
             Err(fault) if fault.reason == Reason::ImageNotFound => None,
-            resolved => Some(resolved?),
+            resolved => Some(resolved.map(|(digest, _)| digest)?),
         };
         if let Some(tagged) = &tagged
             && self.holds(reach, repository, tagged, &running.node_name).await?

@@ -27,12 +27,16 @@ pub struct Lifetimes {
     #[arg(long = "refresh-trust-after", env = "COUNTERSIGN_REFRESH_TRUST_AFTER", default_value = "15m")]
     #[arg(value_name = "TIME", value_parser = parse_time)]
     pub trust: Duration,
+    /// Let a shim reuse a decision for this long, up to 10s, unless one of the times above ends sooner
+    #[arg(long = "reuse-decision-for", env = "COUNTERSIGN_REUSE_DECISION_FOR", default_value = "3s")]
+    #[arg(value_name = "TIME", value_parser = parse_time)]
+    pub reuse: Duration,
 }
 
 impl Lifetimes {
     /// For a command that runs once and should see each image one way throughout.
     pub const ONE_RUN: Self = {
         let hour = Duration::from_secs(3600);
-        Self { refresh: hour, pass: hour, failure: hour, tag: hour, trust: hour }
+        Self { refresh: hour, pass: hour, failure: hour, tag: hour, trust: hour, reuse: hour }
     };
 }

@@ -8,40 +8,41 @@ mod lifetimes;
 pub mod loans;
 mod materials;
 mod memo;
+mod needs;
 mod prerequisites;
 mod revoked_indexes;
 mod signatures;
+mod validity;
 
-use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use countersign_decision::Reason;
 use countersign_policy::{
-    Assessment, Evidence, Fact, Facts, Fault, Fingerprint, Material, Need, PolicySet, Question, Ruling,
-    advance, decide,
+    Assessment, Facts, Fault, Fingerprint, Material, PolicySet, Question, Ruling, decide,
 };
 use countersign_rules::Evaluator;
-use countersign_store::{EvidenceKey, Store};
+use countersign_store::Store;
 use countersign_trust::Fetcher;
-use countersign_verify::{Budget, Client, Reach, Search};
+use countersign_verify::{Budget, Client, Reach};
 use countersign_workload::{Credential, Digest, ImageRef, Registry};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt as _, StreamExt as _};
+use futures::FutureExt as _;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tracing::Instrument as _;
 
-use evidence::{EvidenceCache, Job};
+use evidence::EvidenceCache;
 pub use identity::{NodeName, RunningImage};
 use indexes::Indexes;
 pub use lifetimes::Lifetimes;
 use loans::Loans;
 pub use materials::Materials;
 use memo::Memo;
+use needs::Lookup;
 pub use prerequisites::lint;
 pub use revoked_indexes::RevokedIndex;
+use validity::Validity;
 
 use crate::metrics::Metrics;
 
@@ -62,7 +63,9 @@ pub struct Engine {
     revoked_indexes: watch::Sender<Arc<[RevokedIndex]>>,
     /// Held while `revoked_indexes` is renewed, so that an older list cannot overtake a newer one.
     announcing: Mutex<()>,
-    tags: Memo<Digest>,
+    lifetimes: Lifetimes,
+    /// Each digest comes with the time at which the registry named it.
+    tags: Memo<(Digest, Instant)>,
     configs: Memo<Arc<Material>>,
     config_digests: Memo<Arc<[Digest]>>,
     rulings: Memo<Ruling>,
@@ -99,15 +102,6 @@ pub struct Renewal {
     pub older_than: Duration,
 }
 
-/// The work for one image.
-struct Lookup {
-    reach: Reach,
-    purpose: Purpose,
-    refused: Vec<Arc<Evidence>>,
-    /// Shared by the authorities, so that the image's signatures are fetched once.
-    search: OnceLock<Arc<Search>>,
-}
-
 impl Engine {
     /// With no `store`, results are kept in memory only.
     pub fn new(
@@ -130,6 +124,7 @@ impl Engine {
             announcing: Mutex::default(),
             evidence: EvidenceCache::new(store, lifetimes, metrics, Arc::clone(&budget)),
             budget,
+            lifetimes,
             tags: Memo::new(lifetimes.tag, |_| 0),
             configs: Memo::new(lifetimes.pass, |config| config.text().len()),
             config_digests: Memo::new(indexes::KEPT_FOR, |digests| indexes::DIGEST_BYTES * digests.len()),
@@ -147,38 +142,52 @@ impl Engine {
         given: &Given,
         deadline: Instant,
     ) -> Assessment {
+        self.judge_for_reuse(question, purpose, given, deadline).await.0
+    }
+
+    /// Also says until when a shim may reuse the verdict.
+    pub async fn judge_for_reuse(
+        &self,
+        question: &Question<'_>,
+        purpose: Purpose,
+        given: &Given,
+        deadline: Instant,
+    ) -> (Assessment, Instant) {
         let is_request = !matches!(purpose, Purpose::Scan { .. });
         let _busy = is_request.then(|| Arc::clone(&self.busy));
         if !is_request && Arc::strong_count(&self.busy) > 1 {
             tokio::time::sleep(YIELD_TIME).await;
         }
         let reach = self.reach_for(question.policies, purpose, given);
+        let validity = &Validity::at_most(self.lifetimes.reuse);
         let attempt = async |refused| {
-            let lookup = Lookup { reach: reach.clone(), purpose, refused, search: OnceLock::new() };
+            let lookup = Lookup { reach: reach.clone(), purpose, refused, search: OnceLock::new(), validity };
             let mut facts = given.facts.clone();
             match tokio::time::timeout_at(deadline, self.gather(question, &lookup, &mut facts)).await {
                 Ok(verdict) => (verdict, true),
-                Err(_) => (decide(question, &facts), false),
+                Err(_) => {
+                    validity.limit_to(Duration::ZERO);
+                    (decide(question, &facts), false)
+                }
             }
         };
-        let (verdict, _) = attempt(Vec::new()).await;
+        let (mut verdict, _) = attempt(Vec::new()).await;
         let refused = verdict.refused_evidence();
-        if refused.is_empty() {
-            return verdict;
-        }
         // Complete evidence is kept as long as a pass, but a better attestation may have come since.
-        match attempt(refused).await {
-            (newer, true) => newer,
-            (_, false) => verdict,
+        if !refused.is_empty()
+            && let (newer, true) = attempt(refused).await
+        {
+            verdict = newer;
         }
+        let end = validity.end_for(&verdict);
+        (verdict, end)
     }
 
     /// What a tag points to, if the registry says so in time.
     pub async fn resolve(&self, policies: &PolicySet, image: &ImageRef, deadline: Instant) -> Option<Digest> {
-        tokio::time::timeout_at(deadline, self.digest_of(policies, self.reach(policies), image.clone()))
-            .await
-            .ok()?
-            .ok()
+        let resolving = self.digest_of(policies, self.reach(policies), image.clone());
+        let (digest, _) = tokio::time::timeout_at(deadline, resolving).await.ok()?.ok()?;
+        Some(digest)
     }
 
     /// The digest under which a running image may have been signed.
@@ -223,69 +232,18 @@ impl Engine {
         }
     }
 
-    async fn digest_of(&self, policies: &PolicySet, reach: Reach, image: ImageRef) -> Result<Digest, Fault> {
+    /// Also returns when the registry said so.
+    async fn digest_of(
+        &self,
+        policies: &PolicySet,
+        reach: Reach,
+        image: ImageRef,
+    ) -> Result<(Digest, Instant), Fault> {
         // A preview of another mirror or login must neither use this answer nor give it.
         let terms = policies.registry_terms(image.repository().registry());
         let tag = Fingerprint::of_bytes(image.to_string().as_bytes());
         let key = reach.private_to_login(Fingerprint::join([tag, terms]));
-        self.tags.get(key, async move { reach.resolve(&image).await }).await
-    }
-
-    async fn gather(&self, question: &Question<'_>, lookup: &Lookup, facts: &mut Facts) -> Assessment {
-        let (mut asked, mut pending) = (HashSet::new(), FuturesUnordered::new());
-        loop {
-            let new = match advance(question, facts) {
-                Ok(verdict) => return verdict,
-                Err(needs) => needs.into_iter().filter(|need| asked.insert(need.key())),
-            };
-            pending.extend(
-                new.map(|need| async move { (need.key(), self.meet(question.policies, need, lookup).await) }),
-            );
-            let Some((key, answer)) = pending.next().await else { return decide(question, facts) };
-            facts.learn(key, answer);
-        }
-    }
-
-    async fn meet(&self, policies: &PolicySet, need: Need, lookup: &Lookup) -> Result<Fact, Fault> {
-        let (key, reach) = (need.key(), lookup.reach.clone());
-        match need {
-            Need::Digest(image) => self.digest_of(policies, reach, image).await.map(Fact::Digest),
-            Need::Material(source, _) => self.materials.get(&source, key).await.map(Fact::Material),
-            Need::Evidence(repository, digest, check) => {
-                let is_probe = matches!(lookup.purpose, Purpose::Probe);
-                let key = if is_probe { Fingerprint::join([key, policies.access_terms()]) } else { key };
-                let key = EvidenceKey { repository, digest, fingerprint: reach.private_to_login(key) };
-                let search = lookup
-                    .search
-                    .get_or_init(|| Arc::new(Search::new(reach, key.repository.clone(), key.digest.clone())));
-                self.evidence
-                    .get(Job { key, check, search: Arc::clone(search) }, lookup.purpose, &lookup.refused)
-                    .await
-                    .map(Fact::Evidence)
-            }
-            Need::Config(repository, digest) => {
-                let key = reach
-                    .private_to_login(Fingerprint::of_bytes(format!("{repository}@{digest}").as_bytes()));
-                let fetch = async move {
-                    Ok(Arc::new(countersign_verify::config_files(&reach, &repository, &digest).await?.into()))
-                };
-                self.configs.get(key, fetch).await.map(Fact::Material)
-            }
-            Need::Members(repository, digest) => {
-                self.indexes.members(reach, repository, digest).await.map(Fact::Members)
-            }
-            Need::Rule { language, level, text, input } => {
-                let is_repeatable = countersign_rules::is_repeatable(language, text.text());
-                let rules = Arc::clone(&self.rules);
-                let budget = Arc::clone(&self.budget);
-                let evaluate = async move {
-                    let _room = budget.room_for(input.text().len()).await;
-                    rules.evaluate(language, level, text.text(), input.text()).await
-                };
-                if is_repeatable { self.rulings.get(key, evaluate).await } else { evaluate.await }
-                    .map(Fact::Ruling)
-            }
-        }
+        self.tags.get(key, async move { Ok((reach.resolve(&image).await?, Instant::now())) }).await
     }
 }
 

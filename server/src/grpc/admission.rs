@@ -6,15 +6,12 @@ use countersign_proto::v1::{
     ClusterState, DecideRequest, DecideResponse, ReportRequest, ReportResponse, WatchRequest,
 };
 use countersign_support::telemetry;
-use countersign_workload::text::{one_line, shorten};
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
 use tracing::Instrument as _;
 
 use super::{Api, auth, deadline, state};
 use crate::wire;
-
-const MAX_VERSION_LENGTH: usize = 64;
 
 #[tonic::async_trait]
 impl AdmissionService for Api {
@@ -35,10 +32,8 @@ impl AdmissionService for Api {
         self.app.require_revision(request.get_ref().revoked_at).await?;
         self.app.bind_cluster(cluster, uid).await?;
 
-        let version = one_line(&shorten(&request.get_ref().shim_version, MAX_VERSION_LENGTH));
-        let farewell = request.extensions().get().cloned().unwrap_or_default();
-        let states = state::watch(&self.app, cluster, version, farewell);
-        Ok(Response::new(auth::while_valid(&self.app.fleet, auth::principal(&request)?, states)))
+        let states = state::watch(&self.app, &self.states, cluster, request.get_ref());
+        Ok(Response::new(self.lasting_stream(&request, states)?))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<ReportResponse>, Status> {

@@ -11,6 +11,7 @@ use http::request::Parts;
 use tonic::Status;
 
 use super::Api;
+use super::connections::Farewell;
 use crate::app::access::{Caller, Principal, Right};
 use crate::app::{App, Error, View};
 use crate::fleet::Fleet;
@@ -83,6 +84,16 @@ pub(super) async fn admit(app: &App, request: &mut Parts) -> Result<(), Error> {
 impl Api {
     pub(super) fn view<T>(&self, request: &tonic::Request<T>) -> Result<View<'_>, Error> {
         self.app.view(principal(request)?.as_ref())
+    }
+
+    /// Makes a stream that has no end of its own last while the caller's token and connection do.
+    pub(super) fn lasting_stream<R, T: Send + 'static>(
+        &self,
+        request: &tonic::Request<R>,
+        items: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Result<BoxStream<'static, Result<T, Status>>, Error> {
+        let Farewell(farewell) = request.extensions().get().cloned().unwrap_or_default();
+        Ok(while_valid(&self.app.fleet, principal(request)?, items.take_until(farewell.cancelled_owned())))
     }
 }
 

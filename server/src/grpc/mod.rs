@@ -63,6 +63,7 @@ const MAX_OPEN_CALL_BYTES: usize = 64 << 10;
 /// Implements all the services.
 struct Api {
     app: Arc<App>,
+    states: Arc<state::SharedStates>,
 }
 
 /// Serves until shutdown, then finishes the calls in progress.
@@ -71,7 +72,7 @@ pub async fn serve(
     incoming: impl Stream<Item = TlsStream<TcpStream>> + Send + 'static,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let api = Arc::new(Api { app });
+    let api = Arc::new(Api { app, states: Arc::default() });
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdmissionServiceServer<Api>>().await;
     let reflection = || {

@@ -161,9 +161,7 @@ impl ImageResult {
             .verdicts()
             .flat_map(|verdict| verdict.passes)
             .filter_map(|pass| from_timestamp(pass.expires?));
-        ends.min().map_or(Duration::MAX, |end| {
-            Duration::try_from(Timestamp::now().duration_until(end)).unwrap_or_default()
-        })
+        ends.min().map_or(Duration::MAX, countersign_decision::time_until)
     }
 
     pub fn wants_login(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use countersign_decision::time_until;
 use countersign_policy::{Fingerprint, Selection};
 use countersign_store::{JobStanding, RememberedJob, Result, in_time};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
@@ -51,9 +52,7 @@ impl Scanner {
         let blocks = self.policies_that_would_deny(snapshot, &item, deadline).await;
         let next = if blocks.is_empty() { self.interval } else { self.interval.min(RETRY_TIME) };
         // An exception that ends makes no revision.
-        let now = Timestamp::now();
-        let until_expiry =
-            snapshot.policies.next_expiry(now).map(|end| now.duration_until(end).unsigned_abs());
+        let until_expiry = snapshot.policies.next_expiry(Timestamp::now()).map(time_until);
         let next = until_expiry.map_or(next, |time| time.min(next));
         let standing = JobStanding { blocks, basis, ..job.standing };
         in_time(self.store.save_job_standing(&snapshot.stamp, &standing, Some(next))).await

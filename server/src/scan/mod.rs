@@ -10,6 +10,7 @@ pub mod objects;
 mod outcomes;
 mod planner;
 mod recheck;
+mod steps;
 mod summary;
 
 use std::fmt::Display;

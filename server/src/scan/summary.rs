@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_decision::{Mode, Reason};
+use countersign_decision::{Mode, Reason, time_until};
 use countersign_policy::{Fingerprint, PolicySet, Selection};
 use countersign_proto::v1::{Container, GetPassesResponse, RunningImage};
 use countersign_store::{Moment, PolicyOutcome, ScanFinding, ScanJob, Scanned, State};
 use countersign_workload::ImageRef;
 use countersign_workload::text::one_line;
-use jiff::Timestamp;
 use prost::Message as _;
 
 use super::image::KnownImage;
@@ -55,9 +54,7 @@ impl Summary<'_> {
         let results = self.outcomes(&snapshot.policies);
         let ends =
             results.iter().flat_map(|outcome| &outcome.findings).filter_map(|finding| finding.exception_ends);
-        let until =
-            |end: Timestamp| Duration::try_from(Timestamp::now().duration_until(end)).unwrap_or_default();
-        let next = ends.map(until).fold(interval, Duration::min);
+        let next = ends.map(time_until).fold(interval, Duration::min);
 
         let known = || self.running.iter().chain(&self.restart).map(|(_, known)| known);
         let images = known().filter_map(|known| known.result.image.parse::<ImageRef>().ok());

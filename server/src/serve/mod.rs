@@ -18,6 +18,7 @@ use countersign_support::metrics::Exporter;
 use countersign_support::pki::{CA_LIFETIME, Identity};
 use countersign_support::{files, process};
 use futures::future::OptionFuture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -42,6 +43,7 @@ const MIGRATION_PAUSE: Duration = Duration::from_secs(2);
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     let _telemetry = args.telemetry.start("countersign")?;
     let shutdown = process::shutdown_token()?;
+    raise_descriptor_limit();
     let first_token = args.admin_token_file.as_deref().map(admin_file::read_token).transpose()?;
     let data_dir = args.data_dir.clone().map_or_else(default_data_dir, Ok)?;
     let _claim = files::claim_folder(&data_dir)
@@ -120,6 +122,7 @@ async fn serve(
         signers: Arc::clone(&signers),
         issuers: Issuers::default(),
         rechecks: crate::app::Rechecks::default(),
+        pass_versions: crate::app::PassVersions::default(),
         session_lifetime: args.page.keep_session_for,
         address,
         pod: args.pod.clone(),
@@ -140,6 +143,9 @@ async fn serve(
     let folding = AbortOnDropHandle::new(tokio::spawn(crate::record::keep_folding(store.clone())));
     let notifying = crate::notify::run(Arc::clone(&app), page_url, args.scans.stale_after);
     let notifying = AbortOnDropHandle::new(tokio::spawn(notifying));
+    // The scan shares this task, and must not keep a revision waiting.
+    let followed = Arc::clone(&fleet);
+    let following = AbortOnDropHandle::new(tokio::spawn(async move { followed.follow().await }));
     let drained = async {
         shutdown.cancelled().await;
         tokio::time::sleep(grpc::LONGEST_FAREWELL + DRAIN_TIME).await;
@@ -152,8 +158,9 @@ async fn serve(
         () = app.issuers.keep_current(&fleet) => Ok(()),
         () = upkeep::end_withdrawn_sessions(&app) => Ok(()),
         result = notifying => Ok(result?),
-        () = fleet.follow() => Ok(()),
+        result = following => Ok(result?),
         () = scanner.run() => Ok(()),
+        () = app.pass_versions.keep_current(&store) => Ok(()),
         () = signers.keep_naming() => Ok(()),
         result = folding => Ok(result?),
         () = engine.follow_revocations(&store, &fleet, args.scans.scan_rate) => Ok(()),
@@ -167,6 +174,14 @@ async fn serve(
         () = upkeep::refresh_trust(&engine.materials, &fleet) => Ok(()),
         () = upkeep::prune(&store, retention) => Ok(()),
         () = drained => Ok(()),
+    }
+}
+
+/// Each shim takes a descriptor, and many systems allow only 1,024 until a program asks for more.
+fn raise_descriptor_limit() {
+    let limits = getrlimit(Resource::RLIMIT_NOFILE);
+    if let Err(error) = limits.and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 

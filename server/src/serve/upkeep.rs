@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::app::App;
 use crate::engine::Materials;
 use crate::fleet::Fleet;
-use crate::metrics::{Figures, Metrics};
+use crate::metrics::{Figures, Metrics, READY_SERIES};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(2);
 const DEMOTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,6 +22,9 @@ const CLOCK_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// Today's history is written with every so many refreshes of the gauges.
 const HISTORY_EVERY: u32 = 10;
+/// Readiness has a row for each policy in each cluster. Where reading it takes longer than this, it is read less often.
+const QUICK_READ: Duration = Duration::from_millis(200);
+const SLOW_READ_PAUSES: u32 = 50;
 
 pub(super) async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
     let (mut changes, mut logged) = (fleet.subscribe(), Vec::new());
@@ -39,16 +42,23 @@ pub(super) async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
 
 pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: Duration) {
     let mut history_due = Instant::now();
+    let mut readiness_due = Instant::now();
+    let mut readiness: Arc<[_]> = Arc::default();
     loop {
         let mut refresh = async || {
             if history_due <= Instant::now() {
                 store.record_history().await?;
                 history_due = Instant::now() + interval * HISTORY_EVERY;
             }
+            let started = Instant::now();
+            if readiness_due <= started {
+                readiness = store.ready_flags(READY_SERIES).await?.into();
+                readiness_due = started + started.elapsed().saturating_sub(QUICK_READ) * SLOW_READ_PAUSES;
+            }
             countersign_store::Result::Ok(Figures {
                 clusters: store.adoption("cluster").await?,
                 policies: store.adoption("policy").await?,
-                readiness: store.ready_flags().await?,
+                readiness: Arc::clone(&readiness),
                 denied_restarts: store.denied_restarts().await?,
                 waves: store.waves().await?,
                 scan_backlog: store.scan_progress().await?.1,

@@ -7,7 +7,7 @@ use sqlx::types::Json;
 
 use crate::locks::{lock_cluster, past_deadlocks};
 use crate::time::SqlTime;
-use crate::{AuditedChange, Result, Store, fleet, in_time};
+use crate::{AuditedChange, Result, Store, fleet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type, serde::Serialize, serde::Deserialize)]
 #[sqlx(transparent)]
@@ -79,22 +79,16 @@ impl Store {
         self.change(query).await
     }
 
-    /// A shim of version 0.1 makes no call check, so it would never withdraw a later shim's failure.
-    pub async fn record_contact(&self, cluster: ClusterId, shim_version: &str, revision: i64) -> Result<()> {
-        let query = sqlx::query!(
-            "UPDATE clusters SET last_seen = now(), shim_version = $2, revision = $3,
-                 call_failure = CASE WHEN $2 NOT LIKE '0.1.%' THEN call_failure END
-             WHERE id = $1",
-            cluster.0,
-            shim_version,
-            revision,
-        );
-        in_time(async { Ok(query.execute(&self.pool).await?) }).await?;
-        Ok(())
-    }
-
     pub async fn record_call_check(&self, cluster: ClusterId, failure: Option<&str>) -> Result<()> {
-        let query = sqlx::query!("UPDATE clusters SET call_failure = $2 WHERE id = $1", cluster.0, failure);
+        // Findings show the mode that is in force, which depends on this.
+        let query = sqlx::query!(
+            "WITH changed AS (
+                 UPDATE clusters SET call_failure = $2 WHERE id = $1 AND call_failure IS DISTINCT FROM $2 RETURNING id
+             )
+             UPDATE inventories SET findings_version = gen_random_uuid() WHERE cluster_id IN (TABLE changed)",
+            cluster.0,
+            failure,
+        );
         query.execute(&self.pool).await?;
         Ok(())
     }
@@ -134,31 +128,6 @@ impl Store {
             contacts.push((cluster, contact));
         }
         Ok(contacts)
-    }
-
-    /// Notes what a shim has heard, and gives the version of its cluster's scan results. Until it is known
-    /// which of them a change has touched, they have another version.
-    pub async fn hear_from(&self, cluster: ClusterId, shim: &str, revision: i64) -> Result<Option<String>> {
-        // A shim writes its own row first and waits for no other's, so two that return together cannot deadlock.
-        let query = sqlx::query_scalar!(
-            r#"WITH heard AS (
-                   INSERT INTO shims AS s VALUES ($1, $2, $3, now()) ON CONFLICT (cluster_id, name) DO UPDATE SET revision = $3, last_seen = now()
-                   WHERE s.revision <> $3 OR s.last_seen < now() - interval '1 minute'
-                   RETURNING name
-               ), gone AS (
-                   DELETE FROM shims WHERE cluster_id = $1 AND name IN (
-                       SELECT name FROM shims
-                       WHERE cluster_id = $1 AND name <> (SELECT name FROM heard) AND last_seen < now() - interval '10 minutes'
-                       FOR UPDATE SKIP LOCKED
-                   )
-               )
-               SELECT findings_version::text || CASE WHEN EXISTS (SELECT FROM unplanned_clusters WHERE id = $1) THEN '/unplanned' ELSE '' END AS "version!"
-               FROM inventories WHERE cluster_id = $1 AND whole_at IS NOT NULL"#,
-            cluster.0,
-            shim,
-            revision,
-        );
-        Ok(query.fetch_optional(&self.pool).await?)
     }
 
     /// Each as `CLUSTER/SHIM`, or as the cluster alone where no shim has ever called.

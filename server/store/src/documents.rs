@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use sqlx::types::Json;
-use sqlx::{PgConnection, Postgres, Transaction};
+use sqlx::{Postgres, Transaction};
 
+use crate::document_updates::{self, DocumentUpdate, DocumentsVersion};
 use crate::time::SqlTime;
 use crate::{AuditedChange, Author, Cluster, ClusterId, Result, Store, clusters, fleet};
 
@@ -23,7 +24,6 @@ pub struct StoredDocument {
 pub struct DocumentEdit {
     pub(crate) transaction: Transaction<'static, Postgres>,
     pub revision: i64,
-    pub documents: Vec<StoredDocument>,
 }
 
 pub struct Revision {
@@ -55,12 +55,13 @@ pub struct RevisionVersion {
 }
 
 impl Store {
-    pub async fn edit_documents(&self) -> Result<DocumentEdit> {
+    /// Also returns what has changed since the caller's copy.
+    pub async fn edit_documents(&self, known: DocumentsVersion) -> Result<(DocumentEdit, DocumentUpdate)> {
         let mut transaction = self.begin_change().await?;
         let query = sqlx::query_scalar!("SELECT revision FROM fleet FOR UPDATE");
         let revision = query.fetch_one(&mut *transaction).await?;
-        let documents = current(&mut transaction).await?;
-        Ok(DocumentEdit { transaction, revision, documents })
+        let update = document_updates::read(&mut transaction, known, revision).await?;
+        Ok((DocumentEdit { transaction, revision }, update))
     }
 
     /// Newest first. With `only`, there is at most that one.
@@ -206,12 +207,4 @@ impl DocumentEdit {
         self.transaction.commit().await?;
         Ok(revision)
     }
-}
-
-pub(crate) async fn current(connection: &mut PgConnection) -> Result<Vec<StoredDocument>> {
-    let query = sqlx::query_as!(
-        StoredDocument,
-        "SELECT body, since, owner FROM documents WHERE until IS NULL ORDER BY kind, namespace, name",
-    );
-    Ok(query.fetch_all(connection).await?)
 }

@@ -7,7 +7,7 @@ use sqlx::{PgConnection, Postgres, Transaction};
 use tokio::sync::watch;
 
 use crate::clusters::{self, Cluster};
-use crate::documents::{self, StoredDocument};
+use crate::document_updates::{self, DocumentUpdate, DocumentsVersion};
 use crate::previews::{self, StoredPreview};
 use crate::tokens::{self, Token};
 use crate::{Result, Store};
@@ -21,8 +21,7 @@ pub struct Stamp(pub(crate) String);
 /// The fleet at one instant.
 pub struct FleetRows {
     pub stamp: Stamp,
-    pub revision: i64,
-    pub documents: Vec<StoredDocument>,
+    pub documents: DocumentUpdate,
     pub clusters: Vec<Cluster>,
     pub tokens: Vec<Token>,
     pub previews: Vec<StoredPreview>,
@@ -64,23 +63,16 @@ impl Store {
         Ok(Stamp(row.stamp))
     }
 
-    pub async fn fleet(&self) -> Result<FleetRows> {
+    pub async fn fleet(&self, known: DocumentsVersion) -> Result<FleetRows> {
         let mut snapshot = self.pool.begin_snapshot().await?;
         let query = sqlx::query!(r#"SELECT stamp::text AS "stamp!", revision FROM fleet"#);
         let fleet = query.fetch_one(&mut *snapshot).await?;
-        let documents = documents::current(&mut snapshot).await?;
+        let documents = document_updates::read(&mut snapshot, known, fleet.revision).await?;
         let clusters = clusters::all(&mut snapshot).await?;
         let tokens = tokens::all(&mut snapshot).await?;
         let previews = previews::all(&mut snapshot).await?;
         snapshot.commit().await?;
-        Ok(FleetRows {
-            stamp: Stamp(fleet.stamp),
-            revision: fleet.revision,
-            documents,
-            clusters,
-            tokens,
-            previews,
-        })
+        Ok(FleetRows { stamp: Stamp(fleet.stamp), documents, clusters, tokens, previews })
     }
 
     /// Begins a transaction that will lock the fleet. Take no other connection until it ends.

@@ -133,29 +133,6 @@ impl Store {
         Ok(Some((row.findings_version, row.rescan)))
     }
 
-    /// Most reports only say that nothing has changed, which takes one statement. None for any other.
-    async fn note_heartbeat(
-        &self,
-        cluster: ClusterId,
-        report: &InventoryReport,
-    ) -> Result<Option<(String, String)>> {
-        let has_workloads = !(report.changed.is_empty() && report.removed.is_empty());
-        let has_namespaces = !(report.namespaces.is_empty() && report.removed_namespaces.is_empty());
-        if !report.is_whole || has_workloads || has_namespaces {
-            return Ok(None);
-        }
-        let query = sqlx::query!(
-            r#"UPDATE inventories SET sequence = $3, whole_at = now()
-               WHERE cluster_id = $1 AND epoch = $2 AND whole_epoch = $2 AND $3 IN (sequence, sequence + 1)
-               RETURNING findings_version::text AS "findings_version!", (SELECT rescan::text FROM fleet) AS "rescan!""#,
-            cluster.0,
-            report.epoch,
-            report.sequence,
-        );
-        let row = query.fetch_optional(&self.pool).await?;
-        Ok(row.map(|row| (row.findings_version, row.rescan)))
-    }
-
     /// In the order in which they were first reported.
     pub async fn workloads_of(&self, cluster: ClusterId) -> Result<Vec<StoredWorkload>> {
         let query = sqlx::query_as!(

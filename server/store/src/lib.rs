@@ -7,16 +7,19 @@
 //! `"name: Type"` is read as that type. An argument with `as` is sent as its own type, unchecked.
 
 mod audit;
+mod batch;
 mod browse;
 mod clock;
 mod clusters;
 mod connections;
 mod discovery;
+mod document_updates;
 mod documents;
 mod events;
 mod evidence;
 mod fleet;
 mod health;
+mod heartbeats;
 mod image_lists;
 mod image_sets;
 mod images;
@@ -53,16 +56,20 @@ mod time;
 mod tokens;
 mod waves;
 
+use std::sync::Arc;
+
 pub use audit::{AuditEntry, AuditedChange, Author, BreakGlassGrant, PastException};
 pub use browse::{ClusterReport, ListedWorkload, ModeCount, PastRun, Trouble, WorkloadFilter};
 pub use clusters::{Cluster, ClusterId, Contact};
 pub use connections::in_time;
 pub use discovery::{InventoryReference, Lookup, SurveyedImage, SurveyedSet, SurveyedSignature};
+pub use document_updates::{DocumentUpdate, DocumentsVersion};
 pub use documents::{DocumentEdit, Revision, RevisionChange, RevisionVersion, StoredDocument};
 pub use events::{Event, EventCursor, EventFilter, EventFinding, ListedEvent};
 pub use evidence::{Claim, EvidenceKey, Freshness, Kept, StoredEvidence};
 pub use fleet::{CaFiles, Changes, FleetRows, Stamp};
 pub use health::RegistryTrouble;
+pub use heartbeats::ScanVersion;
 pub use image_lists::{ImageFilter, ImageGroup, ListedImage};
 pub use image_sets::SetMember;
 pub use images::{CheckedImage, Recheck, StoredImageResult};
@@ -85,7 +92,7 @@ pub use receipts::Receipt;
 pub use reports::{Adoption, Counts, ExceptionUse, Filter, ImageToSign, OpenFinding, PolicyQuiet};
 pub use requests::{NewRequest, RequestAnswer, RequestStatus, StoredRequest};
 pub use runs::{ListedRun, Run, Silence};
-pub use scans::{ScanJob, Scanned};
+pub use scans::{LastRun, ScanJob, Scanned};
 pub use search::{FoundWorkload, WorkloadSearch};
 pub use sessions::{Session, SessionBasis};
 pub use sightings::{Family, Folding, SeenImage, Sighting};
@@ -107,6 +114,9 @@ pub enum Error {
     Silent,
     #[error("the pooler allows no transactions; set its pool_mode to transaction or session: {0}")]
     NoTransactions(sqlx::Error),
+    /// A statement failed that several callers shared.
+    #[error(transparent)]
+    Shared(Arc<Error>),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -118,6 +128,7 @@ pub struct Store {
     change_pool: Pool,
     retirement: Retirement,
     receipts: receipts::ReceiptQueue,
+    batches: heartbeats::Batches,
 }
 
 impl Store {
@@ -132,6 +143,7 @@ impl Store {
             change_pool: Pool::for_changes(&database, &retirement),
             retirement,
             receipts: receipts::ReceiptQueue::default(),
+            batches: heartbeats::Batches::default(),
         })
     }
 }
@@ -163,6 +175,7 @@ impl Error {
             | Self::Migration(MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)) => {
                 cause
             }
+            Self::Shared(cause) => return cause.has_code(code),
             Self::Migration(_) | Self::Silent | Self::NoTransactions(_) => return false,
         };
         cause.as_database_error().and_then(|cause| cause.code()).is_some_and(|found| found == code)

@@ -1,5 +1,8 @@
 //! Requests for a workload's login, which pass between replicas. A login is here only sealed, and briefly.
 
+use std::collections::HashSet;
+
+use crate::batch::Batched;
 use crate::{ClusterId, Result, Store, WorkloadKey};
 
 pub struct LoginRequest {
@@ -16,7 +19,26 @@ pub struct Sealed {
     pub logins: Vec<u8>,
 }
 
+/// A shim asks whether any login is wanted of its cluster.
+pub(crate) struct LoginPoll(ClusterId);
+
+impl Batched for LoginPoll {
+    type Answer = bool;
+
+    async fn run(store: &Store, all: Vec<Self>) -> Result<Vec<bool>> {
+        let query = sqlx::query_scalar!(
+            r#"SELECT DISTINCT cluster_id AS "cluster_id: ClusterId" FROM login_requests WHERE sealed_logins IS NULL"#,
+        );
+        let wanted: HashSet<ClusterId> = query.fetch_all(&store.pool).await?.into_iter().collect();
+        Ok(all.iter().map(|Self(cluster)| wanted.contains(cluster)).collect())
+    }
+}
+
 impl Store {
+    pub async fn has_login_requests(&self, cluster: ClusterId) -> Result<bool> {
+        self.batches.login_polls.submit(self, LoginPoll(cluster)).await
+    }
+
     /// Returns the request's id. It also clears away what a replica that died has left.
     pub async fn request_login(
         &self,

@@ -49,9 +49,11 @@ impl Store {
     }
 
     /// Returns each policy and cluster, and whether it is ready there. That is much less work than the reasons.
-    pub async fn ready_flags(&self) -> Result<Vec<(String, String, bool)>> {
+    /// Past `limit` there is one more, so that the metric shows an overflow.
+    pub async fn ready_flags(&self, limit: u32) -> Result<Vec<(String, String, bool)>> {
         let query = sqlx::query!(
-            r#"SELECT policy AS "policy!", cluster AS "cluster!", ready AS "ready!" FROM reporting.readiness"#
+            r#"SELECT policy AS "policy!", cluster AS "cluster!", ready AS "ready!" FROM reporting.readiness LIMIT $1"#,
+            i64::from(limit) + 1,
         );
         Ok(query.map(|row| (row.policy, row.cluster, row.ready)).fetch_all(&self.pool).await?)
     }

@@ -45,6 +45,15 @@ pub struct Scanned {
     pub seen: Vec<SeenImage>,
 }
 
+pub struct LastRun {
+    /// This is the encoded list of its images, with their verdicts.
+    pub running: Vec<u8>,
+    /// A change has touched the workload since.
+    pub is_behind: bool,
+    /// False while it is not known what the changes up to the caller's revision, and no others, have touched.
+    pub is_planned: bool,
+}
+
 impl Store {
     /// Leases workloads that are due, unless the fleet has moved on from `stamp`.
     /// A lease that ends later than any could is from before the clock stepped back, and is not held.
@@ -171,16 +180,17 @@ impl Store {
         Ok(changed)
     }
 
-    /// What each of the cluster's workloads was last found to run, and whether that verdict holds at `revision`.
-    pub async fn running_images(&self, cluster: ClusterId, revision: i64) -> Result<Vec<(Vec<u8>, bool)>> {
-        let query = sqlx::query!(
-            r#"SELECT DISTINCT running,
-                      NOT is_behind AND $2 = (SELECT revision FROM fleet) AND NOT EXISTS (SELECT FROM unplanned_clusters WHERE id = $1) AS "holds!"
+    /// What each of the cluster's workloads was last found to run.
+    pub async fn running_images(&self, cluster: ClusterId, revision: i64) -> Result<Vec<LastRun>> {
+        let query = sqlx::query_as!(
+            LastRun,
+            r#"SELECT DISTINCT running, is_behind,
+                      $2 = (SELECT revision FROM fleet) AND NOT EXISTS (SELECT FROM unplanned_clusters WHERE id = $1) AS "is_planned!"
                FROM workloads WHERE cluster_id = $1 AND running <> ''"#,
             cluster.0,
             revision,
         );
-        Ok(query.map(|row| (row.running, row.holds)).fetch_all(&self.pool).await?)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// Returns how many workloads are to be scanned again.

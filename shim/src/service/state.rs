@@ -1,24 +1,17 @@
-//! What the service has told the shim about its cluster, kept current and kept on disk.
+//! What the service has told the shim about its cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use countersign_client::pace::Retry;
 use countersign_client::{Connection, take_cluster_policies};
 use countersign_decision::{ClusterPolicies, PolicyOutline, Readers};
+use countersign_proto::v1;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
-use countersign_proto::v1::{self, WatchRequest};
-use countersign_support::files::write_private;
 use countersign_workload::{LabelSelector, NamespaceScope, Reads};
 use prost::Message as _;
 use tokio::sync::watch;
 
-use super::service_pod;
-use crate::replica::store::SharedStore;
-
-const WRITE_TIME: Duration = Duration::from_secs(1);
+use super::answers::Answers;
 
 pub const SUMMARY_PART: &str = "state";
 
@@ -50,6 +43,7 @@ pub struct ClusterState {
     exempt: Vec<String>,
     /// The state as the service sent it, for the summary in the cluster.
     pub encoded: Vec<u8>,
+    pub answers: Answers,
 }
 
 impl ClusterState {
@@ -81,6 +75,7 @@ impl ClusterState {
             previews: state.previews,
             exempt,
             encoded,
+            answers: Answers::new(state.revision),
         }
     }
 
@@ -129,96 +124,4 @@ fn merge<'a>(intercepts: impl Iterator<Item = &'a v1::Intercept>) -> Vec<v1::Int
         merged.skips_spec &= intercept.skips_spec;
     }
     by_id.into_values().collect()
-}
-
-pub struct Follower {
-    service: Service,
-    kubernetes: kube::Client,
-    file: PathBuf,
-    own_namespace: String,
-    current: watch::Sender<Option<Arc<ClusterState>>>,
-    pub is_following: watch::Sender<bool>,
-}
-
-impl Follower {
-    /// Starts from the state folder or from the summary in the cluster, whichever is of the later revision.
-    pub async fn open(state_dir: &Path, service: Service, store: &SharedStore) -> Self {
-        let (file, own_namespace) = (state_dir.join("cluster-state.pb"), store.namespace.clone());
-        let copies = [store.read(SUMMARY_PART).await, std::fs::read(&file).ok()].into_iter().flatten();
-        // An empty file decodes too, and would read as "nothing enforces".
-        let copies = copies
-            .filter_map(|bytes| v1::ClusterState::decode(bytes.as_slice()).ok())
-            .filter(|state| state.settings.is_some());
-        let remembered = copies.max_by_key(|state| state.revision);
-        let current =
-            watch::Sender::new(remembered.map(|state| Arc::new(ClusterState::new(state, &own_namespace))));
-        let kubernetes = store.kubernetes.clone();
-        Self { service, kubernetes, file, own_namespace, current, is_following: watch::Sender::new(false) }
-    }
-
-    pub fn subscribe(&self) -> CurrentState {
-        self.current.subscribe()
-    }
-
-    pub async fn follow(&self) {
-        let mut retry = Retry::default();
-        let mut logged = String::new();
-        loop {
-            let result = self.watch().await;
-            if self.is_following.send_replace(false) {
-                retry = Retry::default();
-                logged.clear();
-            }
-            let cause = result.err().map(|status| countersign_client::describe(&status));
-            if let Some(cause) = cause.filter(|cause| *cause != logged) {
-                tracing::warn!("cannot follow the service, and will keep trying: {cause}");
-                logged = cause;
-            }
-            retry.wait().await;
-        }
-    }
-
-    async fn watch(&self) -> Result<(), tonic::Status> {
-        // A replica that has lost its database must not take this shim back to an earlier revision.
-        let revoked_at = self.current.borrow().as_ref().map_or(0, |state| state.revision);
-        let request = WatchRequest { shim_version: env!("CARGO_PKG_VERSION").to_owned(), revoked_at };
-        let mut states = self.service.clone().watch(request).await?.into_inner();
-        let mut is_service_here = None;
-        while let Some(mut state) = states.message().await? {
-            self.note_service_namespace(&mut state, &mut is_service_here).await;
-            self.is_following.send_replace(true);
-            tracing::info!("following revision {}", state.revision);
-            let (file, bytes) = (self.file.clone(), state.encode_to_vec());
-            // On disk first, since the service is then told that this shim has the revision.
-            if let Ok(Ok(Err(error))) = tokio::time::timeout(
-                WRITE_TIME,
-                tokio::task::spawn_blocking(move || write_private(&file, &bytes)),
-            )
-            .await
-            {
-                tracing::warn!("cannot write {}: {error}", self.file.display());
-            }
-            self.current.send_replace(Some(Arc::new(ClusterState::new(state, &self.own_namespace))));
-        }
-        Ok(())
-    }
-
-    /// A stream's Pod is looked for only until there is an answer, since a replica that is being deleted
-    /// may go on streaming. With no answer, what was known stands.
-    async fn note_service_namespace(&self, state: &mut v1::ClusterState, is_here: &mut Option<bool>) {
-        let Some(pod) = state.service_pod.take() else { return };
-        if is_here.is_none() {
-            *is_here = service_pod::is_here(&self.kubernetes, &pod).await;
-        }
-        let known = self.current.borrow().as_ref().and_then(|state| state.service_namespace.clone());
-        let namespace = match is_here {
-            Some(true) => Some(pod.namespace),
-            Some(false) => None,
-            None => known.clone(),
-        };
-        if let Some(namespace) = namespace.as_ref().filter(|_| namespace != known) {
-            tracing::info!("the service runs in this cluster, so nothing is judged in {namespace}");
-        }
-        state.service_namespace = namespace.unwrap_or_default();
-    }
 }

@@ -93,7 +93,9 @@ impl Decisions {
     }
 
     /// Remembers the service's verdicts, and fills in those that met a registry's outage.
-    fn complete(&self, question: &Question<'_>, Reply { revision, mut verdicts }: Reply) -> Decision {
+    fn complete(&self, question: &Question<'_>, reply: Reply) -> Decision {
+        let Reply { revision, mut verdicts, is_reused } = reply;
+        self.metrics.reused.add(is_reused.into(), &[]);
         let call = question.call;
         let cluster = &call.state.cluster;
         let namespace = &call.request.namespace;
@@ -105,7 +107,8 @@ impl Decisions {
         let asked = LazyCell::new(|| Asked::new(question));
         for (slot, verdict) in question.images.iter().zip(&mut verdicts) {
             let Ok(written) = slot.image.parse::<ImageRef>() else { continue };
-            if call.request.dry_run != Some(true) {
+            // A verdict that is reused must not replace a later one.
+            if call.request.dry_run != Some(true) && !is_reused {
                 self.passes.learn(cluster, namespace, &written, verdict);
             }
             if !verdict.has_outage() {

@@ -5,10 +5,11 @@ use countersign_decision::{Covered, Verdict};
 use countersign_proto::MAX_MESSAGE_BYTES;
 use countersign_proto::v1::admission_service_client::AdmissionServiceClient;
 use countersign_proto::v1::{self, DecideRequest, DecideResponse};
-use countersign_workload::{ImageSlot, Workload};
+use countersign_workload::{Digest, ImageSlot, Workload};
 use prost::Message as _;
 
 use super::{Call, PullSecrets};
+use crate::service::answers::Answer;
 use crate::service::link::traced;
 
 pub struct ImageService {
@@ -30,13 +31,16 @@ pub(super) struct Reply {
     pub revision: i64,
     /// One for each image, in order.
     pub verdicts: Vec<Verdict>,
+    /// The service gave it for an earlier request.
+    pub is_reused: bool,
 }
 
 impl ImageService {
     pub(super) async fn ask(&self, question: &Question<'_>) -> Result<Reply, NoAnswer> {
-        let DecideResponse { revision, verdicts } =
+        let Answer { response, is_reused } =
             self.send_with_logins(question.call, question.to_request()).await?;
-        Ok(Reply { revision, verdicts: verdicts.into_iter().map(from_verdict).collect() })
+        let verdicts = response.verdicts.into_iter().map(from_verdict).collect();
+        Ok(Reply { revision: response.revision, verdicts, is_reused })
     }
 
     /// A login leaves the cluster only for an image whose registry has refused the service.
@@ -44,12 +48,12 @@ impl ImageService {
         &self,
         call: &Call<'_>,
         mut request: DecideRequest,
-    ) -> Result<DecideResponse, NoAnswer> {
-        let Some(secrets) = &self.pull_secrets else { return self.send(call, &request).await };
+    ) -> Result<Answer, NoAnswer> {
+        let Some(secrets) = &self.pull_secrets else { return self.send_or_reuse(call, &request).await };
         request.logins = secrets.logins(call, &request.images).await;
-        let reply = self.send(call, &request).await?;
+        let reply = self.send_or_reuse(call, &request).await?;
         let mut was_refused = false;
-        for (image, verdict) in request.images.iter().zip(&reply.verdicts) {
+        for (image, verdict) in request.images.iter().zip(&reply.response.verdicts) {
             if verdict.wants_login {
                 secrets.note_asked(image);
                 was_refused = true;
@@ -64,10 +68,23 @@ impl ImageService {
         }
         request.logins = logins;
         // The service has answered, so running out of time now is no outage.
-        Ok(self.send(call, &request).await.unwrap_or(reply))
+        Ok(self.send_or_reuse(call, &request).await.unwrap_or(reply))
+    }
+
+    async fn send_or_reuse(&self, call: &Call<'_>, request: &DecideRequest) -> Result<Answer, NoAnswer> {
+        // A caller who allows too little time must not be able to hand others its timeout.
+        if call.is_hurried {
+            return self.send(call, request).await.map(Answer::fresh);
+        }
+        let mut question = request.encode_to_vec();
+        // A pass is remembered by the request that got it, which a dry run does not do.
+        question.push(u8::from(call.request.dry_run == Some(true)));
+        call.state.answers.get(Digest::sha256(&question), call.deadline, self.send(call, request)).await
     }
 
     async fn send(&self, call: &Call<'_>, request: &DecideRequest) -> Result<DecideResponse, NoAnswer> {
+        // The uid is added last, since it is only for logs and would make each question a new one.
+        let request = &DecideRequest { uid: call.request.uid.clone(), ..request.clone() };
         let client =
             AdmissionServiceClient::new(self.connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let send = |request| async { client.clone().decide(traced(request)).await };
@@ -91,7 +108,6 @@ impl Question<'_> {
     fn to_request(&self) -> DecideRequest {
         let unchanged = if self.are_unchanged { self.images.len() } else { 0 };
         DecideRequest {
-            uid: self.call.request.uid.clone(),
             revoked_at: self.call.state.revision,
             owner: Some(self.call.excepted_as()),
             resolve_tags: self.may_resolve_tags,

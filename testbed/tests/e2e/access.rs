@@ -60,6 +60,7 @@ const CALLS: &[(&str, &[&str])] = &[
     ("ObjectService.ReportNative", CLUSTERS),
     ("ObjectService.Review", CLUSTERS),
     ("PassService.GetPasses", CLUSTERS),
+    ("PassService.WatchPasses", CLUSTERS),
     ("ReportService.CheckFilter", VIEWERS),
     ("ReportService.GetAdoption", VIEWERS),
     ("ReportService.GetReadiness", VIEWERS),

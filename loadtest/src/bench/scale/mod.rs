@@ -11,7 +11,7 @@ use super::Size;
 use super::ingest::EVENTS_IN_AN_UPLOAD;
 use super::size::FleetSize;
 use crate::lab::usage::Usage;
-use crate::lab::{Central, Lab};
+use crate::lab::{self, Central, Lab};
 use crate::report::{Figure, Row, Target, progress};
 use crate::simulated::made_up::Inventory;
 use crate::simulated::{self, Fleet};
@@ -69,6 +69,7 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     }
     rows.extend(images::run(size, [&large.central, &small.central])?);
     rows.extend(reading::run(lab, size, [&large.central, &small.central])?);
+    rows.push(large.quiet_revision(lab)?);
     let peak = Figure::Mebibytes(Usage::of(large.central.service()?.process()?)?.peak_memory);
     let work = format!("Service memory at its peak in all that, {} shims", size.fleet.clusters);
     rows.push(Row::new("service-memory", work, peak, Target::AtMost(512.0)));
@@ -94,5 +95,27 @@ impl Grown {
             shim.upload(inventory.warnings(shim.number, times)).await
         })?;
         Ok(Self { _fleet: fleet, central, scan_time, ingest_time: started.elapsed() })
+    }
+
+    /// Times a new policy that covers nothing, beside one that has every workload scanned again.
+    fn quiet_revision(&self, lab: &Lab) -> anyhow::Result<Row> {
+        let time_until_scanned = |policy| {
+            let started = Instant::now();
+            self.central.apply(&[policy])?;
+            self.central.await_scan()?;
+            anyhow::Ok(started.elapsed())
+        };
+        let scans = self.central.metric("scans_total")?;
+        let quiet = time_until_scanned(lab::policy(
+            "elsewhere",
+            "warn",
+            "registry.example.com/**",
+            &lab.catalog.public_key,
+        ))?;
+        let scanned = self.central.metric("scans_total")? - scans;
+        let full = time_until_scanned(lab::one_more_policy())?;
+        let row =
+            Row::new("scale-revision", "A revision that changes no verdict", quiet, Target::AtMost(0.02));
+        Ok(row.against("a full scan", full).count("workloadsScanned", scanned))
     }
 }

@@ -37,6 +37,13 @@ const PAGES: [&str; 18] = [
 ];
 const TEAM_PAGES: [&str; 4] = ["/", "/workloads?state=failing", "/images", "/events"];
 const GROWTH: Target = Target::AtMost(3.0);
+/// What takes under this many milliseconds may grow as it likes.
+const QUICK_MS: f64 = 100.0;
+/// A dashboard's variables, each with a value that both fleets have.
+const FILTERS: [(&str, &str); 4] =
+    [("cluster", "cluster-0000"), ("namespace", "namespace-0"), ("team", "team-0"), ("policy", POLICY)];
+/// It reads what `promote` lists, as the last scan found it.
+const DENIED_LIST: &str = "SELECT * FROM reporting.findings WHERE policy = 'signed' AND state = 'failing'";
 const PROMOTE_ROUNDS: usize = 3;
 
 /// What the pages of one fleet are asked for with.
@@ -73,7 +80,7 @@ pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Ve
             once.time(|| read(central, reader)).with_context(|| format!("cannot read {work}")).map(|()| once)
         })?;
         let time = Duration::from_secs_f64(large.percentile(50) / 1000.0);
-        anyhow::Ok((Row::new(work, work, &large, GROWTH).against("a tenth", &small), time))
+        anyhow::Ok((Row::new(work, work, &large, GROWTH).against("a tenth", &small).or_under(QUICK_MS), time))
     };
 
     let mut groups = Vec::new();
@@ -83,8 +90,11 @@ pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Ve
             let sql = grafana::expand(&sql, &dashboard, None)?;
             compare(&format!("{name}: {title}"), size.rounds, &|_, reader| query(reader, &sql))
         };
-        let parts =
-            grafana::sql_queries(&dashboard).into_iter().map(time_query).collect::<Result<Vec<_>, _>>()?;
+        let parts = grafana::sql_queries(&dashboard)
+            .into_iter()
+            .flat_map(with_filters)
+            .map(time_query)
+            .collect::<Result<Vec<_>, _>>()?;
         groups.push((name, format!("Queries of the {name} dashboard"), parts));
     }
     let visitors = [Visitor::of(large)?, Visitor::of(small)?];
@@ -115,16 +125,33 @@ pub fn run(lab: &Lab, size: &Size, centrals: [&Central; 2]) -> anyhow::Result<Ve
             Target::AtMost(if id.ends_with("pages") { 0.3 } else { 1.0 }),
         ));
     }
-    for (id, work, clusters) in [
-        ("scale-promote", "promote --dry-run, the whole fleet", ""),
-        ("scale-promote-one", "promote --dry-run, one cluster", "countersign.dev/cluster=cluster-0000"),
-    ] {
-        let (mut row, _) =
-            compare(work, size.rounds.min(PROMOTE_ROUNDS), &|central, _| promote(central, clusters))?;
-        row.id = id.to_owned();
-        rows.push(row);
-    }
+    let [(_, large_reader), _] = &sides;
+    let [whole, list] = alternate(size.rounds.min(PROMOTE_ROUNDS), |side| {
+        let mut once = Latencies::default();
+        once.time(|| if side == 0 { promote(large, "") } else { query(large_reader, DENIED_LIST) })?;
+        Ok(once)
+    })?;
+    let row = Row::new("scale-promote", "promote --dry-run, the whole fleet", &whole, Target::AtMost(3.0));
+    rows.push(row.against("the SQL that reads its list", &list));
+    let (mut row, _) =
+        compare("promote --dry-run, one cluster", size.rounds.min(PROMOTE_ROUNDS), &|central, _| {
+            promote(central, "countersign.dev/cluster=cluster-0000")
+        })?;
+    row.id = "scale-promote-one".to_owned();
+    rows.push(row);
     Ok(rows)
+}
+
+/// Returns the query as it is, and once more for each of its variables, with one value chosen.
+fn with_filters((title, sql): (String, String)) -> Vec<(String, String)> {
+    let mut variants = vec![(title.clone(), sql.clone())];
+    for (variable, value) in FILTERS {
+        let filtered = sql.replace(&format!("${{{variable}:sqlstring}}"), &format!("'{value}'"));
+        if filtered != sql {
+            variants.push((format!("{title}, one {variable}"), filtered));
+        }
+    }
+    variants
 }
 
 /// Unprepared, as Grafana sends it.

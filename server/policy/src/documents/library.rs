@@ -1,6 +1,6 @@
 //! What a document can refer to, and what it turns out to need from outside.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use countersign_workload::Logins;
@@ -15,11 +15,12 @@ use crate::trust::{Material, Source, Supply};
 /// Where policy-controller keeps what its policies refer to.
 const USUAL_NAMESPACE: &str = "cosign-system";
 
-/// Documents are read twice: alone, when references lead nowhere, and then with the whole fleet's.
+/// A document with references is read twice: alone, when they lead nowhere, and then with the whole fleet's.
 #[derive(Default)]
 pub(crate) struct Library<'a> {
     documents: Option<&'a [&'a Document]>,
     prerequisites: RefCell<Vec<Prerequisite>>,
+    was_consulted: Cell<bool>,
     /// Where this is set, a Secret with registry logins may be missing, and is noted here.
     missing_logins: Option<&'a RefCell<Vec<Problem>>>,
 }
@@ -67,11 +68,17 @@ impl Prerequisite {
 
 impl<'a> Library<'a> {
     pub fn of(documents: &'a [&'a Document], missing_logins: Option<&'a RefCell<Vec<Problem>>>) -> Self {
-        Self { documents: Some(documents), prerequisites: RefCell::default(), missing_logins }
+        Self { documents: Some(documents), missing_logins, ..Self::default() }
     }
 
     pub fn is_linked(&self) -> bool {
+        self.was_consulted.set(true);
         self.documents.is_some()
+    }
+
+    /// Whether what was read might be otherwise beside other documents.
+    pub fn was_consulted(&self) -> bool {
+        self.was_consulted.get()
     }
 
     pub fn into_prerequisites(self) -> Vec<Prerequisite> {
@@ -134,6 +141,7 @@ impl<'a> Library<'a> {
     /// The inner None means that there is nothing to look in yet.
     fn find(&self, kind: Kind, at: &Cursor<'_>, namespace: Option<&str>) -> Option<Option<&'a Document>> {
         let name = at.text()?;
+        self.was_consulted.set(true);
         let Some(documents) = self.documents else { return Some(None) };
         let named: Vec<&Document> = documents
             .iter()

@@ -23,6 +23,7 @@ mod signer;
 mod trust_root;
 mod wave;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -74,6 +75,7 @@ pub struct Document {
     body: Value,
     pub(crate) content: Content,
     prerequisites: Vec<Prerequisite>,
+    has_references: bool,
     /// For reading it again once the documents that it refers to are known.
     file: String,
     node: Arc<Node>,
@@ -147,13 +149,15 @@ impl Document {
     }
 
     /// Reads it again with its references followed. Gives only errors: warnings were given before.
-    pub(crate) fn link(&self, library: Library<'_>) -> Result<Self, Vec<Problem>> {
-        if !self.id.kind.has_references() {
-            return Ok(self.clone());
+    pub(crate) fn link(&self, library: Library<'_>) -> Result<Cow<'_, Self>, Vec<Problem>> {
+        if !self.has_references {
+            return Ok(Cow::Borrowed(self));
         }
         let report = Report::new(&self.file);
         let linked = Self::read(Arc::clone(&self.node), &report, library);
-        linked.ok_or_else(|| report.into_problems().into_iter().filter(Problem::is_error).collect())
+        linked
+            .map(Cow::Owned)
+            .ok_or_else(|| report.into_problems().into_iter().filter(Problem::is_error).collect())
     }
 
     pub fn problem(&self, field: &str, message: String) -> Problem {
@@ -224,12 +228,15 @@ impl Document {
             namespace: metadata.namespace,
             name,
         };
-        let (file, prerequisites) = (report.file().to_owned(), library.into_prerequisites());
+        let has_references = kind.has_references() && library.was_consulted();
+        let file = report.file().to_owned();
+        let prerequisites = library.into_prerequisites();
         (report.error_count() == errors_before).then(|| Self {
             id,
             body: body.into(),
             content,
             prerequisites,
+            has_references,
             file,
             node,
         })

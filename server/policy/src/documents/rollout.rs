@@ -131,6 +131,13 @@ impl Rollout {
         Some(wave.outlook(earliest))
     }
 
+    /// Lists every selector by which it tells clusters apart.
+    pub(crate) fn cluster_selectors(&self) -> impl Iterator<Item = &LabelSelector> {
+        let of_stages = self.stages.iter().map(|stage| &stage.region.clusters);
+        let of_waves = self.waves.iter().map(|wave| &wave.region.clusters);
+        of_stages.chain(of_waves).chain([&self.clusters])
+    }
+
     /// Stands for what [`Self::outlook`] says in a cluster, but for the passing of time.
     pub(crate) fn outlook_basis(&self, cluster: &Labels) -> Vec<String> {
         let Some(progress) = &self.progress else { return Vec::new() };

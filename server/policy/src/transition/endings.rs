@@ -21,6 +21,11 @@ pub enum Ending {
 
 impl<'a> Transition<'a> {
     pub fn endings(&self, cluster: ClusterChange<'a>) -> Vec<Ending> {
+        let mut known = self.endings.borrow_mut();
+        known.entry(self.classes_of(cluster)).or_insert_with(|| self.find_endings(cluster)).clone()
+    }
+
+    fn find_endings(&self, cluster: ClusterChange<'a>) -> Vec<Ending> {
         let (before, after) = self.sides(cluster);
         let of_images =
             before.policies.policies().filter_map(|policy| self.image_ending(policy, before, after));

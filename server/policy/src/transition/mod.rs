@@ -4,6 +4,7 @@ mod endings;
 mod tightening;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use countersign_decision::Staging;
 use countersign_workload::Labels;
@@ -11,6 +12,7 @@ use countersign_workload::Labels;
 pub use endings::Ending;
 pub use tightening::Tightening;
 
+use crate::cluster_class::ClusterClass;
 use crate::documents::{ClusterSettings, ImagePolicy};
 use crate::set::PolicySet;
 use crate::vap::{Binding, Bound};
@@ -22,7 +24,13 @@ pub struct Transition<'a> {
     lost_exceptions: tightening::LostExceptions<'a>,
     /// Most clusters have the same stages, and comparing many of them is slow.
     compared: RefCell<Vec<(Staging, Staging, bool)>>,
+    /// The key also names the policies that lose an exception.
+    tightenings: RefCell<HashMap<(Classes, Vec<&'a str>), Tightening>>,
+    endings: RefCell<HashMap<Classes, Vec<Ending>>>,
 }
+
+/// A cluster's class before the change, and after it.
+type Classes = [ClusterClass; 2];
 
 /// A cluster, whose labels may change too.
 #[derive(Clone, Copy)]
@@ -42,7 +50,18 @@ struct Side<'a> {
 impl<'a> Transition<'a> {
     pub fn new(before: &'a PolicySet, after: &'a PolicySet, now: jiff::Timestamp) -> Self {
         let lost_exceptions = tightening::LostExceptions::between(before, after, now);
-        Self { before, after, lost_exceptions, compared: RefCell::default() }
+        Self {
+            before,
+            after,
+            lost_exceptions,
+            compared: RefCell::default(),
+            tightenings: RefCell::default(),
+            endings: RefCell::default(),
+        }
+    }
+
+    fn classes_of(&self, cluster: ClusterChange<'_>) -> Classes {
+        [self.before.class_of(cluster.labels_before), self.after.class_of(cluster.labels_after)]
     }
 
     fn sides(&self, cluster: ClusterChange<'a>) -> (Side<'a>, Side<'a>) {

@@ -1,6 +1,6 @@
 //! Whether a change can deny something that was admitted. A "no" is sure, and a "yes" calls for a preview.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use countersign_decision::{Exception, Mode, NoMatch, Staging};
 use jiff::Timestamp;
@@ -32,12 +32,19 @@ impl Tightening {
 
 impl<'a> Transition<'a> {
     pub fn tightening(&self, cluster: ClusterChange<'a>) -> Tightening {
+        let lost = self.lost_exceptions.policies_in(cluster);
+        let mut known = self.tightenings.borrow_mut();
+        let entry = known.entry((self.classes_of(cluster), lost.clone()));
+        entry.or_insert_with(|| self.find_tightening(cluster, &lost)).clone()
+    }
+
+    /// `lost` names the policies that lose an exception in the cluster.
+    fn find_tightening(&self, cluster: ClusterChange<'a>, lost: &[&str]) -> Tightening {
         let (before, after) = self.sides(cluster);
         let (old, new) = (before.settings(), after.settings());
         let has_more_namespaces = !old.namespaces.includes(&new.namespaces);
         let has_more_objects =
             has_more_namespaces || (old.workloads == Workloads::Skip && new.workloads != Workloads::Skip);
-        let lost = self.lost_exceptions.policies_in(cluster);
         let mut tightening = Tightening::default();
 
         for policy in after.policies.policies() {
@@ -145,20 +152,19 @@ fn covers_less(before: Side<'_>, after: Side<'_>) -> bool {
 
 impl<'a> LostExceptions<'a> {
     pub fn between(before: &'a PolicySet, after: &'a PolicySet, now: Timestamp) -> Self {
-        let live = |policies: &'a PolicySet| {
-            policies.all_exceptions().filter(move |exception| now < exception.expires)
-        };
-        let successors: HashMap<&str, &Exception> = live(after).map(|new| (new.name.as_str(), new)).collect();
+        let is_live = |exception: &&Arc<Exception>| now < exception.expires;
         let mut lost = Vec::new();
-        for old in live(before) {
-            let successor = successors.get(old.name.as_str()).copied();
-            let successor =
-                successor.filter(|new| new.policy == old.policy && new.scope.includes(&old.scope));
+        for (old, new) in before.exceptions_beside(after) {
+            let Some(old) = old.filter(is_live) else { continue };
+            let covers_as_much = |new: &&Arc<Exception>| {
+                *new == old || (new.policy == old.policy && new.scope.includes(&old.scope))
+            };
+            let successor = new.filter(is_live).filter(covers_as_much);
             // One that selects clusters by label may be lost to a cluster whose labels change.
             let is_kept = successor
                 .is_some_and(|new| new.clusters == old.clusters && new.cluster_selector.0.is_empty());
             if !is_kept {
-                lost.push((old, successor));
+                lost.push((old.as_ref(), successor.map(Arc::as_ref)));
             }
         }
         Self(lost)

@@ -31,7 +31,7 @@ pub(super) async fn refused(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
 
 pub(super) async fn wide_exceptions(app: &App, snapshot: &Snapshot) -> Vec<Diagnosis> {
     let now = Timestamp::now();
-    let documents = snapshot.documents.iter().map(|(document, _)| document);
+    let documents = snapshot.documents();
     let live: Vec<_> =
         documents.filter(|document| document.exception().is_some_and(|it| now < it.expires)).collect();
     let Ok(Ok(kinds)) = timeout(CHECK_TIME, ClusterScopedKinds::needed_for(app, live.clone())).await else {

@@ -86,7 +86,8 @@ impl App {
     /// Fetches only what the batch newly needs, so that a source that is down does not block other edits.
     async fn unmet_prerequisites(&self, batch: &[Document], may_fetch: bool) -> Vec<Problem> {
         let snapshot = self.fleet.now();
-        let stored = snapshot.documents.iter().map(|(document, _)| document);
+        // Exceptions need nothing, and are most of a large fleet's documents.
+        let stored = snapshot.documents().filter(|document| document.exception().is_none());
         let merged: BTreeMap<_, _> = stored.chain(batch).map(|document| (document.id(), document)).collect();
         let Ok(after) = block_in_place(|| PolicySet::new(merged.into_values())) else {
             return Vec::new();

@@ -1,29 +1,23 @@
 //! One change to the fleet's documents. Every command that makes a revision goes through here.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
+use std::sync::Arc;
 
 use countersign_policy::{CLUSTER_NAME_LABEL, Document, DocumentId, PolicySet, Problem};
 use countersign_store::{
     AuditedChange, Author, Cluster, DocumentEdit, Notice, RequestAnswer, StoredDocument,
 };
+use itertools::{EitherOrBoth, Itertools as _};
 use tokio::task::block_in_place;
 
 use crate::app::clusters::with_labels;
 use crate::app::{App, Error, Result, notices};
-use crate::fleet::{read_stored, with_name_label};
+use crate::fleet::{self, Documents, Owned, with_name_label};
 
 /// The owner of what `promote` and `demote` make. No `--owner` can have this name.
 pub const PROMOTE: &str = "(promote)";
 /// The owner of each RolloutProgress.
 pub const WAVES: &str = "(waves)";
-
-#[derive(Clone)]
-pub struct Owned {
-    pub document: Document,
-    pub owner: String,
-}
-
-pub type Documents = BTreeMap<DocumentId, Owned>;
 
 /// What an edit does to one document.
 pub struct Change {
@@ -43,7 +37,7 @@ pub enum Action {
 
 pub struct Edit {
     lock: DocumentEdit,
-    pub(super) before: Documents,
+    pub(super) before: Arc<Documents>,
     pub after: Documents,
     /// This cluster gets the labels that it has here.
     pub relabelled: Option<Cluster>,
@@ -51,13 +45,14 @@ pub struct Edit {
     pub notices: Vec<Notice>,
 }
 
-pub(super) fn read_owned(stored: &[StoredDocument]) -> Result<Documents> {
-    let documents = block_in_place(|| read_stored(stored)).map_err(Error::internal)?;
-    Ok(documents
-        .into_iter()
-        .zip(stored)
-        .map(|(document, row)| (document.id().clone(), Owned { document, owner: row.owner.clone() }))
-        .collect())
+/// Pairs the documents that have one id. It is much quicker than looking each one up.
+fn side_by_side<'a>(
+    before: &'a Documents,
+    after: &'a Documents,
+) -> impl Iterator<Item = EitherOrBoth<(&'a DocumentId, &'a Owned)>> {
+    before.iter().merge_join_by(after, |(old_id, old), (new_id, new)| {
+        if Arc::ptr_eq(&old.document, &new.document) { Ordering::Equal } else { old_id.cmp(new_id) }
+    })
 }
 
 /// A unified diff of a document as `get` shows it.
@@ -72,9 +67,14 @@ impl Edit {
     /// Holds off other edits until it is committed or dropped. Meanwhile, read through it and not through
     /// the store, and wait for nothing else: Postgres ends an edit that stays silent.
     pub async fn begin(app: &App) -> Result<Self> {
-        let lock = app.store.edit_documents().await?;
-        let before = read_owned(&lock.documents)?;
-        Ok(Self { lock, after: before.clone(), before, relabelled: None, notices: Vec::new() })
+        let snapshot = app.fleet.now();
+        let (lock, update) = app.store.edit_documents(snapshot.documents_version).await?;
+        let (before, after) = block_in_place(|| {
+            let before = fleet::updated(&snapshot.stored, &update).map_err(Error::internal)?;
+            let after = Documents::clone(&before);
+            Result::Ok((before, after))
+        })?;
+        Ok(Self { lock, before, after, relabelled: None, notices: Vec::new() })
     }
 
     pub fn revision(&self) -> i64 {
@@ -99,12 +99,13 @@ impl Edit {
         let old_owner = old.map(|old| old.owner.as_str());
         let owner = if is_promoted { old_owner } else { owner.or(old_owner) };
         let owner = owner.unwrap_or_default().to_owned();
-        self.after.insert(document.id().clone(), Owned { document, owner });
+        let since = self.revision() + 1;
+        self.after.insert(document.id().clone(), Owned { document: Arc::new(document), owner, since });
     }
 
     /// Returns the documents as the edit would leave them.
     pub fn documents(&self) -> impl Iterator<Item = &Document> + Clone {
-        self.after.values().map(|owned| &owned.document)
+        self.after.values().map(|owned| owned.document.as_ref())
     }
 
     pub fn policies(&self) -> std::result::Result<PolicySet, Vec<Problem>> {
@@ -117,7 +118,7 @@ impl Edit {
 
     /// Returns the document as it was when the edit began.
     pub fn stored(&self, id: &DocumentId) -> Option<&Document> {
-        self.before.get(id).map(|owned| &owned.document)
+        self.before.get(id).map(|owned| owned.document.as_ref())
     }
 
     pub fn change(&self, id: &DocumentId) -> Change {
@@ -136,12 +137,20 @@ impl Edit {
 
     /// Lists the documents that are created, configured or deleted.
     pub fn changed(&self) -> Vec<&DocumentId> {
-        let deleted = self.before.keys().filter(|id| !self.after.contains_key(id));
-        self.after.keys().filter(|id| self.action(id) != Action::Unchanged).chain(deleted).collect()
+        let mut written = Vec::new();
+        let mut deleted = Vec::new();
+        for pair in side_by_side(&self.before, &self.after) {
+            match pair {
+                EitherOrBoth::Both((_, old), (_, new)) if old.has_body_of(new) => {}
+                EitherOrBoth::Both(_, (id, _)) | EitherOrBoth::Right((id, _)) => written.push(id),
+                EitherOrBoth::Left((id, _)) => deleted.push(id),
+            }
+        }
+        [written, deleted].concat()
     }
 
     fn diff(&self, id: &DocumentId) -> String {
-        diff(self.stored(id), self.after.get(id).map(|owned| &owned.document))
+        diff(self.stored(id), self.after.get(id).map(|owned| owned.document.as_ref()))
     }
 
     /// Returns false if the request waits no longer.
@@ -172,23 +181,26 @@ impl Edit {
             self.lock.record(AuditedChange { author, action, subject: &with_labels(&name, &labels) }).await?;
         }
         let mut written = Vec::new();
-        for (id, Owned { document, owner }) in &self.after {
-            match self.before.get(id).filter(|old| old.document.body() == document.body()) {
-                None => written.push((document, owner.as_str())),
-                Some(old) if old.owner != *owner => {
-                    self.lock.set_owner(id, owner).await?;
-                    self.lock
-                        .record(AuditedChange {
-                            author,
-                            action: "set owner",
-                            subject: &format!("{id} ({owner})"),
-                        })
-                        .await?;
+        let mut deleted = Vec::new();
+        let mut handed_over = Vec::new();
+        for pair in side_by_side(&self.before, &self.after) {
+            match pair {
+                EitherOrBoth::Both((_, old), (id, new)) if old.has_body_of(new) => {
+                    if old.owner != new.owner {
+                        handed_over.push((id, &new.owner));
+                    }
                 }
-                Some(_) => {}
+                EitherOrBoth::Both(_, (_, new)) | EitherOrBoth::Right((_, new)) => {
+                    written.push((new.document.as_ref(), new.owner.as_str()));
+                }
+                EitherOrBoth::Left((id, _)) => deleted.push(id),
             }
         }
-        let deleted: Vec<_> = self.before.keys().filter(|id| !self.after.contains_key(id)).collect();
+        for (id, owner) in handed_over {
+            self.lock.set_owner(id, owner).await?;
+            let subject = &format!("{id} ({owner})");
+            self.lock.record(AuditedChange { author, action: "set owner", subject }).await?;
+        }
         let revision = self.lock.commit(author, action, &written, &deleted).await?;
         if revision != was {
             tracing::info!(
@@ -212,7 +224,8 @@ impl Edit {
         if going_native.is_empty() {
             return Vec::new();
         }
-        let before = block_in_place(|| PolicySet::new(self.before.values().map(|owned| &owned.document)));
+        let before =
+            block_in_place(|| PolicySet::new(self.before.values().map(|owned| owned.document.as_ref())));
         let Ok(before) = before else { return Vec::new() };
         going_native.into_iter().filter_map(|rollout| after.gap_in_delivery(&before, rollout)).collect()
     }
@@ -221,7 +234,7 @@ impl Edit {
         match (self.before.get(id), self.after.get(id)) {
             (None, _) => Action::Created,
             (_, None) => Action::Deleted,
-            (Some(old), Some(new)) if old.document.body() == new.document.body() => Action::Unchanged,
+            (Some(old), Some(new)) if old.has_body_of(new) => Action::Unchanged,
             _ => Action::Configured,
         }
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::delivery::{delivery, problems};
 use super::not_found;
 use crate::app::{Result, View};
+use crate::fleet::Owned;
 
 pub struct Listing {
     /// This is the fleet's revision.
@@ -42,7 +43,7 @@ impl View<'_> {
         };
 
         let mut documents = Vec::new();
-        for (document, revision) in snapshot.documents.iter() {
+        for Owned { document, since, .. } in snapshot.stored.values() {
             let id = document.id();
             if !is_wanted(id, kind, name) || !is_visible(id) {
                 continue;
@@ -56,7 +57,7 @@ impl View<'_> {
             documents.push(ListedDocument {
                 id: id.clone(),
                 body: document.shown(),
-                revision: *revision,
+                revision: *since,
                 has_rollout: id.kind.is_policy() && policies.rollout(&id.name).changes_anything(),
                 delivery: bound.map(|bound| delivery(bound, &standings)),
                 // What clusters say of a policy may name any team's objects.
@@ -69,6 +70,7 @@ impl View<'_> {
         if documents.is_empty() && !kind.is_empty() && (!name.is_empty() || kind.parse::<Kind>().is_err()) {
             return Err(not_found(kind, name));
         }
+        documents.sort_by(|a, b| a.id.kind_name().cmp(b.id.kind_name()));
         Ok(Listing { revision: snapshot.revision, documents })
     }
 }

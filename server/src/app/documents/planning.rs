@@ -23,14 +23,11 @@ pub(super) fn withheld_preview(proposal: &Proposal, may_deny: bool) -> Option<Im
 pub(super) fn keep_stored_secrets(batch: &mut [Document], snapshot: &Snapshot) -> Vec<Problem> {
     let mut warnings = Vec::new();
     for document in batch.iter_mut().filter(|document| document.id().kind == Kind::Secret) {
-        let Some((stored, _)) = snapshot.documents.iter().find(|(stored, _)| stored.id() == document.id())
-        else {
-            continue;
-        };
+        let Some(stored) = snapshot.stored.get(document.id()) else { continue };
         let message =
             format!("a planner's dry run goes by the stored {}, whatever values this has", document.id());
         warnings.push(Problem { severity: Severity::Warning, ..document.problem("", message) });
-        *document = stored.clone();
+        *document = Document::clone(&stored.document);
     }
     warnings
 }

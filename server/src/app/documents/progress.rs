@@ -3,9 +3,10 @@
 use countersign_policy::{Document, DocumentId, Kind, Progress, Wave};
 use jiff::Timestamp;
 
-use super::edit::{Documents, Edit, WAVES};
+use super::edit::{Edit, WAVES};
 use crate::app::Result;
 use crate::app::rollouts::waves::progress_document;
+use crate::fleet::Documents;
 
 impl Edit {
     /// Progress that its plan has left behind would count again for a later wave of the same name.
@@ -55,6 +56,6 @@ fn progress_of<'a>(documents: &'a Documents, policy: &str) -> Option<&'a Progres
 }
 
 fn find<'a>(documents: &'a Documents, kind: Kind, name: &str) -> Option<&'a Document> {
-    let is_it = |id: &DocumentId| id.kind == kind && id.name == name;
-    documents.iter().find(|(id, _)| is_it(id)).map(|(_, owned)| &owned.document)
+    let id = DocumentId { kind, param_kind: String::new(), namespace: String::new(), name: name.to_owned() };
+    documents.get(&id).map(|owned| owned.document.as_ref())
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use countersign_policy::{DocumentId, Kind, PolicySet};
 use tokio::task::block_in_place;
 
-use super::edit::{Action, Documents, Edit, Owned};
+use super::edit::{Action, Edit};
 use crate::app::preview::Proposal;
 use crate::app::{App, Error, Result};
+use crate::fleet::{Documents, Owned};
 
 /// An edit as it takes effect now, and as it will once the Demotions that outlast it have ended by themselves.
 pub(super) struct Proposals {
@@ -28,7 +29,7 @@ impl Edit {
         let propose = |before: Arc<PolicySet>, after: PolicySet, documents: &Documents| {
             let read = documents
                 .values()
-                .map(|owned| &owned.document)
+                .map(|owned| owned.document.as_ref())
                 .filter(|document| after.is_read_by_cel(document));
             let cel_documents = read.map(|document| document.body().clone()).collect();
             Proposal {
@@ -70,7 +71,7 @@ impl Edit {
     }
 
     fn with_only(&self, changed: &[DocumentId]) -> Documents {
-        let mut documents = self.before.clone();
+        let mut documents = Documents::clone(&self.before);
         documents.extend(changed.iter().filter_map(|id| Some((id.clone(), self.after.get(id)?.clone()))));
         documents
     }
@@ -81,6 +82,6 @@ fn is_timed_demotion(owned: &Owned) -> bool {
 }
 
 fn policies_of(documents: &Documents) -> Result<PolicySet> {
-    block_in_place(|| PolicySet::new(documents.values().map(|owned| &owned.document)))
+    block_in_place(|| PolicySet::new(documents.values().map(|owned| owned.document.as_ref())))
         .map_err(Error::UnfitDocuments)
 }

@@ -4,11 +4,12 @@ use countersign_policy::{DocumentId, Kind, Problem, Severity};
 use countersign_store::StoredDocument;
 use jiff::Timestamp;
 
-use super::edit::{Edit, read_owned};
+use super::edit::Edit;
 use super::{EditOptions, Edited, Guard, Submitted};
 use crate::app::access::Caller;
 use crate::app::exceptions::{ClusterScopedKinds, still_in_effect};
 use crate::app::{App, Error, Result};
+use crate::fleet::read_stored;
 
 impl App {
     pub async fn roll_back(&self, caller: &Caller, to: i64, options: EditOptions) -> Result<Edited> {
@@ -44,7 +45,7 @@ async fn restore(edit: &mut Edit, revision: i64) -> Result<Vec<Problem>> {
     let mut stored = edit.documents_at(revision).await?;
     let purged: Vec<_> = stored.iter().filter_map(StoredDocument::purged_secret).collect();
     stored.retain(|row| row.purged_secret().is_none());
-    let mut earlier = read_owned(&stored)?;
+    let mut earlier = tokio::task::block_in_place(|| read_stored(&stored)).map_err(Error::internal)?;
     earlier.retain(|_, owned| {
         !owned.document.demotion().is_some_and(|demotion| demotion.has_ended(Timestamp::now()))
     });

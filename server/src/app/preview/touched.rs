@@ -1,7 +1,7 @@
 //! Narrows a preview to what a change touches.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, PoisonError};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use countersign_decision::{Exception, Reason};
 use countersign_policy::PolicySet;
@@ -21,12 +21,8 @@ pub(in crate::app) struct Touched<'a> {
 
 impl<'a> Touched<'a> {
     pub fn new(before: &'a PolicySet, after: &'a PolicySet) -> Self {
-        let mut exceptions = Vec::new();
-        for (ours, theirs) in [(before, after), (after, before)] {
-            let theirs: HashMap<&String, &Exception> =
-                theirs.all_exceptions().map(|other| (&other.name, other)).collect();
-            exceptions.extend(ours.all_exceptions().filter(|own| theirs.get(&own.name) != Some(own)));
-        }
+        let changed = before.exceptions_beside(after).filter(|(old, new)| old != new);
+        let exceptions = changed.flat_map(|(old, new)| old.into_iter().chain(new)).map(Arc::as_ref).collect();
         let probed = (before.access_terms() != after.access_terms()).then(Mutex::default);
         Self { before, after, exceptions, probed }
     }

@@ -43,7 +43,7 @@ impl App {
         let now = Timestamp::now();
         let has_ended =
             |document: &Document| document.demotion().is_some_and(|demotion| demotion.has_ended(now));
-        if self.fleet.now().documents.iter().any(|(document, _)| has_ended(document)) {
+        if self.fleet.now().documents().any(has_ended) {
             let mut edit = Edit::begin(self).await?;
             edit.after.retain(|_, owned| !has_ended(&owned.document));
             edit.commit(self, &Author::service(), "end of demote").await?;

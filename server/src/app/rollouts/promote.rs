@@ -109,7 +109,7 @@ impl App {
 fn demotions<'a>(target: &Target<'a>) -> (Vec<&'a DocumentId>, Vec<String>) {
     let mut ended = Vec::new();
     let mut warnings = Vec::new();
-    for (document, _) in target.snapshot.documents.iter() {
+    for document in target.snapshot.documents() {
         let Some(demotion) = document.demotion().filter(|demotion| demotion.policy == target.policy) else {
             continue;
         };

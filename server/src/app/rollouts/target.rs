@@ -69,7 +69,7 @@ impl<'a> Target<'a> {
 
     /// Returns the policy's Rollout with this mode in the region. Demotions are no part of it.
     pub fn rollout(&self, mode: Mode) -> Result<Document> {
-        let documents = self.snapshot.documents.iter().map(|(document, _)| document);
+        let documents = self.snapshot.documents();
         let written =
             documents.filter(|document| document.id().name == self.policy).find_map(Document::rollout);
         let rollout = written.map_or(Rollout::NONE, Clone::clone).with_mode(&self.region, mode);

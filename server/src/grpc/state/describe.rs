@@ -1,43 +1,41 @@
 //! A cluster's state, as its shim is told it.
 
-use std::collections::HashMap;
-
 use countersign_client::{put_cluster_policies, to_requirements};
 use countersign_decision::{Revocation, Revoked};
-use countersign_policy::{
-    Bound, ClusterSettings, Fingerprint, Intercept, NativePolicy, PolicySet, ScanScope, Workloads,
-};
+use countersign_policy::{Bound, ClusterSettings, Intercept, NativePolicy, PolicySet, ScanScope, Workloads};
 use countersign_proto::v1::{self, ClusterState, settings};
 use countersign_store::Cluster;
 use countersign_workload::Labels;
 use jiff::Timestamp;
 
+use super::shared::Basis;
 use crate::engine::RevokedIndex;
 use crate::fleet::{OpenPreview, Snapshot};
 
-pub(super) fn describe(
+/// Describes what every cluster of one class is told: settings, image policies, revocations, and the
+/// exceptions that name no cluster.
+pub(super) fn class(basis: &Basis, labels: &Labels) -> ClusterState {
+    let fetched = |source| basis.materials.get(&source).copied();
+    let mut cluster = basis.policies.for_cluster("", labels, fetched, basis.time);
+    add_indexes(&mut cluster.revocations, &basis.revoked_indexes);
+    let settings = Some(describe_settings(basis.policies.settings(labels)));
+    let mut state = ClusterState { settings, ..ClusterState::default() };
+    put_cluster_policies(&mut state, &cluster);
+    state
+}
+
+/// Describes what one cluster needs for CEL policies.
+pub(super) fn cel_policies(
     snapshot: &Snapshot,
     known @ Cluster { name, labels, .. }: &Cluster,
-    materials: &HashMap<Fingerprint, Fingerprint>,
-    revoked_indexes: &[RevokedIndex],
 ) -> ClusterState {
-    let settings = snapshot.policies.settings(labels);
-    let mut cluster = snapshot.policies.for_cluster(
-        name,
-        labels,
-        |source| materials.get(&source).copied(),
-        Timestamp::now(),
-    );
-    add_indexes(&mut cluster.revocations, revoked_indexes);
     let (scan_scopes, param_sources) = listing(&snapshot.policies, labels);
     let preview = |(preview, labels): (&OpenPreview, &Labels)| {
         let (scan_scopes, param_sources) = listing(&preview.policies, labels);
         let settings = Some(describe_settings(preview.policies.settings(labels)));
         v1::ScanPreview { id: preview.id.clone(), scan_scopes, param_sources, settings }
     };
-    let mut state = ClusterState {
-        revision: snapshot.revision,
-        settings: Some(describe_settings(settings)),
+    ClusterState {
         intercepts: snapshot.policies.intercepts(labels).into_iter().map(intercept).collect(),
         stand_ins: snapshot.policies.stand_ins(labels).into_iter().map(intercept).collect(),
         native: snapshot
@@ -52,9 +50,7 @@ pub(super) fn describe(
         scan_basis: snapshot.policies.objects_basis(name, labels, Timestamp::now()).to_string(),
         previews: snapshot.previews_for(known).map(preview).collect(),
         ..ClusterState::default()
-    };
-    put_cluster_policies(&mut state, &cluster);
-    state
+    }
 }
 
 /// Says which objects and which params a scan for these policies needs.

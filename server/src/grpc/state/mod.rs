@@ -1,96 +1,155 @@
 //! The stream that tells a shim its cluster's settings and what enforces there.
 
 mod describe;
+mod message;
+mod shared;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_policy::Fingerprint;
-use countersign_proto::v1::ClusterState;
-use countersign_store::ClusterId;
-use futures::stream::{self, BoxStream, StreamExt as _, TryStreamExt as _};
+use countersign_decision::time_until;
+use countersign_proto::v1::{ClusterState, WatchRequest};
+use countersign_store::{Cluster, ClusterId, Store};
+use countersign_workload::Labels;
+use countersign_workload::text::{one_line, shorten};
+use futures::stream::{self, Stream};
 use jiff::Timestamp;
-use prost::Message as _;
-use tokio::sync::mpsc;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use describe::describe;
+use message::{State, Summary};
+use shared::Basis;
+pub use shared::SharedStates;
 
-use super::connections::Farewell;
 use crate::app::{App, Error};
+use crate::engine::RevokedIndex;
 use crate::fleet::Snapshot;
 
 const CONTACT_INTERVAL: Duration = Duration::from_secs(30);
+const CONTACT_TRIES: usize = 4;
+const MAX_VERSION_LENGTH: usize = 64;
 
-/// Ends when the shim leaves or is sent away.
-pub(super) fn watch(
-    app: &App,
+/// One shim's stream. It makes a state only when the connection can take one.
+struct Watcher {
+    app: Arc<App>,
+    shared: Arc<SharedStates>,
     cluster: ClusterId,
     shim_version: String,
-    Farewell(farewell): Farewell,
-) -> BoxStream<'static, Result<ClusterState, Status>> {
-    let (sender, mut receiver) = mpsc::channel(1);
-    let (store, mut snapshots, materials) =
-        (app.store.clone(), app.fleet.subscribe(), app.engine.materials.clone());
-    let mut revoked_indexes = app.engine.revoked_indexes();
-    let follow = async move {
-        let mut described = None;
-        let mut contact = tokio::time::interval(CONTACT_INTERVAL);
+    takes_differences: bool,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    revoked_indexes: watch::Receiver<Arc<[RevokedIndex]>>,
+    inputs: Option<Inputs>,
+    sent: Option<Summary>,
+    next_contact: Instant,
+    /// The next one replaces it, so that a retry cannot store an earlier revision over a later one.
+    contact: Option<AbortOnDropHandle<()>>,
+    next_expiry: Option<Timestamp>,
+}
+
+/// While these stay the same, so does the state.
+#[derive(PartialEq)]
+struct Inputs {
+    basis: u64,
+    revision: i64,
+    labels: Labels,
+    previews: Vec<String>,
+}
+
+pub(super) fn watch(
+    app: &Arc<App>,
+    shared: &Arc<SharedStates>,
+    cluster: ClusterId,
+    request: &WatchRequest,
+) -> impl Stream<Item = Result<ClusterState, Status>> + use<> {
+    let watcher = Watcher {
+        app: Arc::clone(app),
+        shared: Arc::clone(shared),
+        cluster,
+        shim_version: one_line(&shorten(&request.shim_version, MAX_VERSION_LENGTH)),
+        takes_differences: request.takes_differences,
+        snapshots: app.fleet.subscribe(),
+        revoked_indexes: app.engine.revoked_indexes(),
+        inputs: None,
+        sent: None,
+        next_contact: Instant::now(),
+        contact: None,
+        next_expiry: None,
+    };
+    stream::try_unfold(watcher, |mut watcher| async move { Ok(Some((watcher.next().await?, watcher))) })
+}
+
+impl Inputs {
+    fn of(snapshot: &Snapshot, basis: &Basis, cluster: &Cluster) -> Self {
+        let previews = snapshot.previews_for(cluster).map(|(preview, _)| preview.id.clone()).collect();
+        Self { basis: basis.number, revision: snapshot.revision, labels: cluster.labels.clone(), previews }
+    }
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<ClusterState, Error> {
         loop {
-            let snapshot = Arc::clone(&snapshots.borrow_and_update());
-            let Some(known) = snapshot.clusters.get(&cluster) else {
-                return drop(sender.send(Err(Status::from(Error::UnknownToken))).await);
-            };
-            let (revision, held) = (snapshot.revision, materials.held(&snapshot.policies).await);
-            let expiry = snapshot.policies.next_expiry(Timestamp::now());
-            let contents: BTreeMap<_, _> =
-                held.iter().map(|(source, content)| (source.as_bytes(), content)).collect();
-            let indexes = Arc::clone(&revoked_indexes.borrow_and_update());
-            let basis = Fingerprint::of(&(
-                Vec::from_iter(indexes.iter().map(|index| (index.digest.hex(), index.member.hex()))),
-                snapshot.content,
-                revision,
-                &known.labels,
-                expiry,
-                Vec::from_iter(contents),
-                Vec::from_iter(snapshot.previews_for(known).map(|(preview, _)| &preview.id)),
-            ));
-            if described.replace(basis) != Some(basis) {
-                sender.send(Ok((snapshot, held, indexes))).await.ok();
-                contact.reset_immediately();
-            } else {
-                drop(snapshot);
+            if let Some(revision) = self.sent.as_ref().map(|sent| sent.revision) {
+                self.note_contact(revision);
+                self.await_change().await;
             }
-            let to_expiry = expiry.map_or(CONTACT_INTERVAL, |time| {
-                time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
-            });
-            tokio::select! {
-                () = tokio::time::sleep(to_expiry.min(CONTACT_INTERVAL)) => {}
-                () = sender.closed() => return,
-                _ = snapshots.changed() => {}
-                Ok(()) = revoked_indexes.changed() => {}
-                _ = contact.tick() => {
-                    let (store, version) = (store.clone(), shim_version.clone());
-                    // A slow database must not hold back the next revision.
-                    tokio::spawn(async move { store.record_contact(cluster, &version, revision).await });
-                }
+            if let Some(state) = self.news().await? {
+                self.next_contact = Instant::now();
+                return Ok(ClusterState { service_pod: self.app.pod.clone(), ..state });
             }
         }
-    };
-    tokio::spawn(farewell.run_until_cancelled_owned(follow));
-    // A state is made only when it can be encoded at once, and only its hash is kept. A revision wakes
-    // a thousand streams, and their states must not all be in memory together.
-    let mut sent = None;
-    let service_pod = app.pod.clone();
-    let if_news = move |(snapshot, held, indexes): (Arc<Snapshot>, _, Arc<[_]>)| {
-        let state = snapshot.clusters.get(&cluster).map(|known| describe(&snapshot, known, &held, &indexes));
-        let state = state.map(|state| ClusterState { service_pod: service_pod.clone(), ..state });
-        let is_news = |state: &ClusterState| {
-            let hash = Fingerprint::of_bytes(&state.encode_to_vec());
-            sent.replace(hash) != Some(hash)
+    }
+
+    async fn await_change(&mut self) {
+        let to_contact = self.next_contact.saturating_duration_since(Instant::now());
+        let to_expiry = self.next_expiry.map_or(to_contact, time_until);
+        tokio::select! {
+            () = sleep(to_contact.min(to_expiry)) => {}
+            Ok(()) = self.snapshots.changed() => {}
+            Ok(()) = self.revoked_indexes.changed() => {}
+        }
+    }
+
+    async fn news(&mut self) -> Result<Option<ClusterState>, Error> {
+        self.snapshots.mark_unchanged();
+        self.revoked_indexes.mark_unchanged();
+        let (snapshot, basis) = self.shared.current(&self.app).await;
+        let cluster = snapshot.clusters.get(&self.cluster).ok_or(Error::UnknownToken)?;
+        self.next_expiry = basis.ends;
+        let inputs = Inputs::of(&snapshot, &basis, cluster);
+        if self.inputs.as_ref() == Some(&inputs) {
+            return Ok(None);
+        }
+        self.inputs = Some(inputs);
+
+        let state = State::of(&snapshot, &basis, cluster);
+        let message = match &self.sent {
+            None => Some(state.whole()),
+            Some(sent) if self.takes_differences => state.difference_from(sent),
+            Some(sent) => state.difference_from(sent).map(|_| state.whole()),
         };
-        std::future::ready(Ok(state.filter(is_news)))
-    };
-    stream::poll_fn(move |context| receiver.poll_recv(context)).try_filter_map(if_news).boxed()
+        self.sent = Some(state.summary);
+        Ok(message)
+    }
+
+    fn note_contact(&mut self, revision: i64) {
+        if Instant::now() < self.next_contact {
+            return;
+        }
+        self.next_contact = Instant::now() + CONTACT_INTERVAL;
+        // A slow database must not hold back the next revision.
+        let recording =
+            record_contact(self.app.store.clone(), self.cluster, self.shim_version.clone(), revision);
+        self.contact = Some(AbortOnDropHandle::new(tokio::spawn(recording)));
+    }
+}
+
+/// Tries again while the cluster's row is locked. After an error, the next contact is soon enough.
+async fn record_contact(store: Store, cluster: ClusterId, shim_version: String, revision: i64) {
+    for _ in 0..CONTACT_TRIES {
+        if store.record_contact(cluster, &shim_version, revision).await.unwrap_or(true) {
+            return;
+        }
+    }
 }

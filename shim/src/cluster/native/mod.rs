@@ -23,6 +23,8 @@ use installed::{Installed, Live, is_ours};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// A report that is the same as the last is sent only this often, in case the database was restored.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(1800);
 const ROUND_TIME: Duration = Duration::from_secs(60);
 /// A guard has the name of its policy, and then this.
 const GUARD_SUFFIX: &str = ".exception-guard";
@@ -38,8 +40,9 @@ pub struct Installer {
     installed_since: BTreeMap<String, Instant>,
     /// Whether the cluster is known to have nothing of ours.
     is_clean: bool,
-    /// What the service has last been told, and when.
+    /// The statuses that the service has, and when the counts were last read.
     reported: Option<(Vec<NativeStatus>, Instant)>,
+    last_sent: Option<(ReportNativeRequest, Instant)>,
 }
 
 /// What the cluster has. An object is taken out once it is dealt with, and what is left is removed.
@@ -69,6 +72,7 @@ impl Installer {
             installed_since: BTreeMap::new(),
             is_clean: false,
             reported: None,
+            last_sent: None,
         }
     }
 
@@ -186,7 +190,19 @@ impl Installer {
             .unwrap_or_default();
         counts
             .retain(|count| statuses.iter().any(|status| status.installed && status.policy == count.policy));
-        self.service.report_native(ReportNativeRequest { statuses, api_server, counts }).await.is_ok()
+        let request = ReportNativeRequest { statuses, api_server, counts };
+        if self
+            .last_sent
+            .as_ref()
+            .is_some_and(|(last, time)| *last == request && time.elapsed() < REPEAT_INTERVAL)
+        {
+            return true;
+        }
+        // A call that fails or is cut short may still have been stored.
+        self.last_sent = None;
+        let is_sent = self.service.report_native(request.clone()).await.is_ok();
+        self.last_sent = is_sent.then(|| (request, Instant::now()));
+        is_sent
     }
 }
 

@@ -29,6 +29,8 @@ struct Table {
     by_digest: HashMap<Key, Entry>,
     /// What each tag last led to, as `REPOSITORY@DIGEST`.
     pins: HashMap<Key, String>,
+    /// This many of the digests were running when the service last told.
+    running: usize,
     is_dirty: bool,
 }
 
@@ -93,6 +95,13 @@ impl Passes {
         }
         let now = now();
         table.retain(|key, entry| live.contains(key) || now - entry.admitted < kept_for);
+        table.running = live.iter().filter(|key| table.by_digest.contains_key(*key)).count();
+    }
+
+    /// Whether something is remembered that is not known to run.
+    fn may_forget_some(&self) -> bool {
+        let table = self.lock();
+        table.by_digest.len() > table.running
     }
 
     /// Takes in what the cluster's other shims have admitted of late, which no scan may ever tell of.

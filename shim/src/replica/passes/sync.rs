@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_client::{Connection, pace};
+use countersign_client::{Connection, PassSchedule};
 use countersign_proto::v1::pass_service_client::PassServiceClient;
 use countersign_proto::v1::{GetPassesRequest, RememberedPasses};
 use countersign_support::files::write_private;
@@ -18,6 +18,10 @@ use crate::service::state::{ClusterState, CurrentState, SUMMARY_PART};
 
 const PART: &str = "passes";
 const CALL_TIME: Duration = Duration::from_secs(30);
+/// While a pass is kept for what does not run, all are fetched this often, so that it is forgotten.
+const FORGET_INTERVAL: Duration = Duration::from_secs(600);
+/// They are fetched about this often anyway, in case a change of version was lost.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(3600);
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Passes change often, and etcd keeps every version for a while.
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
@@ -40,35 +44,52 @@ impl PassSync {
     }
 
     pub async fn follow_scans(&self, connection: Connection, mut states: CurrentState) {
-        let mut service = PassServiceClient::new(connection).max_decoding_message_size(usize::MAX);
-        let (mut version, mut refreshed) = (String::new(), Instant::now());
-        loop {
-            let state = states.borrow_and_update().clone();
-            if refreshed.elapsed() > pace::ALL_PASSES {
-                (version, refreshed) = (String::new(), Instant::now());
-            }
-            if let Some(state) = state {
-                let request = GetPassesRequest {
-                    shim: self.store.shim.clone(),
-                    revision: state.revision,
-                    version: version.clone(),
-                };
-                match timeout(CALL_TIME, service.get_passes(request))
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .map(tonic::Response::into_inner)
-                {
-                    Some(reply) if reply.version.is_empty() => self.passes.sync(&state.cluster, None),
-                    Some(reply) if reply.version != version && reply.revision == state.revision => {
-                        self.passes.sync(&state.cluster, Some(reply.running));
-                        version = reply.version;
-                    }
-                    _ => {}
+        let schedule = PassSchedule::default();
+        let keep_fetching = async {
+            let mut version = String::new();
+            let mut refreshed = Instant::now();
+            let repair_interval = REPAIR_INTERVAL.mul_f64(rand::random_range(0.5..1.5));
+            loop {
+                let interval = if self.passes.may_forget_some() { FORGET_INTERVAL } else { repair_interval };
+                if refreshed.elapsed() > interval {
+                    version.clear();
+                    refreshed = Instant::now();
                 }
+                let state = states.borrow_and_update().clone();
+                let fetch = async { self.fetch(&connection, state.as_deref()?, &version).await };
+                // The call also confirms a revision, and a new one must not wait behind a long answer.
+                let fetched = tokio::select! {
+                    fetched = fetch => fetched,
+                    Ok(()) = states.changed() => continue,
+                };
+                tokio::select! {
+                    () = schedule.wait(fetched.as_deref()) => {}
+                    Ok(()) = states.changed() => {}
+                }
+                version = fetched.unwrap_or(version);
             }
-            timeout(pace::until_passes(), states.changed()).await.ok();
+        };
+        tokio::join!(schedule.follow(&connection), keep_fetching);
+    }
+
+    /// Returns the version that the shim has afterwards, or None if it should ask again.
+    async fn fetch(&self, connection: &Connection, state: &ClusterState, version: &str) -> Option<String> {
+        let mut service = PassServiceClient::new(connection.clone()).max_decoding_message_size(usize::MAX);
+        let request = GetPassesRequest {
+            shim: self.store.shim.clone(),
+            revision: state.revision,
+            version: version.to_owned(),
+        };
+        let reply = timeout(CALL_TIME, service.get_passes(request)).await.ok()?.ok()?.into_inner();
+        if reply.version.is_empty() {
+            self.passes.sync(&state.cluster, None);
+        } else if reply.version != version {
+            if reply.revision != state.revision {
+                return None;
+            }
+            self.passes.sync(&state.cluster, Some(reply.running));
         }
+        Some(reply.version)
     }
 
     pub async fn keep_saved(&self, mut states: CurrentState, leads: watch::Receiver<bool>) {

@@ -15,6 +15,7 @@ use kube::Api;
 use kube::api::PostParams;
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use super::{Service, policy_reports};
 use crate::cluster::kubernetes::has_code;
@@ -23,6 +24,8 @@ pub(super) const NAME: &str = "countersign";
 pub(super) const MESSAGE_LENGTH: usize = 1000;
 /// Kubernetes keeps an Event for an hour. Within that, its name keeps it from being made twice.
 const NEWS_TIME: SignedDuration = SignedDuration::from_mins(55);
+/// Publishing again repairs reports, and notices that their CRD has been installed.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(120);
 const PUBLISH_TIME: Duration = Duration::from_secs(600);
 
 pub(super) async fn keep_published(
@@ -31,18 +34,25 @@ pub(super) async fn keep_published(
     mut versions: watch::Receiver<String>,
 ) {
     let mut announced = HashSet::new();
-    while !matches!(tokio::time::timeout(pace::FINDINGS, versions.changed()).await, Ok(Err(_))) {
+    let mut findings: Vec<OpenFinding> = Vec::new();
+    let mut next_fetch = Instant::now();
+    loop {
+        match timeout(REPAIR_INTERVAL, versions.changed()).await {
+            Ok(Ok(())) => next_fetch = Instant::now(),
+            Ok(Err(_)) => return,
+            Err(_) => {}
+        }
         let publish = async {
-            let findings: Vec<OpenFinding> = service
-                .list_own_findings(ListOwnFindingsRequest { with_deadlines: true })
-                .await?
-                .into_inner()
-                .try_collect()
-                .await?;
+            if next_fetch <= Instant::now() {
+                let listed =
+                    service.list_own_findings(ListOwnFindingsRequest { with_deadlines: true }).await?;
+                findings = listed.into_inner().try_collect().await?;
+                next_fetch = Instant::now() + pace::FINDINGS;
+            }
             let reports = policy_reports::write(kubernetes, &findings).await;
             announce(kubernetes, &findings, &mut announced).await.and(reports)
         };
-        if let Ok(Err(error)) = tokio::time::timeout(PUBLISH_TIME, publish).await {
+        if let Ok(Err(error)) = timeout(PUBLISH_TIME, publish).await {
             tracing::warn!("cannot publish findings: {error}");
         }
     }

@@ -34,6 +34,9 @@ fn an_image_is_verified_once_and_a_change_judges_only_what_it_touches() {
         (exception_to("signed", "vendor", json!({"images": ["**/app-9"]})), 50),
         (other, 50),
         (policy("elsewhere", "enforce", "ghcr.io/acme/**", always("fail")), 0),
+        // The images that a policy stops covering are touched too.
+        (policy("other", "warn", "**/app-4", always("pass")), 100),
+        (settings(json!({"excludeNamespaces": ["team-2"]})), 250),
     ] {
         let before = scans();
         fleet.try_apply(std::slice::from_ref(&change)).ok().unwrap();

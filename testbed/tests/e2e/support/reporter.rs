@@ -11,7 +11,7 @@ use super::*;
 
 /// A shim that reports what it is told to.
 pub struct Reporter {
-    connection: Connection,
+    pub connection: Connection,
     sequence: i64,
 }
 

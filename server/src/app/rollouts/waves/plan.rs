@@ -31,24 +31,18 @@ impl<'a> Plan<'a> {
     pub(super) fn policies(snapshot: &Snapshot) -> Vec<&str> {
         let has_waves =
             |document: &&Document| document.rollout().is_some_and(|rollout| !rollout.waves.is_empty());
-        let documents = snapshot.documents.iter().map(|(document, _)| document);
+        let documents = snapshot.documents();
         documents.filter(has_waves).map(|document| document.id().name.as_str()).collect()
     }
 
     /// None if the policy has no waves.
     pub fn of(snapshot: &'a Snapshot, policy: &'a str) -> Option<Self> {
-        let named = || {
-            snapshot
-                .documents
-                .iter()
-                .map(|(document, _)| document)
-                .filter(|document| document.id().name == policy)
-        };
+        let named = || snapshot.documents().filter(|document| document.id().name == policy);
         let rollout = named().find_map(Document::rollout).filter(|rollout| !rollout.waves.is_empty())?;
         let stored = named().find_map(Document::progress);
         let now = Timestamp::now();
         let progress = stored.cloned().unwrap_or_else(|| Progress::new(now));
-        let documents = snapshot.documents.iter().map(|(document, _)| document);
+        let documents = snapshot.documents();
         let demotions = documents.filter(|document| document.demotion().is_some()).collect();
         Some(Self { snapshot, policy, rollout, demotions, progress, has_started: stored.is_some(), now })
     }

@@ -46,7 +46,6 @@ impl<T: Answer> Answers<T> {
 impl<T: Answer> moka::Expiry<Fingerprint, Asked<Arc<T>>> for Lifetime {
     fn expire_after_create(&self, _: &Fingerprint, asked: &Asked<Arc<T>>, _: Instant) -> Option<Duration> {
         let Ok(answer) = asked else { return Some(SILENCE_KEPT_FOR) };
-        let left = |end| Duration::try_from(Timestamp::now().duration_until(end)).unwrap_or_default();
-        Some(answer.end().map_or(KEPT_FOR, left).min(KEPT_FOR))
+        Some(answer.end().map_or(KEPT_FOR, countersign_decision::time_until).min(KEPT_FOR))
     }
 }

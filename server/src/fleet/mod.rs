@@ -1,16 +1,20 @@
 //! This replica's copy of the fleet's documents, clusters and tokens. Requests read only the copy.
 
+mod documents;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
-use countersign_policy::{CLUSTER_NAME_LABEL, Document, Fingerprint, IdentityProvider, PolicySet, Problem};
+use anyhow::Context as _;
+use countersign_policy::{CLUSTER_NAME_LABEL, Document, IdentityProvider, PolicySet, Problem};
 use countersign_store::{
-    Cluster, ClusterId, FleetRows, Stamp, Store, StoredDocument, StoredPreview, Token, TokenHash, in_time,
+    Cluster, ClusterId, DocumentsVersion, FleetRows, Stamp, Store, StoredPreview, Token, TokenHash, in_time,
 };
 use countersign_workload::Labels;
 use tokio::sync::{Mutex, Notify, watch};
+
+pub use documents::{Documents, Owned, read_stored, updated};
 
 use crate::metrics::Metrics;
 
@@ -30,11 +34,10 @@ pub struct Fleet {
 pub struct Snapshot {
     pub stamp: Stamp,
     pub revision: i64,
-    /// Each with the revision that last changed it.
-    pub documents: Arc<[(Document, i64)]>,
+    pub documents_version: DocumentsVersion,
+    /// These two are those of the last snapshot unless a document has changed.
+    pub stored: Arc<Documents>,
     pub policies: Arc<PolicySet>,
-    /// Stands for the documents.
-    pub content: Fingerprint,
     pub clusters: HashMap<ClusterId, Cluster>,
     tokens: HashMap<TokenHash, Arc<Token>>,
     pub previews: Vec<Arc<OpenPreview>>,
@@ -127,6 +130,10 @@ impl Fleet {
 }
 
 impl Snapshot {
+    pub fn documents(&self) -> impl Iterator<Item = &Document> + Clone {
+        self.stored.values().map(|owned| owned.document.as_ref())
+    }
+
     /// None if it is unknown or has run out.
     pub fn token(&self, hash: TokenHash) -> Option<&Arc<Token>> {
         self.tokens
@@ -154,31 +161,31 @@ impl Snapshot {
 
     /// The policies as they would be with one document added or replaced.
     pub fn policies_with(&self, changed: &Document) -> Result<PolicySet, Vec<Problem>> {
-        let others =
-            self.documents.iter().map(|(document, _)| document).filter(|other| other.id() != changed.id());
+        let others = self.documents().filter(|other| other.id() != changed.id());
         tokio::task::block_in_place(|| PolicySet::new(others.chain([changed])))
     }
 
-    /// Documents that are as in `last` are not read again, as when only a cluster was added.
+    /// Reads only the documents that have changed since `last`.
     async fn load(store: &Store, last: Option<Arc<Self>>) -> anyhow::Result<Self> {
-        let FleetRows { stamp, revision, documents: stored, clusters, tokens, previews } =
-            answered(store.fleet()).await?;
+        let known = last.as_ref().map(|last| last.documents_version).unwrap_or_default();
+        let FleetRows { stamp, documents: update, clusters, tokens, previews } =
+            answered(store.fleet(known)).await?;
         tokio::task::spawn_blocking(move || {
-            let content = Fingerprint::of(&Vec::from_iter(stored.iter().map(|row| (&row.body, row.since))));
-            let (documents, policies) = match last.filter(|last| last.content == content) {
-                Some(last) => (Arc::clone(&last.documents), Arc::clone(&last.policies)),
+            let known = last.as_ref().map(|last| Arc::clone(&last.stored)).unwrap_or_default();
+            let stored = updated(&known, &update)?;
+            let policies = match last.filter(|last| Arc::ptr_eq(&last.stored, &stored)) {
+                Some(last) => Arc::clone(&last.policies),
                 None => {
-                    let documents = read_stored(&stored)?;
-                    let policies = Arc::new(PolicySet::new(&documents).map_err(unreadable)?);
-                    (documents.into_iter().zip(stored.iter().map(|row| row.since)).collect(), policies)
+                    let all = stored.values().map(|owned| owned.document.as_ref());
+                    Arc::new(PolicySet::new(all).map_err(documents::unreadable)?)
                 }
             };
             Ok(Self {
                 stamp,
-                revision,
+                revision: update.version.revision,
+                documents_version: update.version,
+                stored,
                 policies,
-                documents,
-                content,
                 clusters: clusters
                     .into_iter()
                     .map(|cluster| (cluster.id, with_name_label(cluster)))
@@ -208,14 +215,4 @@ fn read_preview(
 pub fn with_name_label(mut cluster: Cluster) -> Cluster {
     cluster.labels.insert(CLUSTER_NAME_LABEL.to_owned(), cluster.name.clone());
     cluster
-}
-
-/// All or nothing: leaving out a policy that cannot be read would admit what it denies.
-pub fn read_stored(stored: &[StoredDocument]) -> anyhow::Result<Vec<Document>> {
-    stored.iter().map(|row| Document::from_body(&row.body).map_err(unreadable)).collect()
-}
-
-fn unreadable(problems: Vec<Problem>) -> anyhow::Error {
-    let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
-    anyhow!("a newer version stored a document; upgrade this replica: {}", problems.join("; "))
 }
