@@ -56,7 +56,14 @@ impl App {
         let revision = if dry_run { edit.abandon() } else { edit.commit(self, author, "revoke").await? };
 
         let tell_shims = async { dry_run || self.tell_shims_of_indexes(&after).await };
-        let (hits, has_read_indexes) = tokio::join!(self.hits(&snapshot, &after, &document), tell_shims);
+        let list_hits = async {
+            // Listing would take cores from telling the shims.
+            if !dry_run {
+                timeout(HEARING_TIME, self.await_shims(revision)).await.ok();
+            }
+            self.hits(&snapshot, &after, &document).await
+        };
+        let (hits, has_read_indexes) = tokio::join!(list_hits, tell_shims);
         let mut hits = match hits {
             Ok(hits) => hits,
             Err(error) if dry_run => return Err(error.into()),
@@ -111,18 +118,18 @@ impl App {
         read.unwrap_or(false)
     }
 
-    async fn unheard_shims(&self, revision: i64) -> Result<Vec<String>> {
-        let give_up = Instant::now() + HEARING_TIME;
-        loop {
-            let behind = self.store.shims_behind(revision).await.map_err(|error| {
-                tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
-                Error::RevocationUnconfirmed { revision }
-            })?;
-            if behind.is_empty() || Instant::now() >= give_up {
-                return Ok(behind);
-            }
+    /// Returns once every shim has the revision.
+    async fn await_shims(&self, revision: i64) {
+        while !self.store.shims_behind(revision).await.is_ok_and(|behind| behind.is_empty()) {
             sleep(HEARING_POLL).await;
         }
+    }
+
+    async fn unheard_shims(&self, revision: i64) -> Result<Vec<String>> {
+        self.store.shims_behind(revision).await.map_err(|error| {
+            tracing::warn!("cannot tell which shims have heard of a revocation: {error}");
+            Error::RevocationUnconfirmed { revision }
+        })
     }
 }
 

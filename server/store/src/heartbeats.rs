@@ -105,11 +105,12 @@ impl Batched for OpenStream {
                    SELECT DISTINCT ON (id) * FROM unnest($1::bigint[], $2::text[], $3::bigint[])
                        WITH ORDINALITY h(id, shim_version, revision, place)
                    ORDER BY id, place DESC
+               ), locked AS MATERIALIZED (
+                   SELECT h.* FROM heard h JOIN clusters c USING (id) FOR NO KEY UPDATE OF c SKIP LOCKED
                ), stored AS (
                    UPDATE clusters c SET last_seen = now(), shim_version = h.shim_version, revision = h.revision,
                        call_failure = CASE WHEN h.shim_version NOT LIKE '0.1.%' THEN call_failure END
-                   FROM heard h
-                   WHERE c.id = h.id AND c.id IN (SELECT id FROM clusters WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)
+                   FROM locked h WHERE c.id = h.id
                    RETURNING c.id
                )
                SELECT id IN (TABLE stored) AS "is_stored!" FROM unnest($1) WITH ORDINALITY h(id, place) ORDER BY place"#,
@@ -128,11 +129,13 @@ impl Batched for Heartbeat {
         let query = sqlx::query!(
             r#"WITH beats AS (
                    SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[]) WITH ORDINALITY b(cluster_id, epoch, sequence, place)
+               ), locked AS MATERIALIZED (
+                   SELECT b.* FROM beats b JOIN inventories i USING (cluster_id)
+                   WHERE i.epoch = b.epoch AND i.whole_epoch = b.epoch AND b.sequence IN (i.sequence, i.sequence + 1)
+                   FOR NO KEY UPDATE OF i SKIP LOCKED
                ), stored AS (
-                   UPDATE inventories i SET sequence = b.sequence, whole_at = now() FROM beats b
-                   WHERE i.cluster_id = b.cluster_id AND i.epoch = b.epoch AND i.whole_epoch = b.epoch
-                     AND b.sequence IN (i.sequence, i.sequence + 1)
-                     AND i.cluster_id IN (SELECT cluster_id FROM inventories WHERE cluster_id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)
+                   UPDATE inventories i SET sequence = b.sequence, whole_at = now() FROM locked b
+                   WHERE i.cluster_id = b.cluster_id
                    RETURNING place, findings_version::text
                )
                SELECT findings_version AS "findings_version?", (SELECT rescan::text FROM fleet) AS "rescan!"
@@ -159,10 +162,11 @@ impl Confirmation {
         let query = sqlx::query_scalar!(
             r#"WITH asked AS (
                    SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[]) WITH ORDINALITY a(cluster_id, name, revision, place)
+               ), locked AS MATERIALIZED (
+                   SELECT a.* FROM asked a JOIN clusters c ON c.id = a.cluster_id FOR KEY SHARE OF c SKIP LOCKED
                ), heard AS (
                    INSERT INTO shims AS s
-                   SELECT DISTINCT ON (cluster_id, name) cluster_id, name, revision, now() FROM asked
-                   WHERE cluster_id IN (SELECT id FROM clusters WHERE id = ANY($1) FOR KEY SHARE SKIP LOCKED)
+                   SELECT DISTINCT ON (cluster_id, name) cluster_id, name, revision, now() FROM locked
                    ORDER BY cluster_id, name, place DESC
                    ON CONFLICT (cluster_id, name) DO UPDATE SET revision = excluded.revision, last_seen = now()
                    WHERE s.revision <> excluded.revision OR s.last_seen < now() - interval '1 minute'

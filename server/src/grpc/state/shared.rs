@@ -1,7 +1,7 @@
 //! The part of a state that many clusters have in common. It is made once for each class of cluster.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use countersign_client::difference;
@@ -19,9 +19,13 @@ use crate::fleet::Snapshot;
 /// Trust material changes without notice, so it is looked at again after this long.
 const MATERIALS_TIME: Duration = Duration::from_secs(1);
 
-/// Has the latest basis, and when it was last found to be that.
 #[derive(Default)]
-pub struct SharedStates(tokio::sync::Mutex<Option<(Arc<Basis>, Instant)>>);
+pub struct SharedStates {
+    /// This is the latest basis, and when it was last found to be that.
+    latest: Mutex<Option<(Arc<Basis>, Instant)>>,
+    /// One stream at a time renews it.
+    renewal: tokio::sync::Mutex<()>,
+}
 
 /// All that the shared parts depend on.
 pub(super) struct Basis {
@@ -46,26 +50,35 @@ pub(super) struct ClassState {
 impl SharedStates {
     /// Returns the replica's snapshot, and a basis with its policies.
     pub(super) async fn current(&self, app: &App) -> (Arc<Snapshot>, Arc<Basis>) {
-        let mut latest = self.0.lock().await;
-        let snapshot = app.fleet.now();
-        let revoked_indexes = Arc::clone(&app.engine.revoked_indexes().borrow());
-        let still_holds = |basis: &Basis| {
-            Arc::ptr_eq(&basis.policies, &snapshot.policies)
-                && Arc::ptr_eq(&basis.revoked_indexes, &revoked_indexes)
-                && basis.ends.is_none_or(|end| Timestamp::now() < end)
-        };
-        let known = latest.clone().filter(|(basis, _)| still_holds(basis));
-        if let Some((basis, checked)) = &known
-            && checked.elapsed() < MATERIALS_TIME
-        {
-            return (snapshot, Arc::clone(basis));
+        // A revision wakes every stream. In a queue for a lock, each would wait behind all other work.
+        if let Some(current) = self.checked_lately(app) {
+            return current;
         }
+        let _turn = self.renewal.lock().await;
+        match self.checked_lately(app) {
+            Some(current) => current,
+            None => self.renew(app).await,
+        }
+    }
 
+    fn checked_lately(&self, app: &App) -> Option<(Arc<Snapshot>, Arc<Basis>)> {
+        let (basis, checked) = self.latest().clone()?;
+        let snapshot = app.fleet.now();
+        let holds = basis.is_for(&snapshot, &revoked_indexes(app));
+        (holds && checked.elapsed() < MATERIALS_TIME).then_some((snapshot, basis))
+    }
+
+    async fn renew(&self, app: &App) -> (Arc<Snapshot>, Arc<Basis>) {
+        let snapshot = app.fleet.now();
+        let revoked_indexes = revoked_indexes(app);
         let materials = app.engine.materials.held(&snapshot.policies).await;
-        let basis = match known {
-            Some((basis, _)) if basis.materials == materials => basis,
-            _ => {
-                let number = latest.as_ref().map_or(0, |(basis, _)| basis.number + 1);
+        let mut latest = self.latest();
+        let basis = match latest.take() {
+            Some((basis, _)) if basis.is_for(&snapshot, &revoked_indexes) && basis.materials == materials => {
+                basis
+            }
+            earlier => {
+                let number = earlier.map_or(0, |(basis, _)| basis.number + 1);
                 let policies = Arc::clone(&snapshot.policies);
                 let time = Timestamp::now();
                 let ends = policies.next_expiry(time);
@@ -83,9 +96,23 @@ impl SharedStates {
         *latest = Some((Arc::clone(&basis), Instant::now()));
         (snapshot, basis)
     }
+
+    fn latest(&self) -> MutexGuard<'_, Option<(Arc<Basis>, Instant)>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn revoked_indexes(app: &App) -> Arc<[RevokedIndex]> {
+    Arc::clone(&app.engine.revoked_indexes().borrow())
 }
 
 impl Basis {
+    fn is_for(&self, snapshot: &Snapshot, revoked_indexes: &Arc<[RevokedIndex]>) -> bool {
+        Arc::ptr_eq(&self.policies, &snapshot.policies)
+            && Arc::ptr_eq(&self.revoked_indexes, revoked_indexes)
+            && self.ends.is_none_or(|end| Timestamp::now() < end)
+    }
+
     pub fn state_of_class(&self, labels: &Labels) -> Arc<ClassState> {
         let describe =
             || Arc::new(ClassState { state: describe::class(self, labels), differences: Mutex::default() });
