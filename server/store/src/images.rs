@@ -5,6 +5,7 @@ use std::time::Duration;
 use countersign_policy::Fingerprint;
 use countersign_workload::ImageRef;
 use jiff::Timestamp;
+use sqlx::{Postgres, Transaction};
 
 use crate::time::SqlTime;
 use crate::{ClusterId, Result, Store, StoredWorkload};
@@ -114,9 +115,7 @@ impl Store {
                    ORDER BY due LIMIT $1 FOR UPDATE SKIP LOCKED
                ), found AS (
                    SELECT taken.*, w.id AS workload, cluster_id, body FROM taken LEFT JOIN LATERAL (
-                       -- The offset keeps the planner from hoping for an early match in the whole table.
-                       SELECT * FROM (SELECT id, cluster_id, body FROM workloads WHERE image_results @> ARRAY[taken.id] OFFSET 0) users
-                       LIMIT 1
+                       SELECT id, cluster_id, body FROM workloads WHERE image_results @> ARRAY[taken.id] LIMIT 1
                    ) w ON true
                ), leased AS (
                    UPDATE image_results r
@@ -133,7 +132,9 @@ impl Store {
             overdue.as_secs_f64(),
             lease.as_secs_f64(),
         );
-        let rows = query.fetch_all(&self.pool).await?;
+        let mut transaction = self.begin_by_index().await?;
+        let rows = query.fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
         let taken = rows.len();
         let mut rechecks = Vec::new();
         for row in rows {
@@ -179,7 +180,16 @@ impl Store {
             &replaced,
             REPLACED_KEPT_FOR.as_secs_f64(),
         );
-        query.execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.begin_by_index().await?;
+        query.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// The planner takes each result to be in one workload of 200, and so would read through the table for a match.
+    async fn begin_by_index(&self) -> Result<Transaction<'static, Postgres>> {
+        let mut transaction = self.pool.begin().await?;
+        let query = sqlx::query!("SELECT FROM set_config('enable_seqscan', 'off', true)");
+        query.execute(&mut *transaction).await?;
+        Ok(transaction)
     }
 }
