@@ -56,14 +56,18 @@ impl Admin {
 
 /// Waits until `backlog` is none, and shows progress.
 pub fn await_scan(backlog: impl Fn() -> anyhow::Result<i64>) -> anyhow::Result<()> {
-    let (mut shown, mut least) = (Instant::now(), (i64::MAX, Instant::now()));
+    let mut shown = Instant::now();
+    let mut last_left = 0;
+    let mut changed = Instant::now();
     loop {
         let (asked, left) = (Instant::now(), backlog()?);
         if left <= 0 {
             return Ok(());
-        } else if left < least.0 {
-            least = (left, Instant::now());
-        } else if least.1.elapsed() > SCAN_PATIENCE {
+        } else if left != last_left {
+            // A backlog that grows is progress too: after a revision, workloads are marked before they are scanned.
+            last_left = left;
+            changed = Instant::now();
+        } else if changed.elapsed() > SCAN_PATIENCE {
             bail!("the scan is stuck with {left} workloads to go; see the service's log");
         }
         if shown.elapsed() > PROGRESS_INTERVAL {
