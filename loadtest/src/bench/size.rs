@@ -76,17 +76,18 @@ impl Size {
         match preset {
             Preset::Full => full,
             Preset::Quick => Self {
-                rounds: 3,
-                round_time: Duration::from_millis(1500),
-                settle_time: Duration::from_secs(3),
+                rounds: 2,
+                round_time: Duration::from_secs(1),
+                settle_time: Duration::from_secs(2),
                 fresh_images: 8,
-                idle_clusters: 500,
-                idle_time: Duration::from_secs(10),
+                exceptions: 5000,
+                idle_clusters: 200,
+                idle_time: Duration::from_secs(5),
                 reconnecting_shims: 200,
-                watched_pods: 1000,
-                sbom_images: 4,
-                uploads: 20,
-                fleet: FleetSize { clusters: 100, workloads: 500, images: 5000, uploads: 4 },
+                watched_pods: 500,
+                sbom_images: 2,
+                uploads: 10,
+                fleet: FleetSize { clusters: 50, workloads: 200, images: 1000, uploads: 2 },
                 ..full
             },
             Preset::Tiny => Self {
