@@ -94,12 +94,9 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     let result = chosen.into_iter().try_for_each(|experiment| {
         let value = experiment.to_possible_value().context("an experiment has no name")?;
         progress(value.get_help().map(ToString::to_string).unwrap_or_default());
-        rows.extend(
-            experiment
-                .run(lab, size)
-                .with_context(|| format!("the experiment {} failed", value.get_name()))?,
-        );
-        anyhow::Ok(())
+        experiment
+            .run(lab, size, &mut rows)
+            .with_context(|| format!("the experiment {} failed", value.get_name()))
     });
     progress("Done");
     if rows.iter().any(|row| !row.parts.is_empty()) {
@@ -112,22 +109,23 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
 }
 
 impl Experiment {
-    fn run(self, lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
+    fn run(self, lab: &Lab, size: &Size, rows: &mut Vec<Row>) -> anyhow::Result<()> {
         match self {
-            Self::Cosign => beside_cosign::run(lab, size),
-            Self::ApiServer => api_server::run(lab, size),
-            Self::Decide => Ok(vec![decide::throughput(lab, size)?, decide::many_policies(lab, size)?]),
-            Self::Herd => Ok(vec![decide::herd(lab, size)?]),
-            Self::Disturbed => disturbed::scan_and_hang(lab, size),
-            Self::Restart => disturbed::rolling_restart(lab, size),
-            Self::Ingest => ingest::run(lab, size),
-            Self::ShimMemory => shim_memory::run(lab, size),
-            Self::Sboms => sboms::run(lab, size),
-            Self::Revision => Ok(vec![revision::run(lab, size)?]),
-            Self::IdleFleet => idle_fleet::run(lab, size),
-            Self::ColdDemo => Ok(vec![cold_demo::run()?]),
-            Self::Scale => scale::run(lab, size),
+            Self::Cosign => rows.extend(beside_cosign::run(lab, size)?),
+            Self::ApiServer => rows.extend(api_server::run(lab, size)?),
+            Self::Decide => rows.extend([decide::throughput(lab, size)?, decide::many_policies(lab, size)?]),
+            Self::Herd => rows.push(decide::herd(lab, size)?),
+            Self::Disturbed => rows.extend(disturbed::scan_and_hang(lab, size)?),
+            Self::Restart => rows.extend(disturbed::rolling_restart(lab, size)?),
+            Self::Ingest => rows.extend(ingest::run(lab, size)?),
+            Self::ShimMemory => rows.extend(shim_memory::run(lab, size)?),
+            Self::Sboms => rows.extend(sboms::run(lab, size)?),
+            Self::Revision => rows.push(revision::run(lab, size)?),
+            Self::IdleFleet => rows.extend(idle_fleet::run(lab, size)?),
+            Self::ColdDemo => rows.push(cold_demo::run()?),
+            Self::Scale => scale::run(lab, size, rows)?,
         }
+        Ok(())
     }
 }
 

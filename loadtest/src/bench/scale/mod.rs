@@ -28,14 +28,15 @@ struct Grown {
     ingest_time: Duration,
 }
 
-pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
+/// Adds each row once it is measured, so that a late failure does not lose most of an hour's results.
+pub fn run(lab: &Lab, size: &Size, rows: &mut Vec<Row>) -> anyhow::Result<()> {
     let (small, large) = (Grown::new(lab, size.fleet.tenth())?, Grown::new(lab, size.fleet)?);
     let count = |sql| large.central.count(sql);
     let (workloads, events) = (
         count("SELECT sum(total)::bigint FROM reporting.adoption WHERE dimension = 'fleet'")?,
         count("SELECT count(*) FROM events")?,
     );
-    let mut rows = vec![
+    rows.extend([
         Row::new(
             "scale-scan",
             format!("Storing and scanning {workloads} workloads"),
@@ -60,7 +61,7 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
                 "eventBytes",
                 count("SELECT pg_total_relation_size('events') + pg_total_relation_size('event_days')")?,
             ),
-    ];
+    ]);
     progress("  reading");
     for Grown { central, .. } in [&large, &small] {
         simulated::await_scan(|| Ok(central.count("SELECT count(*) FROM sightings")?.try_into()?))?;
@@ -73,7 +74,7 @@ pub fn run(lab: &Lab, size: &Size) -> anyhow::Result<Vec<Row>> {
     let peak = Figure::Mebibytes(Usage::of(large.central.service()?.process()?)?.peak_memory);
     let work = format!("Service memory at its peak in all that, {} shims", size.fleet.clusters);
     rows.push(Row::new("service-memory", work, peak, Target::AtMost(512.0)));
-    Ok(rows)
+    Ok(())
 }
 
 impl Grown {
