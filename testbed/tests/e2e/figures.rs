@@ -182,6 +182,22 @@ fn the_command_line_the_page_the_metrics_and_grafana_agree_with_a_count_of_our_o
 }
 
 #[test]
+fn grafana_offers_the_namespaces_and_teams_that_only_events_name() {
+    let fleet = Fleet::start(&[signed("warn")]);
+    for (cluster, namespace, team) in [("prod", "shop", "checkout"), ("staging", "search", "platform")] {
+        let recent = Event { namespace: namespace.into(), team: team.into(), ..warning("gone", 1) };
+        let old = Event { namespace: "archive".into(), team: "disbanded".into(), ..warning("old", 24 * 40) };
+        Reporter::join(&fleet, cluster).report(vec![recent, old]);
+    }
+    let choices =
+        |variable, clusters| grafana::choices(&fleet.database, "containers.json", variable, clusters);
+    assert_eq!(choices("namespace", None), ["search", "shop"]);
+    assert_eq!(choices("namespace", Some("'prod'")), ["shop"]);
+    assert_eq!(choices("team", None), ["checkout", "platform"]);
+    assert_eq!(choices("team", Some("'staging'")), ["platform"]);
+}
+
+#[test]
 fn html_and_formulas_stay_text() {
     let markup = "<img src=x id=injected>";
     let authority = json!({"static": {"action": "fail", "message": "<script>document.title='run'</script>"}});

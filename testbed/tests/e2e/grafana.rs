@@ -22,6 +22,16 @@ pub fn sql_panel(database: &str, dashboard: &str, title: &str) -> Vec<Vec<String
     rows(&reader_of(database), &expand(sql.as_str().unwrap(), &dashboard, None).unwrap())
 }
 
+/// Returns what a variable offers, in order. `chosen` is a quoted list of clusters, or else they are All.
+pub fn choices(database: &str, dashboard: &str, variable: &str, chosen: Option<&str>) -> Vec<String> {
+    let dashboard = load(dashboard);
+    let title = format!("variable {variable}");
+    let (_, sql) = grafana::sql_queries(&dashboard).into_iter().find(|(name, _)| *name == title).unwrap();
+    let mut choices = rows(&reader_of(database), &expand(&sql, &dashboard, chosen).unwrap()).concat();
+    choices.sort();
+    choices
+}
+
 /// The fleet needs a failing workload, a warning, an exception and a day of history.
 pub fn assert_every_panel_answers(fleet: &Fleet) {
     let folder = scratch_dir("prometheus").unwrap();
