@@ -15,7 +15,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   demo [--keep]    Watch two clusters admit, warn about and deny images; --keep leaves them running
-  test [FILTER]    Run every test, or those with FILTER in their name
+  test [FILTER]    Run every test and the demo, or the tests with FILTER in their name
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
   waves [OPTIONS]  Take 1,000 simulated clusters through waves, and see that no restart is denied
@@ -95,7 +95,12 @@ fn demo(options: &[&str]) -> io::Result<()> {
 fn test(filter: &[&str]) -> io::Result<()> {
     build()?;
     run(Command::new(built("tool")?).args(TEST_TOOLS).stdout(Stdio::null()))?;
-    run(cargo("test --locked --workspace --no-fail-fast --").args(filter))
+    run(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
+    if filter.is_empty() {
+        // The demo is built already. Its own profile would build everything once more.
+        run(&mut command_in_root(built("demo")?))?;
+    }
+    Ok(())
 }
 
 fn measure(arguments: &[&str]) -> io::Result<()> {
@@ -107,7 +112,8 @@ fn measure(arguments: &[&str]) -> io::Result<()> {
 
 fn lint() -> io::Result<()> {
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("check --locked --workspace"))?;
+    // These are the demo's features. Clippy has the default ones.
+    run(&mut cargo("check --locked --workspace --no-default-features"))?;
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     build()?;
     run(tool("cargo-deny")?.args(["--locked", "check", "licenses", "sources", "bans"]))?;
