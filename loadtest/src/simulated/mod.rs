@@ -57,15 +57,17 @@ impl Admin {
 /// Waits until `backlog` is none, and shows progress.
 pub fn await_scan(backlog: impl Fn() -> anyhow::Result<i64>) -> anyhow::Result<()> {
     let mut shown = Instant::now();
-    let mut last_left = 0;
+    let mut most = 0;
+    let mut least = 0;
     let mut changed = Instant::now();
     loop {
         let (asked, left) = (Instant::now(), backlog()?);
         if left <= 0 {
             return Ok(());
-        } else if left != last_left {
+        } else if left > most || left < least {
             // A backlog that grows is progress too: after a revision, workloads are marked before they are scanned.
-            last_left = left;
+            most = most.max(left);
+            least = left;
             changed = Instant::now();
         } else if changed.elapsed() > SCAN_PATIENCE {
             bail!("the scan is stuck with {left} workloads to go; see the service's log");
