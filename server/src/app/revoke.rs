@@ -118,7 +118,7 @@ impl App {
         read.unwrap_or(false)
     }
 
-    /// Returns once every shim has the revision.
+    /// Returns once every shim has the revision. It tries again after an error, so it needs a timeout.
     async fn await_shims(&self, revision: i64) {
         while !self.store.shims_behind(revision).await.is_ok_and(|behind| behind.is_empty()) {
             sleep(HEARING_POLL).await;

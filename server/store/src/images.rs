@@ -108,6 +108,14 @@ impl Store {
         overdue: Duration,
         lease: Duration,
     ) -> Result<(usize, Vec<Recheck>)> {
+        // Mostly none is due, and that takes one statement to learn in place of four.
+        let query = sqlx::query_scalar!(
+            "SELECT min(due) <= now() - make_interval(secs => $1) AS due FROM image_results WHERE context IS NOT NULL",
+            overdue.as_secs_f64(),
+        );
+        if query.fetch_one(&self.pool).await? != Some(true) {
+            return Ok((0, Vec::new()));
+        }
         let query = sqlx::query!(
             r#"WITH taken AS MATERIALIZED (
                    SELECT id, context, attempts, checked_at FROM image_results
