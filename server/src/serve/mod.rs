@@ -152,7 +152,7 @@ async fn serve(
     };
     tokio::select! {
         result = grpc::serve(Arc::clone(&app), tls.accept(listener), shutdown.clone()) => result,
-        result = http::serve(http_listener, pages, exporter, shutdown.clone()) => result,
+        result = http::serve(http_listener, pages, http::Scrapes::new(exporter, metrics.clone()), shutdown.clone()) => result,
         result = page::serve(page_port, Arc::clone(&app)) => result,
         () = tls.keep_current() => Ok(()),
         () = app.issuers.keep_current(&fleet) => Ok(()),

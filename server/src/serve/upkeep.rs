@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use countersign_store::{Store, in_time};
 use jiff::Timestamp;
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::app::App;
 use crate::engine::Materials;
 use crate::fleet::Fleet;
-use crate::metrics::{Figures, Metrics, READY_SERIES};
+use crate::metrics::{Figures, Metrics, READY_SERIES, ReadyGauge};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(2);
 const DEMOTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ pub(super) async fn refresh_trust(materials: &Materials, fleet: &Fleet) {
 pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: Duration) {
     let mut history_due = Instant::now();
     let mut readiness_due = Instant::now();
-    let mut readiness: Arc<[_]> = Arc::default();
+    let mut readiness = ReadyGauge::default();
     loop {
         let mut refresh = async || {
             if history_due <= Instant::now() {
@@ -52,13 +53,14 @@ pub(super) async fn refresh_figures(store: &Store, metrics: &Metrics, interval: 
             }
             let started = Instant::now();
             if readiness_due <= started {
-                readiness = store.ready_flags(READY_SERIES).await?.into();
+                let flags = store.ready_flags(READY_SERIES).await?;
+                readiness = block_in_place(|| ReadyGauge::new(&flags));
                 readiness_due = started + started.elapsed().saturating_sub(QUICK_READ) * SLOW_READ_PAUSES;
             }
             countersign_store::Result::Ok(Figures {
                 clusters: store.adoption("cluster").await?,
                 policies: store.adoption("policy").await?,
-                readiness: Arc::clone(&readiness),
+                readiness: readiness.clone(),
                 denied_restarts: store.denied_restarts().await?,
                 waves: store.waves().await?,
                 scan_backlog: store.scan_progress().await?.1,

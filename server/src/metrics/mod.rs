@@ -1,5 +1,7 @@
 //! The service's metrics. Their names and labels are an interface.
 
+mod readiness;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,16 +11,15 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Meter};
 use tokio::sync::watch;
 
-use crate::expiry::Expiry;
+pub use readiness::{READY_SERIES, ReadyGauge};
 
-pub const READY_SERIES: u32 = 200_000;
+use crate::expiry::Expiry;
 
 /// For the metrics whose labels grow with the fleet.
 pub const SERIES_LIMITS: &[(&str, usize)] = &[
     ("countersign.admissions", 450_000),
     ("countersign.workloads", 100_000),
     ("countersign.policy_workloads", 100_000),
-    ("countersign.policy_ready", READY_SERIES as usize),
     ("countersign.workloads_denied_on_restart", 25_000),
     ("countersign.cluster_stale", 25_000),
     ("countersign.trust_stale", 25_000),
@@ -41,7 +42,7 @@ pub struct Metrics {
 pub struct Figures {
     pub clusters: Vec<Adoption>,
     pub policies: Vec<Adoption>,
-    pub readiness: Arc<[(String, String, bool)]>,
+    pub readiness: ReadyGauge,
     /// For each cluster, this many workloads would be denied on restart.
     pub denied_restarts: Vec<(String, i64)>,
     pub waves: Vec<WaveStatus>,
@@ -90,13 +91,6 @@ impl Metrics {
                     (cluster.counts.stale.into(), vec![KeyValue::new("cluster", cluster.name.clone())])
                 })
                 .collect()
-        });
-        gauge("countersign.policy_ready", "1 where promote would go ahead", |figures| {
-            let series = |(policy, cluster, is_ready): &(String, String, bool)| {
-                let labels = [("policy", policy), ("cluster", cluster)];
-                (i64::from(*is_ready), labels.map(|(key, value)| KeyValue::new(key, value.clone())).into())
-            };
-            figures.readiness.iter().map(series).collect()
         });
         gauge("countersign.workloads_denied_on_restart", "Workloads that would not restart", |figures| {
             let clusters = figures.denied_restarts.iter();
@@ -148,6 +142,12 @@ impl Metrics {
 
     pub fn figures(&self, figures: Option<Figures>) {
         *self.figures.lock().unwrap_or_else(PoisonError::into_inner) = figures;
+    }
+
+    /// The exporter's page lacks this gauge.
+    pub fn ready_gauge(&self) -> ReadyGauge {
+        let figures = self.figures.lock().unwrap_or_else(PoisonError::into_inner);
+        figures.as_ref().map(|figures| figures.readiness.clone()).unwrap_or_default()
     }
 
     pub fn shed(&self) {
@@ -238,7 +238,7 @@ mod tests {
         metrics.figures(Some(Figures {
             clusters: rows(),
             policies: rows(),
-            readiness: Arc::default(),
+            readiness: ReadyGauge::default(),
             denied_restarts: Vec::new(),
             waves: Vec::new(),
             scan_backlog: 0,
