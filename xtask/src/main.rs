@@ -15,7 +15,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   demo [--keep]    Watch two clusters admit, warn about and deny images; --keep leaves them running
-  test [FILTER]    Run every test and the demo, or the tests with FILTER in their name
+  test [FILTER]    Run every test, or those with FILTER in their name
   bench [OPTIONS]  Measure release builds beside cosign and empty webhooks; see --help
   soak [OPTIONS]   Keep a fleet busy for 20 minutes, and see that nothing grows
   waves [OPTIONS]  Take 1,000 simulated clusters through waves, and see that no restart is denied
@@ -86,21 +86,27 @@ fn main() -> ExitCode {
 }
 
 fn demo(options: &[&str]) -> io::Result<()> {
+    let program = build_demo()?;
+    // In our place, so that a signal meant for the task reaches the demo.
+    Err(Command::new(program).args(options).exec())
+}
+
+/// Returns the program. Where the tests have built it, its own profile would build everything once more.
+fn build_demo() -> io::Result<PathBuf> {
+    let beside_tests = built("demo")?;
+    if beside_tests.exists() {
+        build()?;
+        return Ok(beside_tests);
+    }
     let programs = "--bin=countersign --bin=countersign-shim --bin=demo";
     run(&mut cargo(&format!("build --locked --profile=demo --workspace --no-default-features {programs}")))?;
-    // In our place, so that a signal meant for the task reaches the demo.
-    Err(Command::new(built_with("demo")?.join("demo")).args(options).exec())
+    Ok(built_with("demo")?.join("demo"))
 }
 
 fn test(filter: &[&str]) -> io::Result<()> {
     build()?;
     run(Command::new(built("tool")?).args(TEST_TOOLS).stdout(Stdio::null()))?;
-    run(cargo("test --locked --workspace --no-fail-fast --").args(filter))?;
-    if filter.is_empty() {
-        // The demo is built already. Its own profile would build everything once more.
-        run(&mut command_in_root(built("demo")?))?;
-    }
-    Ok(())
+    run(cargo("test --locked --workspace --no-fail-fast --").args(filter))
 }
 
 fn measure(arguments: &[&str]) -> io::Result<()> {
