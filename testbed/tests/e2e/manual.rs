@@ -136,7 +136,14 @@ fn follow_as(
 
 #[test]
 fn the_readme_ends_with_a_policy_that_enforces() {
-    let fleet = follow("README.md", &[signed("warn")]);
+    // A mode is in force once the shims have confirmed it, and they stop when the page ends.
+    let until_confirmed = |fleet: &Fleet, arguments: &str| {
+        let output = fleet.try_cli(arguments);
+        let confirmed = "SELECT count(*) FROM shims WHERE revision = (SELECT revision FROM fleet)";
+        eventually("both shims", || fleet.sql(confirmed) == "2");
+        output
+    };
+    let fleet = follow_as("README.md", &[signed("warn")], |_, _, _| {}, until_confirmed);
     fleet.await_failing(&[]);
     assert_eq!(fleet.sql("SELECT DISTINCT mode FROM reporting.readiness"), "enforce");
 }
